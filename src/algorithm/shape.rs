@@ -1,0 +1,117 @@
+//! Everything about a call that its schedule may depend on.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+/// One rank's view of a call.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub collective: Collective,
+    pub rank: usize,
+    pub size: usize,
+    /// 0 where the collective has no root.
+    pub root: usize,
+    /// The input's layout. Rooted and per-rank inputs have a block for each rank, the rest one.
+    pub input: Blocks,
+    /// The output's layout, likewise.
+    pub output: Blocks,
+    /// The input lies in `Space::Output`: all of it, or for an all-gather this rank's block.
+    pub in_place: bool,
+    /// Bytes in an element as it travels.
+    pub element_bytes: usize,
+    pub treatment: Treatment,
+}
+
+/// What a call does with the ranks' data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Collective {
+    Barrier,
+    /// Always in place.
+    Broadcast,
+    AllReduce,
+    /// Only the root has an output, but `output` gives the count everywhere.
+    Reduce,
+    AllGather,
+    /// Only the root has an output. If even, `output` gives the count everywhere.
+    Gather,
+    /// Only the root has an input. If even, `input` gives the count everywhere.
+    Scatter,
+    ReduceScatter,
+    AllToAll,
+    Scan,
+    /// Rank 0's output is left as it was.
+    ExclusiveScan,
+}
+
+/// How a tensor divides into blocks that lie end to end.
+///
+/// If a call's blocks are `Uneven` on one rank, they are on all. Every rank knows them for an
+/// all-gather and a reduce-scatter. For a gather, scatter or all-to-all a rank knows only those
+/// that it sends or receives, and a side that it does not have is `Uneven` with no blocks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Blocks {
+    /// Every block has this many elements.
+    Even(usize),
+    /// Where each block starts, and then where the last one ends.
+    Uneven(Arc<[usize]>),
+}
+
+impl Blocks {
+    pub fn uneven(counts: &[usize]) -> Self {
+        let ends = counts.iter().scan(0, |end, count| {
+            *end += count;
+            Some(*end)
+        });
+        Self::Uneven(std::iter::once(0).chain(ends).collect())
+    }
+
+    pub fn block(&self, index: usize) -> Range<usize> {
+        match self {
+            Self::Even(len) => index * len..(index + 1) * len,
+            Self::Uneven(bounds) => bounds[index]..bounds[index + 1],
+        }
+    }
+}
+
+/// What a reduction needs besides combining pairs of elements.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Treatment {
+    /// The whole reduction runs in `Space::Wide`, between a `Load` and a `Finish`.
+    pub staged: bool,
+    /// Every result passes through a `Finish`, once.
+    pub finished: bool,
+    /// Elements cannot be combined as they arrive, so there is no `RecvReduce` or `Exchange`. Ranks
+    /// that compute the same result put its operands in the same order.
+    pub unfused: bool,
+}
+
+/// Which ranks of a group share a host. Every rank has the same view.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Hosts {
+    /// Each rank's index into `members`.
+    pub host_of: Vec<usize>,
+    /// Each host's ranks, ascending. Hosts are in the order of their lowest rank.
+    pub members: Vec<Vec<usize>>,
+    /// Whether ranks on one host are set to use shared memory.
+    pub shared_memory: bool,
+}
+
+impl Hosts {
+    /// From each rank's host id.
+    pub fn new<T: Eq + std::hash::Hash>(
+        ids: impl IntoIterator<Item = T>,
+        shared_memory: bool,
+    ) -> Self {
+        let mut hosts = Self { host_of: Vec::new(), members: Vec::new(), shared_memory };
+        let mut seen = std::collections::HashMap::new();
+        for (rank, id) in ids.into_iter().enumerate() {
+            let host = *seen.entry(id).or_insert_with(|| {
+                hosts.members.push(Vec::new());
+                hosts.members.len() - 1
+            });
+            hosts.host_of.push(host);
+            hosts.members[host].push(rank);
+        }
+        hosts
+    }
+}

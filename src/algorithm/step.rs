@@ -1,0 +1,64 @@
+//! What a schedule is made of.
+//!
+//! A call is cut into passes, each over its own cache-sized part of the data. A few passes run at
+//! once, each with its own scratch, and the messages of one never match another's. Within a pass
+//! the steps start in order, and the messages from one rank to another match in order.
+
+/// One of the memories that a step can name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Space {
+    /// The caller's input. Never written, and never named by a call that is in place.
+    Input,
+    /// The caller's output.
+    Output,
+    /// The pass's own elements of the tensor's type.
+    Scratch,
+    /// The pass's own elements of the accumulator's type, which may be wider than the tensor's.
+    Wide,
+}
+
+/// A run of elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub space: Space,
+    pub start: usize,
+    pub len: usize,
+}
+
+/// One thing that a rank does.
+///
+/// Transfers only start, and own their regions until the next `Wait`. A send may not finish until
+/// its receive has started. Local steps finish at once. `into` is either exactly an operand or
+/// apart from it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Transfer: sends `from`.
+    Send { to: usize, from: Region },
+    /// Transfer: `into` = the message.
+    Recv { from: usize, into: Region },
+    /// Transfer: `into` = `with` ⊕ the message, as it arrives.
+    RecvReduce { from: usize, with: Region, into: Region },
+    /// Transfer: sends `with` to `peer`, and `into` = `with` ⊕ its message. The message waits in
+    /// `spare` if the send is slow to let go of `with`.
+    Exchange { peer: usize, with: Region, into: Region, spare: Region },
+    /// Waits for every transfer started so far. The end of a pass does too.
+    Wait,
+    /// `into` = `from`.
+    Copy { from: Region, into: Region },
+    /// `into` = `left` ⊕ `right`.
+    Reduce { left: Region, right: Region, into: Region },
+    /// Brings this rank's contribution to `Wide`, times its factor if it has one.
+    Load { from: Region, into: Region },
+    /// Makes a result of a sum: divides it if it is an average, and narrows it if it is `Wide`.
+    Finish { from: Region, into: Region },
+}
+
+/// One rank's part in one pass.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Schedule {
+    pub steps: Vec<Step>,
+    /// Elements of `Space::Scratch` that the steps use.
+    pub scratch: usize,
+    /// Elements of `Space::Wide` that the steps use.
+    pub wide: usize,
+}

@@ -1,0 +1,3 @@
+//! The `allfold` program.
+
+fn main() {}

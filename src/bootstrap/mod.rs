@@ -1,0 +1,1 @@
+//! From a launcher and a store to a roster.

@@ -1,0 +1,1 @@
+//! Which address to listen on, and which to publish.

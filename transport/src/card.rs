@@ -1,0 +1,28 @@
+//! Who an endpoint is, and where it listens.
+
+use std::net::SocketAddr;
+
+use crate::wire;
+
+/// Names one device for its lifetime. It is random, so a restarted process is a stranger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId(pub u128);
+
+wire!(struct EndpointId { 0 });
+
+/// What an endpoint publishes about itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Card {
+    /// The endpoint.
+    pub id: EndpointId,
+    /// The host's name, for people to read.
+    pub host: String,
+    /// Endpoints with equal values are taken to share a host.
+    pub host_id: String,
+    /// The process.
+    pub pid: u32,
+    /// Where to dial it, best first. Extra streams spread over the later ones.
+    pub addresses: Vec<SocketAddr>,
+}
+
+wire!(struct Card { id, host, host_id, pid, addresses });

@@ -1,0 +1,37 @@
+//! The control plane: listens, dials, shakes hands, and hands over finished links.
+
+use crate::link::Link;
+use crate::{Card, EndpointId, Loss};
+
+/// Decides which connections are wanted, and takes them. Called on the connector's thread.
+pub trait Switchboard: Send + Sync + 'static {
+    /// `caller` has proved itself and asks for the first link. On [`Admission::Welcome`], exactly
+    /// one of `attach` and `abandon` follows.
+    fn admit(&self, caller: &Card) -> Admission;
+
+    /// The handshake of a welcomed caller broke off.
+    fn abandon(&self, caller: EndpointId);
+
+    /// The first link to `peer` is ready, whoever dialled.
+    fn attach(&self, peer: EndpointId, link: Box<dyn Link>);
+
+    /// One more stream to `peer` is ready. Comes after `attach`.
+    fn attach_stream(&self, peer: EndpointId, link: Box<dyn Link>);
+
+    /// Whether a dial to `peer` should try again: false once it is linked or lost.
+    fn is_wanted(&self, peer: EndpointId) -> bool;
+
+    /// A dial gave up.
+    fn dial_failed(&self, peer: EndpointId, loss: Loss);
+}
+
+/// The answer to a caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// Carry on with this connection.
+    Welcome,
+    /// Our own dial wins. The caller tries again shortly, while the link is still wanted.
+    Crossed,
+    /// This endpoint is closing, or has given the caller up. The caller reports [`Loss::Left`].
+    Gone,
+}

@@ -1,0 +1,54 @@
+//! The ways to lose a peer.
+
+use std::net::SocketAddr;
+
+use crate::wire;
+
+/// Why nothing more can be exchanged with a peer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Loss {
+    /// It said goodbye.
+    Left,
+    /// Its connection ended with no goodbye.
+    Closed,
+    /// Its host stopped answering.
+    Vanished {
+        /// The operating system's words.
+        error: String,
+    },
+    /// Nothing listens at its address any more, or another endpoint does.
+    Refused {
+        /// What was dialled.
+        address: SocketAddr,
+        /// The operating system's words.
+        error: String,
+    },
+    /// No connection could be made, though the peer may be alive.
+    Unreachable {
+        /// What was dialled.
+        address: SocketAddr,
+        /// The operating system's words, or the handshake's.
+        error: String,
+    },
+    /// It broke the protocol.
+    Garbled {
+        /// What was wrong.
+        error: String,
+    },
+}
+
+wire!(enum Loss {
+    0 => Left {},
+    1 => Closed {},
+    2 => Vanished { error },
+    3 => Refused { address, error },
+    4 => Unreachable { address, error },
+    5 => Garbled { error },
+});
+
+impl Loss {
+    /// Whether the peer is known to be gone, rather than cut off.
+    pub fn has_exited(&self) -> bool {
+        matches!(self, Self::Left | Self::Closed | Self::Refused { .. })
+    }
+}
