@@ -1,0 +1,158 @@
+//! How a caller says what to compute.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::custom::Custom;
+use crate::dtype::parse_name;
+use crate::{Element, Error};
+
+/// A built-in reduction.
+///
+/// It parses from its short name or a usual alias in any case: `avg`, `mean`, `ReduceOp.AVG`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReduceOp {
+    /// `sum`. Integers wrap; for `bool` it is OR.
+    Sum,
+    /// `prod`. Integers wrap; for `bool` it is AND.
+    Product,
+    /// `min`. A NaN on any rank gives NaN, and −0 is below +0; for `bool` it is AND.
+    Min,
+    /// `max`. A NaN on any rank gives NaN, and +0 is above −0; for `bool` it is OR.
+    Max,
+    /// `avg`: the sum divided by the number of ranks, toward zero for integers. Not for `bool`.
+    Average,
+    /// `band`, for integers and `bool`.
+    BitAnd,
+    /// `bor`, for integers and `bool`.
+    BitOr,
+    /// `bxor`, for integers and `bool`.
+    BitXor,
+}
+
+impl ReduceOp {
+    /// Every built-in reduction.
+    pub const ALL: &[Self] = &[
+        Self::Sum,
+        Self::Product,
+        Self::Min,
+        Self::Max,
+        Self::Average,
+        Self::BitAnd,
+        Self::BitOr,
+        Self::BitXor,
+    ];
+
+    /// The short name, as in `prod`.
+    pub const fn name(self) -> &'static str {
+        self.spellings()[0]
+    }
+
+    const fn spellings(self) -> &'static [&'static str] {
+        match self {
+            Self::Sum => &["sum", "add"],
+            Self::Product => &["prod", "product", "mul", "multiply"],
+            Self::Min => &["min", "minimum"],
+            Self::Max => &["max", "maximum"],
+            Self::Average => &["avg", "average", "mean"],
+            Self::BitAnd => &["band", "bitand", "bitwiseand", "and"],
+            Self::BitOr => &["bor", "bitor", "bitwiseor", "or"],
+            Self::BitXor => &["bxor", "bitxor", "bitwisexor", "xor"],
+        }
+    }
+
+    /// Codes travel between ranks, so a new variant goes last.
+    const fn code(self) -> u8 {
+        self as u8 + 1
+    }
+}
+
+impl fmt::Display for ReduceOp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for ReduceOp {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        parse_name("reduction", text, Self::ALL, Self::spellings)
+    }
+}
+
+/// Any reduction: a [`ReduceOp`], which converts to it, or one that carries a factor or a function.
+#[derive(Debug, Clone)]
+pub struct Reduction(pub(super) Kind);
+
+#[derive(Debug, Clone)]
+pub(super) enum Kind {
+    BuiltIn(ReduceOp),
+    PremultipliedSum(f64),
+    Custom(Custom),
+}
+
+const PREMULTIPLIED_SUM: u8 = 254;
+const CUSTOM: u8 = 255;
+
+impl Reduction {
+    /// The sum of each rank's elements times that rank's own `factor`. A call refuses it unless
+    /// the elements are floats.
+    pub fn premultiplied_sum(factor: f64) -> Self {
+        Self(Kind::PremultipliedSum(factor))
+    }
+
+    /// Your own reduction. `function(left, right)` gets two slices of one length, and sets each
+    /// `left[i]` to `left[i] ⊕ right[i]`.
+    ///
+    /// ⊕ must be associative and commutative, and the same on every rank. The function sees the
+    /// tensor in pieces cut at any element, and may run on another thread. A call refuses it
+    /// unless the elements are `T`s, and fails if it panics.
+    ///
+    /// ```
+    /// let saturating_sum = allfold::Reduction::custom::<u8>(|left, right| {
+    ///     for (left, right) in left.iter_mut().zip(right) {
+    ///         *left = left.saturating_add(*right);
+    ///     }
+    /// });
+    /// ```
+    pub fn custom<T: Element>(function: impl Fn(&mut [T], &[T]) + Send + Sync + 'static) -> Self {
+        Self(Kind::Custom(Custom::new(function)))
+    }
+
+    /// What stands for this reduction on the wire. Never 0.
+    #[inline]
+    pub(crate) fn code(&self) -> u8 {
+        match self.0 {
+            Kind::BuiltIn(op) => op.code(),
+            Kind::PremultipliedSum(_) => PREMULTIPLIED_SUM,
+            Kind::Custom(_) => CUSTOM,
+        }
+    }
+
+    /// The name for a code, which may be a peer's and mean nothing.
+    pub(crate) fn name_of(code: u8) -> &'static str {
+        match code {
+            PREMULTIPLIED_SUM => "premultiplied sum",
+            CUSTOM => "custom function",
+            _ => {
+                let op = ReduceOp::ALL.iter().find(|op| op.code() == code);
+                op.map_or("unknown reduction", |op| op.name())
+            }
+        }
+    }
+}
+
+impl From<ReduceOp> for Reduction {
+    #[inline]
+    fn from(op: ReduceOp) -> Self {
+        Self(Kind::BuiltIn(op))
+    }
+}
+
+impl From<&Reduction> for Reduction {
+    fn from(reduction: &Reduction) -> Self {
+        reduction.clone()
+    }
+}
