@@ -1,5 +1,7 @@
 //! The loop that every kernel is.
 
+use std::hint::black_box;
+
 use super::float_mode::DefaultFloatMode;
 use super::format::{Format, LANES, Source, Vectors};
 use super::operator::{Number, Operator};
@@ -50,12 +52,14 @@ where
             }
             index += LANES;
         }
-        for index in index..count {
+        while index < count {
             // SAFETY: `index` is below `count`.
             unsafe {
                 let result = O::apply(L::read(left, index), R::read(right, index));
                 into.add(index).write_unaligned(I::narrow(result));
             }
+            // Left to itself, the compiler unrolls this short loop to many times the kernel's size.
+            index = black_box(index + 1);
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! The conversion of one element defines a format. That of a block is only ever faster.
 
+use std::marker::PhantomData;
+
 use crate::dtype::small_float::{SmallFloat, shift_rounding};
 use crate::{F8E4M3, F8E5M2, bf16, f16};
 
@@ -19,6 +21,23 @@ pub(super) trait Vectors: Copy {
     #[inline(always)]
     fn narrow_f16(self, block: [f32; LANES]) -> [f16; LANES] {
         each(block, Format::narrow)
+    }
+
+    /// An `F8E5M2` is the upper byte of an `f16`.
+    #[inline(always)]
+    fn widen_e5m2(self, block: [F8E5M2; LANES]) -> [f32; LANES] {
+        self.widen_f16(each(block, |element| f16::from_bits(u16::from(element.to_bits()) << 8)))
+    }
+
+    /// With its fields put in an `f16`, whose exponent bias is 8 more, a number is 2⁸ too small.
+    #[inline(always)]
+    fn widen_e4m3(self, block: [F8E4M3; LANES]) -> [f32; LANES] {
+        let scaled = each(block, |element| {
+            let bits = u16::from(element.to_bits());
+            let (sign, magnitude) = (bits & 0x80, bits & 0x7f);
+            if magnitude == 0x7f { f16::NAN } else { f16::from_bits(sign << 8 | magnitude << 7) }
+        });
+        each(self.widen_f16(scaled), |number| number * 256.0)
     }
 
     /// Widens into any order of lanes that `narrow_bf16` undoes.
@@ -79,14 +98,10 @@ pub(super) struct UnorderedBf16(bf16);
 #[repr(transparent)]
 pub(super) struct RoundedF32(f32);
 
-/// An operand that the kernel does not read.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Ignored;
-
 macro_rules! formats {
     ($(
         $($stored:ty),+ => $wide:ty: |$element:pat_param| $widen:expr, |$number:pat_param| $narrow:expr
-        $(, blocks by $widen_block:ident and $narrow_block:ident)?;
+        $(, blocks by $widen_block:ident $(and $narrow_block:ident)?)?;
     )*) => {
         $(formats!(@each [$($stored),+] $wide, {
             #[inline(always)]
@@ -106,10 +121,12 @@ macro_rules! formats {
                     cpu.$widen_block(block)
                 }
 
-                #[inline(always)]
-                fn narrow_block(cpu: impl Vectors, block: [$wide; LANES]) -> [Self; LANES] {
-                    cpu.$narrow_block(block)
-                }
+                $(
+                    #[inline(always)]
+                    fn narrow_block(cpu: impl Vectors, block: [$wide; LANES]) -> [Self; LANES] {
+                        cpu.$narrow_block(block)
+                    }
+                )?
             )?
         });)*
     };
@@ -147,7 +164,8 @@ formats! {
     UnorderedBf16 => f32:
         |x| x.0.widen(), |x| Self(bf16::narrow(x)), blocks by widen_bf16 and narrow_bf16;
     RoundedF32 => f32: |x| x.0, |x| Self(bf16::narrow(x).widen());
-    F8E4M3, F8E5M2 => f32: |x| x.to_f32(), |x| Self::from_f32(x);
+    F8E4M3 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks by widen_e4m3;
+    F8E5M2 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks by widen_e5m2;
 }
 
 /// CPUs differ in the sign and payload of the NaNs that they make.
@@ -184,26 +202,35 @@ impl<W: Copy + Default, F: Format<W>> Source<W> for F {
     }
 }
 
-/// An operand that is a single `f64`, the same at every index.
-pub(super) struct Scalar;
+/// An operand that is a single `T`, the same at every index.
+pub(super) struct Scalar<T>(PhantomData<T>);
 
-macro_rules! operands_without_elements {
-    (Scalar: $($scalar:ty),*; Ignored: $($ignored:ty),*) => {
-        $(impl Source<$scalar> for Scalar {
+macro_rules! scalars {
+    ($($stored:ty => $wide:ty),*) => {$(
+        impl Source<$wide> for Scalar<$stored> {
             #[inline(always)]
-            unsafe fn read(operand: *const u8, _: usize) -> $scalar {
+            unsafe fn read(operand: *const u8, _: usize) -> $wide {
                 // SAFETY: the caller's promise.
-                unsafe { operand.cast::<f64>().read_unaligned() as $scalar }
+                unsafe { operand.cast::<$stored>().read() as $wide }
             }
-        })*
-
-        $(impl Source<$ignored> for Ignored {
-            #[inline(always)]
-            unsafe fn read(_: *const u8, _: usize) -> $ignored {
-                Default::default()
-            }
-        })*
-    };
+        }
+    )*};
 }
 
-operands_without_elements!(Scalar: f32, f64, i64, u64; Ignored: f32, f64, u8);
+scalars!(f64 => f32, f64 => f64, usize => f32, usize => f64, usize => i64, usize => u64);
+
+/// An operand that the kernel does not read.
+pub(super) struct Ignored;
+
+macro_rules! ignored {
+    ($($wide:ty),*) => {$(
+        impl Source<$wide> for Ignored {
+            #[inline(always)]
+            unsafe fn read(_: *const u8, _: usize) -> $wide {
+                Default::default()
+            }
+        }
+    )*};
+}
+
+ignored!(f32, f64, u8);

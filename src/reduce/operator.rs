@@ -62,14 +62,19 @@ macro_rules! floats {
         operators! { $type, |left, right|
             Sum => left + right,
             Product => left * right,
-            // The two choices differ only for zeros and NaNs. Merging their bits then keeps a
-            // minus sign, and keeps a NaN a NaN.
+            // The two choices differ only for zeros and NaNs. Merging their bits keeps a NaN a
+            // NaN, and gives a minus sign if either has one (for the maximum, if both do).
             Min => {
                 let one = if left < right { left } else { right };
                 let other = if right < left { right } else { left };
                 <$type>::from_bits(one.to_bits() | other.to_bits())
             },
-            Max => -Min::apply(-left, -right),
+            Max => {
+                let one = if left > right { left } else { right }.to_bits();
+                let other = if right > left { right } else { left }.to_bits();
+                let lone_sign = (one ^ other) & <$type>::to_bits(-0.0);
+                <$type>::from_bits((one | other) ^ lone_sign)
+            },
             Quotient => right / left,
         }
     )*};

@@ -157,16 +157,11 @@ impl Reducer {
     /// Turns accumulators into tensor elements, divided by the ranks for an average.
     pub(crate) unsafe fn finish(&self, into: *mut u8, from: *const u8, count: usize) {
         let Self { cpu, dtype, accumulator, .. } = *self;
-        // SAFETY: the caller's promise, and `divide` reads one `f64` on its left.
+        // SAFETY: the caller's promise, and `divide` reads one `usize` on its left.
         unsafe {
             if self.op() == Some(ReduceOp::Average) {
-                let ranks = self.ranks as f64;
-                table::divide(cpu, dtype, accumulator)(
-                    into,
-                    (&raw const ranks).cast(),
-                    from,
-                    count,
-                );
+                let ranks = ptr::from_ref(&self.ranks).cast();
+                table::divide(cpu, dtype, accumulator)(into, ranks, from, count);
             } else if accumulator != dtype {
                 table::narrow(cpu, dtype)(into, ptr::null(), from, count);
             } else {

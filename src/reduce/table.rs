@@ -132,23 +132,23 @@ pub(super) fn narrow(cpu: InstructionSet, dtype: DType) -> Kernel {
 pub(super) fn multiply(cpu: InstructionSet, dtype: DType, accumulator: DType) -> Kernel {
     match dtype {
         _ if accumulator != dtype => {
-            with_wider!(dtype, T, W => cpu.kernel::<(W, Product, W, Scalar, T)>())
+            with_wider!(dtype, T, W => cpu.kernel::<(W, Product, W, Scalar<f64>, T)>())
         }
-        DType::F32 => cpu.kernel::<(f32, Product, f32, Scalar, f32)>(),
-        DType::F64 => cpu.kernel::<(f64, Product, f64, Scalar, f64)>(),
-        _ => with_wider!(dtype, T, W => cpu.kernel::<(W, Product, T, Scalar, T)>()),
+        DType::F32 => cpu.kernel::<(f32, Product, f32, Scalar<f64>, f32)>(),
+        DType::F64 => cpu.kernel::<(f64, Product, f64, Scalar<f64>, f64)>(),
+        _ => with_wider!(dtype, T, W => cpu.kernel::<(W, Product, T, Scalar<f64>, T)>()),
     }
 }
 
-/// Divides the `accumulator`s of `right` by the `f64` at `left`, into elements of `dtype`.
+/// Divides the `accumulator`s of `right` by the `usize` at `left`, into elements of `dtype`.
 pub(super) fn divide(cpu: InstructionSet, dtype: DType, accumulator: DType) -> Kernel {
-    type InPlace<W, T> = (W, Quotient, T, Scalar, T);
+    type InPlace<W, T> = (W, Quotient, T, Scalar<usize>, T);
     // Over thousands of ranks, rounding can carry a mean of finite values past the largest.
     type F16Mean = StayFinite<Quotient, { f16::MAX.to_f32_const().to_bits() }>;
     match dtype {
-        DType::F16 => cpu.kernel::<(f32, F16Mean, f16, Scalar, f32)>(),
+        DType::F16 => cpu.kernel::<(f32, F16Mean, f16, Scalar<usize>, f32)>(),
         _ if accumulator != dtype => {
-            with_wider!(dtype, T, W => cpu.kernel::<(W, Quotient, T, Scalar, W)>())
+            with_wider!(dtype, T, W => cpu.kernel::<(W, Quotient, T, Scalar<usize>, W)>())
         }
         DType::F32 => cpu.kernel::<InPlace<f32, f32>>(),
         DType::F64 => cpu.kernel::<InPlace<f64, f64>>(),

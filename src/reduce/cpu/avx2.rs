@@ -1,5 +1,6 @@
 //! x86-64 with AVX2 and F16C.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -46,6 +47,25 @@ impl Avx2 {
 #[inline]
 fn rarely() {}
 
+macro_rules! opaque {
+    ($name:ident, $vector:ty, $class:ident) => {
+        /// Puts `vector` in a register, and hides it so that the compiler keeps the instructions
+        /// that we chose around it.
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        fn $name(mut vector: $vector) -> $vector {
+            // SAFETY: it is only a comment.
+            unsafe {
+                asm!("/* {} */", inout($class) vector, options(pure, nomem, nostack, preserves_flags));
+            }
+            vector
+        }
+    };
+}
+
+opaque!(opaque, __m256i, ymm_reg);
+opaque!(opaque_half, __m128i, xmm_reg);
+
 #[target_feature(enable = "avx2,f16c")]
 unsafe fn entry<R: Recipe>(into: *mut u8, left: *const u8, right: *const u8, count: usize) {
     // SAFETY: the caller keeps the contract of a `Kernel`.
@@ -58,7 +78,8 @@ impl Vectors for Avx2 {
         // SAFETY: `self` proves the instructions, and any bits are valid in these types.
         unsafe {
             let [first, second] = transmute::<[f16; LANES], [__m128i; 2]>(block);
-            transmute([_mm256_cvtph_ps(first), _mm256_cvtph_ps(second)])
+            // On Zen, converting straight from memory is slower than loading first.
+            transmute([_mm256_cvtph_ps(opaque_half(first)), _mm256_cvtph_ps(opaque_half(second))])
         }
     }
 
@@ -92,12 +113,13 @@ impl Vectors for Avx2 {
         // SAFETY: as above.
         unsafe {
             let [even, odd] = transmute::<[__m256; 2], [__m256i; 2]>(self.canonical(block));
-            let kept = _mm256_blend_epi16::<ODD>(_mm256_srli_epi32::<16>(even), odd);
-            let dropped = _mm256_blend_epi16::<ODD>(even, _mm256_slli_epi32::<16>(odd));
-            let past_half = _mm256_xor_si256(dropped, _mm256_set1_epi16(i16::MIN));
-            let tie_break = _mm256_and_si256(kept, _mm256_set1_epi16(1));
-            let excess = _mm256_or_si256(past_half, tie_break);
-            let minus_carry = _mm256_cmpgt_epi16(excess, _mm256_setzero_si256());
+            // Byte shifts, which more of the CPU's pipes can do than bit shifts.
+            let kept = _mm256_blend_epi16::<ODD>(opaque(_mm256_bsrli_epi128::<2>(even)), odd);
+            let dropped = _mm256_blend_epi16::<ODD>(even, opaque(_mm256_bslli_epi128::<2>(odd)));
+            // Half or more rounds up, once a tie beside an even number has been put below half.
+            let is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
+            let dropped = _mm256_subs_epu16(dropped, is_even);
+            let minus_carry = _mm256_cmpgt_epi16(opaque(_mm256_setzero_si256()), dropped);
             transmute(_mm256_sub_epi16(kept, minus_carry))
         }
     }
