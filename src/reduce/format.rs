@@ -14,6 +14,11 @@ pub(super) const LANES: usize = 16;
 /// of the type is proof that the CPU has the instructions.
 pub(super) trait Vectors: Copy {
     #[inline(always)]
+    fn canonical(self, block: [f32; LANES]) -> [f32; LANES] {
+        each(block, canonical)
+    }
+
+    #[inline(always)]
     fn widen_f16(self, block: [f16; LANES]) -> [f32; LANES] {
         each(block, Format::widen)
     }
@@ -72,10 +77,7 @@ pub(super) trait Format<W: Copy + Default>: Copy + Default {
 
 /// `array::map`, but sure to be inlined, and so compiled for the caller's instruction set.
 #[inline(always)]
-pub(super) fn each<A: Copy, B: Copy + Default>(
-    block: [A; LANES],
-    convert: impl Fn(A) -> B,
-) -> [B; LANES] {
+fn each<A: Copy, B: Copy + Default>(block: [A; LANES], convert: impl Fn(A) -> B) -> [B; LANES] {
     let mut converted = [B::default(); LANES];
     for lane in 0..LANES {
         converted[lane] = convert(block[lane]);
@@ -98,10 +100,11 @@ pub(super) struct UnorderedBf16(bf16);
 #[repr(transparent)]
 pub(super) struct RoundedF32(f32);
 
+/// A row is `stored => computed: widen, narrow`, and the `Vectors` methods that convert blocks.
 macro_rules! formats {
     ($(
         $($stored:ty),+ => $wide:ty: |$element:pat_param| $widen:expr, |$number:pat_param| $narrow:expr
-        $(, blocks by $widen_block:ident $(and $narrow_block:ident)?)?;
+        $(, blocks $(in by $widen_block:ident)? $(out by $narrow_block:ident)?)?;
     )*) => {
         $(formats!(@each [$($stored),+] $wide, {
             #[inline(always)]
@@ -115,19 +118,19 @@ macro_rules! formats {
                 $narrow
             }
 
-            $(
+            $($(
                 #[inline(always)]
                 fn widen_block(cpu: impl Vectors, block: [Self; LANES]) -> [$wide; LANES] {
                     cpu.$widen_block(block)
                 }
+            )?)?
 
-                $(
-                    #[inline(always)]
-                    fn narrow_block(cpu: impl Vectors, block: [$wide; LANES]) -> [Self; LANES] {
-                        cpu.$narrow_block(block)
-                    }
-                )?
-            )?
+            $($(
+                #[inline(always)]
+                fn narrow_block(cpu: impl Vectors, block: [$wide; LANES]) -> [Self; LANES] {
+                    cpu.$narrow_block(block)
+                }
+            )?)?
         });)*
     };
     (@each [$($stored:ty),+] $wide:ty, $methods:tt) => {
@@ -152,20 +155,20 @@ formats! {
     Truth => u8: |x| u8::from(x.0 != 0), |x| Self(x);
 
     f64 => f64: |x| x, |x| f64::from_bits(if x.is_nan() { F64_NAN } else { x.to_bits() });
-    f32 => f32: |x| x, |x| canonical(x);
+    f32 => f32: |x| x, |x| canonical(x), blocks out by canonical;
     f32 => f64: |x| x.into(), |x| canonical(x as f32);
     f16 => f32:
         |x| SmallFloat::F16.decode(x.to_bits().into()),
         |x| f16::from_bits(SmallFloat::F16.encode(x) as u16),
-        blocks by widen_f16 and narrow_f16;
+        blocks in by widen_f16 out by narrow_f16;
     bf16 => f32:
         |x| f32::from_bits(u32::from(x.to_bits()) << 16),
         |x| bf16::from_bits(shift_rounding(canonical(x).to_bits(), 16) as u16);
     UnorderedBf16 => f32:
-        |x| x.0.widen(), |x| Self(bf16::narrow(x)), blocks by widen_bf16 and narrow_bf16;
+        |x| x.0.widen(), |x| Self(bf16::narrow(x)), blocks in by widen_bf16 out by narrow_bf16;
     RoundedF32 => f32: |x| x.0, |x| Self(bf16::narrow(x).widen());
-    F8E4M3 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks by widen_e4m3;
-    F8E5M2 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks by widen_e5m2;
+    F8E4M3 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks in by widen_e4m3;
+    F8E5M2 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks in by widen_e5m2;
 }
 
 /// CPUs differ in the sign and payload of the NaNs that they make.

@@ -25,7 +25,7 @@ impl Avx2 {
 
     /// The block's halves, with canonical NaNs. NaNs are rare, so one test covers both.
     #[inline(always)]
-    fn canonical(self, block: [f32; LANES]) -> [__m256; 2] {
+    fn canonical_halves(self, block: [f32; LANES]) -> [__m256; 2] {
         // SAFETY: `self` proves the instructions, and any bits are valid in these types.
         unsafe {
             let [first, second] = transmute::<[f32; LANES], [__m256; 2]>(block);
@@ -74,6 +74,12 @@ unsafe fn entry<R: Recipe>(into: *mut u8, left: *const u8, right: *const u8, cou
 
 impl Vectors for Avx2 {
     #[inline(always)]
+    fn canonical(self, block: [f32; LANES]) -> [f32; LANES] {
+        // SAFETY: any bits are valid in these types.
+        unsafe { transmute(self.canonical_halves(block)) }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, block: [f16; LANES]) -> [f32; LANES] {
         // SAFETY: `self` proves the instructions, and any bits are valid in these types.
         unsafe {
@@ -85,7 +91,7 @@ impl Vectors for Avx2 {
 
     #[inline(always)]
     fn narrow_f16(self, block: [f32; LANES]) -> [f16; LANES] {
-        let [first, second] = self.canonical(block);
+        let [first, second] = self.canonical_halves(block);
         // SAFETY: as above.
         unsafe {
             transmute([
@@ -112,7 +118,7 @@ impl Vectors for Avx2 {
         const ODD: i32 = 0b1010_1010;
         // SAFETY: as above.
         unsafe {
-            let [even, odd] = transmute::<[__m256; 2], [__m256i; 2]>(self.canonical(block));
+            let [even, odd] = transmute::<[__m256; 2], [__m256i; 2]>(self.canonical_halves(block));
             // Byte shifts, which more of the CPU's pipes can do than bit shifts.
             let kept = _mm256_blend_epi16::<ODD>(opaque(_mm256_bsrli_epi128::<2>(even)), odd);
             let dropped = _mm256_blend_epi16::<ODD>(even, opaque(_mm256_bslli_epi128::<2>(odd)));

@@ -7,7 +7,7 @@ use std::mem::transmute;
 use crate::f16;
 use crate::reduce::Kernel;
 use crate::reduce::body::Recipe;
-use crate::reduce::format::{Format, LANES, Vectors, each};
+use crate::reduce::format::{LANES, Vectors};
 
 /// Proof that the CPU has NEON.
 #[derive(Debug, Clone, Copy)]
@@ -69,7 +69,7 @@ impl Vectors for Neon {
             }
             narrow
         };
-        let canonical: [f32; LANES] = each(block, Format::narrow);
+        let canonical = self.canonical(block);
         // SAFETY: any bits are valid in these types.
         unsafe {
             let [first, second] = transmute::<[f32; LANES], [[float32x4_t; 2]; 2]>(canonical);
