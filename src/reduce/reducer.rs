@@ -31,7 +31,8 @@ enum Combiner {
 impl Reducer {
     /// With `widen`, floats accumulate in a wider type, unless the function is a user's. The error
     /// is the reason to refuse the call.
-    #[inline]
+    // Inlined so that it is built in place: moving it just after writing it stalls the CPU.
+    #[inline(always)]
     pub(crate) fn new(
         dtype: DType,
         reduction: Reduction,
@@ -41,7 +42,7 @@ impl Reducer {
         Self::on(InstructionSet::best(), dtype, reduction, ranks, widen)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on(
         cpu: InstructionSet,
         dtype: DType,
@@ -49,25 +50,22 @@ impl Reducer {
         ranks: usize,
         widen: bool,
     ) -> Result<Self, String> {
+        let code = reduction.code();
         let (op, factor) = match reduction.0 {
             Kind::BuiltIn(op) => (op, None),
             Kind::PremultipliedSum(factor) if dtype.is_float() => (ReduceOp::Sum, Some(factor)),
-            Kind::PremultipliedSum(_) => {
-                return Err(format!("a premultiplied sum takes floats, not {dtype}"));
-            }
+            Kind::PremultipliedSum(_) => return Err(refusal(code, "floats", dtype)),
             Kind::Custom(custom) if custom.dtype() == dtype => {
                 let combiner = Combiner::Custom(custom);
                 return Ok(Self { cpu, dtype, accumulator: dtype, combiner, factor: None, ranks });
             }
-            Kind::Custom(custom) => {
-                return Err(format!("the custom function takes {}, not {dtype}", custom.dtype()));
-            }
+            Kind::Custom(custom) => return Err(refusal(code, custom.dtype().name(), dtype)),
         };
         let widen = widen || averages_in_f32(dtype, op);
         let accumulator = if widen { table::wider(dtype) } else { dtype };
         let Some(kernel) = table::combine(cpu, accumulator, op) else {
             let takes = if dtype.is_float() { "integers and bool" } else { "numbers" };
-            return Err(format!("the reduction {op} takes {takes}, not {dtype}"));
+            return Err(refusal(code, takes, dtype));
         };
         let combiner = Combiner::BuiltIn(op, kernel);
         Ok(Self { cpu, dtype, accumulator, combiner, factor, ranks })
@@ -183,4 +181,9 @@ impl Reducer {
 #[inline]
 fn averages_in_f32(dtype: DType, op: ReduceOp) -> bool {
     op == ReduceOp::Average && matches!(dtype, DType::F16 | DType::F8E4M3 | DType::F8E5M2)
+}
+
+#[cold]
+fn refusal(reduction: u8, takes: &str, dtype: DType) -> String {
+    format!("the reduction ({}) takes {takes}, not {dtype}", Reduction::name_of(reduction))
 }

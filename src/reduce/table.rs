@@ -37,7 +37,6 @@ macro_rules! with_wider {
 }
 
 /// `dtype ⊕ dtype`, if `op` means something for it. An average combines as a sum.
-#[inline]
 pub(super) fn combine(cpu: InstructionSet, dtype: DType, op: ReduceOp) -> Option<Kernel> {
     match dtype {
         DType::F32 => float::<f32, f32, f32>(cpu, op),

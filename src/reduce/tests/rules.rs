@@ -59,7 +59,7 @@ fn only_senseless_reductions_are_refused() {
         assert_eq!(refusal(dtype, Reduction::premultiplied_sum(2.0)).is_none(), dtype.is_float());
     }
     let reason = refusal(DType::F32, Reduction::custom::<i32>(|_, _| ()));
-    assert_eq!(reason.unwrap(), "the custom function takes i32, not f32");
+    assert_eq!(reason.unwrap(), "the reduction (custom function) takes i32, not f32");
 }
 
 #[test]
