@@ -1,7 +1,21 @@
 //! Algorithms as schedules: a call's shape goes in, and steps come out. No I/O, clock or dtype.
+//!
+//! [`select`] picks an [`Algorithm`] from the catalog and cuts the call into passes. [`Plan::build`]
+//! hands the algorithm one pass's regions, and it writes its steps through a builder.
 
+mod builder;
+mod catalog;
+mod method;
+mod parts;
+mod plan;
+mod select;
 mod shape;
 mod step;
+mod team;
+mod tuning;
 
+pub(crate) use method::Algorithm;
+pub(crate) use plan::Plan;
+pub(crate) use select::select;
 pub(crate) use shape::{Blocks, Collective, Hosts, Shape, Treatment};
 pub(crate) use step::{Region, Schedule, Space, Step};

@@ -22,6 +22,25 @@ pub(crate) struct Shape {
     pub treatment: Treatment,
 }
 
+impl Shape {
+    /// Whether all blocks are the same size. Every rank gives the same answer.
+    pub fn is_even(&self) -> bool {
+        matches!((&self.input, &self.output), (Blocks::Even(_), Blocks::Even(_)))
+    }
+
+    /// The layout that every rank knows, if there is one: the side with a block for each rank, or
+    /// else the one block.
+    pub fn agreed_blocks(&self) -> Option<&Blocks> {
+        match self.collective {
+            Collective::Gather | Collective::Scatter | Collective::AllToAll if !self.is_even() => {
+                None
+            }
+            Collective::Scatter | Collective::ReduceScatter => Some(&self.input),
+            _ => Some(&self.output),
+        }
+    }
+}
+
 /// What a call does with the ranks' data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Collective {
@@ -71,6 +90,14 @@ impl Blocks {
             Self::Uneven(bounds) => bounds[index]..bounds[index + 1],
         }
     }
+
+    /// Elements in the largest block.
+    pub fn largest(&self) -> usize {
+        match self {
+            Self::Even(len) => *len,
+            Self::Uneven(bounds) => bounds.windows(2).map(|b| b[1] - b[0]).max().unwrap_or(0),
+        }
+    }
 }
 
 /// What a reduction needs besides combining pairs of elements.
@@ -94,6 +121,11 @@ pub(crate) struct Hosts {
     pub members: Vec<Vec<usize>>,
     /// Whether ranks on one host are set to use shared memory.
     pub shared_memory: bool,
+    /// Whether some host has more ranks than cores, so that the work of all ranks counts for more
+    /// than the longest path. False until set, which every rank must do alike.
+    pub crowded: bool,
+    /// All ranks, host by host.
+    pub by_host: Vec<usize>,
 }
 
 impl Hosts {
@@ -102,7 +134,13 @@ impl Hosts {
         ids: impl IntoIterator<Item = T>,
         shared_memory: bool,
     ) -> Self {
-        let mut hosts = Self { host_of: Vec::new(), members: Vec::new(), shared_memory };
+        let mut hosts = Self {
+            host_of: Vec::new(),
+            members: Vec::new(),
+            shared_memory,
+            crowded: false,
+            by_host: Vec::new(),
+        };
         let mut seen = std::collections::HashMap::new();
         for (rank, id) in ids.into_iter().enumerate() {
             let host = *seen.entry(id).or_insert_with(|| {
@@ -112,6 +150,7 @@ impl Hosts {
             hosts.host_of.push(host);
             hosts.members[host].push(rank);
         }
+        hosts.by_host = hosts.members.concat();
         hosts
     }
 }

@@ -25,11 +25,22 @@ pub(crate) struct Region {
     pub len: usize,
 }
 
+impl Region {
+    /// No elements: what a barrier's messages carry.
+    pub const EMPTY: Self = Self { space: Space::Scratch, start: 0, len: 0 };
+
+    /// The `len` elements that begin `offset` into this region.
+    pub fn slice(self, offset: usize, len: usize) -> Self {
+        debug_assert!(offset + len <= self.len);
+        Self { space: self.space, start: self.start + offset, len }
+    }
+}
+
 /// One thing that a rank does.
 ///
-/// Transfers only start, and own their regions until the next `Wait`. A send may not finish until
-/// its receive has started. Local steps finish at once. `into` is either exactly an operand or
-/// apart from it.
+/// Transfers only start, and own their regions until the next `Wait`; several steps may read
+/// one that none writes. A send may not finish until its receive has started. Local steps finish
+/// at once. `into` is either exactly an operand or apart from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Transfer: sends `from`.

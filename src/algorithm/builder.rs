@@ -1,0 +1,185 @@
+//! Writes the steps of one pass, and applies the call's [`Treatment`] so that no algorithm has to.
+
+use super::parts::Parts;
+use super::shape::{Shape, Treatment};
+use super::step::{Region, Schedule, Space, Step};
+
+/// Appends to a schedule. Each method is named for its [`Step`], and leaves out what does nothing.
+pub(super) struct Builder<'a> {
+    schedule: &'a mut Schedule,
+    rank: usize,
+    treatment: Treatment,
+    /// Elements handed out by `scratch`.
+    reserved: usize,
+    /// The index of the first transfer that no `Wait` follows.
+    in_flight: Option<usize>,
+}
+
+impl<'a> Builder<'a> {
+    /// Empties `schedule`, keeping its allocation.
+    pub fn new(schedule: &'a mut Schedule, shape: &Shape) -> Self {
+        schedule.steps.clear();
+        (schedule.scratch, schedule.wide) = (0, 0);
+        Self {
+            schedule,
+            rank: shape.rank,
+            treatment: shape.treatment,
+            reserved: 0,
+            in_flight: None,
+        }
+    }
+
+    /// Room for `len` elements as they travel, until the pass ends.
+    pub fn scratch(&mut self, len: usize) -> Region {
+        let region = self.room_at(self.reserved, len);
+        self.reserved += len;
+        region
+    }
+
+    fn room_at(&mut self, start: usize, len: usize) -> Region {
+        let (space, used) = if self.treatment.staged {
+            (Space::Wide, &mut self.schedule.wide)
+        } else {
+            (Space::Scratch, &mut self.schedule.scratch)
+        };
+        *used = (start + len).max(*used);
+        Region { space, start, len }
+    }
+
+    pub fn send(&mut self, to: usize, from: Region) {
+        self.start(Step::Send { to, from });
+    }
+
+    pub fn recv(&mut self, from: usize, into: Region) {
+        self.start(Step::Recv { from, into });
+    }
+
+    pub fn recv_reduce(&mut self, from: usize, with: Region, into: Region) {
+        // An empty message needs no kernel, and a barrier has none.
+        if into.len == 0 {
+            self.recv(from, into);
+        } else {
+            self.start(Step::RecvReduce { from, with, into });
+        }
+    }
+
+    pub fn exchange(&mut self, peer: usize, with: Region, into: Region, spare: Region) {
+        if into.len == 0 || self.treatment.unfused {
+            self.send(peer, with);
+        }
+        if into.len == 0 {
+            self.recv(peer, into);
+        } else {
+            // If unfused, `wait` turns this into the receiving half.
+            self.start(Step::Exchange { peer, with, into, spare });
+        }
+    }
+
+    fn start(&mut self, transfer: Step) {
+        self.in_flight.get_or_insert(self.schedule.steps.len());
+        self.schedule.steps.push(transfer);
+    }
+
+    pub fn wait(&mut self) {
+        let Some(first) = self.in_flight.take() else { return };
+        self.schedule.steps.push(Step::Wait);
+        if self.treatment.unfused {
+            self.unfuse(first);
+        }
+    }
+
+    /// Makes each reducing transfer from step `first` on a plain receive, and appends its reduction.
+    fn unfuse(&mut self, first: usize) {
+        // The messages are dead once reduced, so their room is not reserved.
+        let mut free = self.reserved;
+        for index in first..self.schedule.steps.len() {
+            let (from, message, left, right, into) = match self.schedule.steps[index] {
+                Step::RecvReduce { from, with, into } => {
+                    let message = self.room_at(free, into.len);
+                    free += into.len;
+                    (from, message, with, message, into)
+                }
+                Step::Exchange { peer, with, into, spare } => {
+                    let (left, right) =
+                        if self.rank < peer { (with, spare) } else { (spare, with) };
+                    (peer, spare, left, right, into)
+                }
+                _ => continue,
+            };
+            self.schedule.steps[index] = Step::Recv { from, into: message };
+            self.reduce(left, right, into);
+        }
+    }
+
+    pub fn copy(&mut self, from: Region, into: Region) {
+        if from != into {
+            self.compute(Step::Copy { from, into }, into);
+        }
+    }
+
+    pub fn reduce(&mut self, left: Region, right: Region, into: Region) {
+        self.compute(Step::Reduce { left, right, into }, into);
+    }
+
+    fn compute(&mut self, step: Step, into: Region) {
+        if into.len > 0 {
+            self.schedule.steps.push(step);
+        }
+    }
+
+    /// Runs a reduction of `input`. `algorithm` gets this rank's contribution and a place for its
+    /// sum, which may be the same region. `output` is `None` on a rank that gets no result.
+    pub fn reduction(
+        &mut self,
+        input: Region,
+        output: Option<Region>,
+        algorithm: impl FnOnce(&mut Self, Region, Region),
+    ) {
+        let (own, sum) = if self.treatment.staged {
+            let wide = self.scratch(input.len);
+            self.load(input, wide);
+            (wide, wide)
+        } else {
+            (input, output.unwrap_or_else(|| self.scratch(input.len)))
+        };
+        algorithm(self, own, sum);
+        if let Some(output) = output {
+            self.finish(sum, output);
+        }
+    }
+
+    /// Like [`Self::reduction`], where `output` is the sum of this rank's part of `input`.
+    pub fn scattered_reduction<'p>(
+        &mut self,
+        input: Parts<'p>,
+        output: Region,
+        algorithm: impl FnOnce(&mut Self, Parts<'p>, Region),
+    ) {
+        let (own, sum) = if self.treatment.staged {
+            let wide = input.packed_in(self.scratch(input.len()));
+            input.pair_with(wide, |from, into| self.load(from, into));
+            (wide, wide.part(self.rank))
+        } else {
+            (input, output)
+        };
+        algorithm(self, own, sum);
+        self.finish(sum, output);
+    }
+
+    fn load(&mut self, from: Region, into: Region) {
+        self.compute(Step::Load { from, into }, into);
+    }
+
+    fn finish(&mut self, from: Region, into: Region) {
+        if self.treatment.staged || self.treatment.finished {
+            self.wait();
+            self.compute(Step::Finish { from, into }, into);
+        }
+    }
+
+    /// Ends the pass, which waits without being told to.
+    pub fn end(mut self) {
+        self.wait();
+        self.schedule.steps.pop_if(|step| *step == Step::Wait);
+    }
+}

@@ -1,0 +1,79 @@
+//! Direct and pairwise exchange.
+//!
+//! - Idea: every block goes straight from one tensor to the other, in a message of its own. In
+//!   phase k of an all-to-all a member sends k ahead and receives from k behind. `direct` starts
+//!   many phases at once; `pairwise` takes them one by one, so that no receiver is flooded.
+//! - Source: Thakur, Rabenseifner and Gropp, "Optimization of Collective Communication Operations
+//!   in MPICH", 2005.
+//! - Limits: needs a link to every peer.
+//! - Cost: (p−1)(α + nβ/p), where `direct` overlaps the latencies.
+
+use crate::algorithm::builder::Builder;
+use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::parts::Parts;
+use crate::algorithm::step::Region;
+use crate::algorithm::team::Team;
+use crate::algorithm::tuning::PEERS_AT_ONCE;
+
+pub(crate) const DIRECT: Algorithm = Algorithm(&Definition {
+    name: "direct",
+    methods: &[
+        Method::Gather(gather),
+        Method::Scatter(scatter),
+        Method::AllToAll(all_to_all::<PEERS_AT_ONCE>),
+    ],
+    split: Split::Whole,
+    bundles: false,
+});
+
+pub(crate) const PAIRWISE: Algorithm = Algorithm(&Definition {
+    name: "pairwise",
+    methods: &[Method::AllToAll(all_to_all::<1>)],
+    split: Split::Whole,
+    bundles: false,
+});
+
+fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+    if team.me == 0 {
+        phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
+            steps.recv(team.ahead(phase), all.part(team.ahead(phase)));
+        });
+        steps.copy(own, all.part(team.my_rank()));
+    } else {
+        steps.send(team.rank(0), own);
+    }
+    steps.wait();
+}
+
+fn scatter(steps: &mut Builder, team: Team, all: Parts, own: Region) {
+    if team.me == 0 {
+        phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
+            steps.send(team.ahead(phase), all.part(team.ahead(phase)));
+        });
+        steps.copy(all.part(team.my_rank()), own);
+    } else {
+        steps.recv(team.rank(0), own);
+    }
+    steps.wait();
+}
+
+fn all_to_all<const AT_ONCE: usize>(steps: &mut Builder, team: Team, input: Parts, output: Parts) {
+    phases(steps, team, AT_ONCE, |steps, phase| {
+        let (to, from) = (team.ahead(phase), team.behind(phase));
+        steps.send(to, input.part(to));
+        steps.recv(from, output.part(from));
+    });
+    steps.copy(input.part(team.my_rank()), output.part(team.my_rank()));
+    steps.wait();
+}
+
+/// Starts a phase for each other member, `at_once` between waits. The last stay in flight, so that
+/// they overlap the local copy.
+fn phases(steps: &mut Builder, team: Team, at_once: usize, start: impl Fn(&mut Builder, usize)) {
+    for phase in 1..team.size {
+        if (phase - 1) % at_once == 0 {
+            steps.wait();
+        }
+        start(steps, phase);
+    }
+}

@@ -1,0 +1,61 @@
+//! The algorithms, a file each, and the one list of them.
+//!
+//! Costs are for p ranks and n bytes, where a message of m bytes takes α + mβ, and s is a segment.
+//! Each file describes one pass: pipelining comes from running several passes at once.
+
+mod binary_tree;
+mod binomial;
+mod bruck;
+mod chain;
+mod circulant;
+mod direct;
+mod dissemination;
+mod doubling;
+mod ring;
+mod tree;
+mod two_level;
+
+pub(super) use binary_tree::BINARY_TREE;
+pub(super) use binomial::BINOMIAL;
+pub(super) use bruck::BRUCK;
+pub(super) use chain::CHAIN;
+pub(super) use circulant::CIRCULANT;
+pub(super) use direct::{DIRECT, PAIRWISE};
+pub(super) use dissemination::DISSEMINATION;
+pub(super) use doubling::DOUBLING;
+pub(super) use ring::RING;
+pub(super) use two_level::{
+    HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DOUBLING, HOST_RING,
+};
+
+use super::method::Algorithm;
+
+const CATALOG: &[Algorithm] = &[
+    DOUBLING,
+    CIRCULANT,
+    RING,
+    BINOMIAL,
+    BINARY_TREE,
+    CHAIN,
+    BRUCK,
+    PAIRWISE,
+    DIRECT,
+    DISSEMINATION,
+    HOST_DOUBLING,
+    HOST_CIRCULANT,
+    HOST_RING,
+    HOST_BINOMIAL,
+    HOST_BINARY_TREE,
+    HOST_CHAIN,
+];
+
+impl Algorithm {
+    pub fn all() -> impl Iterator<Item = Self> {
+        CATALOG.iter().copied()
+    }
+
+    /// The algorithm with exactly this name.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::all().find(|algorithm| algorithm.name() == name)
+    }
+}

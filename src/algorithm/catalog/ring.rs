@@ -1,0 +1,84 @@
+//! Ring.
+//!
+//! - Idea: each part goes once round the ring to be summed, and once more to be shared. Every
+//!   member has one sender, so no link is flooded. The ring visits the ranks host by host, so it
+//!   enters and leaves each host once.
+//! - Source: Patarasuk and Yuan, "Bandwidth optimal all-reduce algorithms for clusters of
+//!   workstations", 2009.
+//! - Limits: the rounds grow with p, and the messages shrink with it.
+//! - Cost: (p−1)(α + nβ/p) to all-gather or reduce-scatter, and twice that to all-reduce.
+
+use crate::algorithm::builder::Builder;
+use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::parts::Parts;
+use crate::algorithm::step::Region;
+use crate::algorithm::team::Team;
+
+pub(crate) const RING: Algorithm = Algorithm(&Definition {
+    name: "ring",
+    methods: &[
+        Method::AllReduce(all_reduce),
+        Method::AllGather(all_gather),
+        Method::ReduceScatter(reduce_scatter),
+    ],
+    split: Split::PerRank,
+    bundles: false,
+});
+
+pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+    let ring = team.by_host();
+    let part =
+        |whole, back| Parts::split(whole, ring.size).part((ring.me + ring.size - back) % ring.size);
+    sum_round(steps, ring, |back| part(own, back), |back| part(sum, back));
+    share_round(steps, ring, part(sum, 0), |back| part(sum, back));
+}
+
+fn reduce_scatter(steps: &mut Builder, team: Team, own: Parts, sum: Region) {
+    let ring = team.by_host();
+    let part = |back| own.part(ring.behind(back));
+    // One partial sum leaves while the next arrives, so two rooms take turns.
+    let longest = (2..ring.size).map(|back| part(back).len).max().unwrap_or(0);
+    let rooms = [steps.scratch(longest), steps.scratch(longest)];
+    let partial = |back: usize| {
+        if back == ring.size { sum } else { rooms[back % 2].slice(0, part(back).len) }
+    };
+    sum_round(steps, ring, part, partial);
+}
+
+fn all_gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+    let ring = team.by_host();
+    share_round(steps, ring, own, |back| all.part(ring.behind(back)));
+}
+
+/// Sums every part on its way to its member. Parts are named by how far back in the ring their
+/// member is, so this member's sum ends in `partial(ring.size)`.
+fn sum_round(
+    steps: &mut Builder,
+    ring: Team,
+    own: impl Fn(usize) -> Region,
+    partial: impl Fn(usize) -> Region,
+) {
+    let mut outgoing = own(1);
+    for back in 2..=ring.size {
+        let incoming = partial(back);
+        steps.send(ring.ahead(1), outgoing);
+        steps.recv_reduce(ring.behind(1), own(back), incoming);
+        steps.wait();
+        outgoing = incoming;
+    }
+    steps.copy(outgoing, partial(ring.size));
+}
+
+/// Fills `part(back)` with the `own` of the member that far back.
+fn share_round(steps: &mut Builder, ring: Team, own: Region, part: impl Fn(usize) -> Region) {
+    let mut outgoing = own;
+    for back in 1..ring.size {
+        let incoming = part(back);
+        steps.wait();
+        steps.send(ring.ahead(1), outgoing);
+        steps.recv(ring.behind(1), incoming);
+        outgoing = incoming;
+    }
+    steps.copy(own, part(0));
+    steps.wait();
+}

@@ -1,0 +1,97 @@
+//! Forms that know the hosts.
+//!
+//! - Idea: only the lowest rank of each host, its leader, uses the network. Ranks reach their
+//!   leader by a binomial tree, and the leaders run another algorithm among themselves. A root that
+//!   is no leader goes through its leader too, so a new root needs no new link between hosts.
+//! - Source: Kielmann, Hofman, Bal, Plaat and Bhoedjang, "MagPIe: MPI's collective communication
+//!   operations for clustered wide area systems", 1999.
+//! - Limits: one core of each host does all its network traffic.
+//! - Cost: that of the leaders' algorithm with a rank for each host, and a local tree on each side
+//!   of it, which later passes overlap.
+
+use super::binary_tree::BinaryTree;
+use super::binomial::Binomial;
+use super::chain::Chain;
+use super::tree::{self, Tree};
+use super::{circulant, doubling, ring};
+use crate::algorithm::builder::Builder;
+use crate::algorithm::method::{Algorithm, Definition, Method, Reduction, Split};
+use crate::algorithm::step::Region;
+use crate::algorithm::team::Team;
+
+pub(crate) const HOST_DOUBLING: Algorithm = Algorithm(&Definition {
+    name: "host_doubling",
+    methods: &[
+        Method::Barrier(|steps, team| {
+            all_reduce(steps, team, Region::EMPTY, Region::EMPTY, doubling::all_reduce);
+        }),
+        Method::AllReduce(|steps, team, own, sum| {
+            all_reduce(steps, team, own, sum, doubling::all_reduce)
+        }),
+    ],
+    split: Split::Whole,
+    bundles: false,
+});
+
+pub(crate) const HOST_CIRCULANT: Algorithm = Algorithm(&Definition {
+    name: "host_circulant",
+    methods: &[Method::AllReduce(|steps, team, own, sum| {
+        all_reduce(steps, team, own, sum, circulant::all_reduce)
+    })],
+    split: Split::PerHost,
+    bundles: false,
+});
+
+pub(crate) const HOST_RING: Algorithm = Algorithm(&Definition {
+    name: "host_ring",
+    methods: &[Method::AllReduce(|steps, team, own, sum| {
+        all_reduce(steps, team, own, sum, ring::all_reduce)
+    })],
+    split: Split::PerHost,
+    bundles: false,
+});
+
+pub(crate) const HOST_BINOMIAL: Algorithm = Algorithm(&rooted::<Binomial>("host_binomial"));
+pub(crate) const HOST_BINARY_TREE: Algorithm = Algorithm(&rooted::<BinaryTree>("host_binary_tree"));
+pub(crate) const HOST_CHAIN: Algorithm = Algorithm(&rooted::<Chain>("host_chain"));
+
+/// Broadcast and reduce, with the tree `T` between hosts.
+const fn rooted<T: Tree>(name: &'static str) -> Definition {
+    let methods = const { &[Method::Broadcast(broadcast::<T>), Method::Reduce(reduce::<T>)] };
+    Definition { name, methods, split: Split::Whole, bundles: false }
+}
+
+fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region, across: Reduction) {
+    let local = team.local();
+    let partial = tree::reduce::<Binomial>(steps, local, own, sum);
+    if let Some(leaders) = team.leaders() {
+        across(steps, leaders, partial, sum);
+    }
+    tree::broadcast::<Binomial>(steps, local, sum);
+}
+
+fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) {
+    if team.is_on_root_host() {
+        tree::broadcast::<Binomial>(steps, team.local(), data);
+    }
+    if let Some(leaders) = team.leaders() {
+        tree::broadcast::<T>(steps, leaders, data);
+    }
+    if !team.is_on_root_host() {
+        tree::broadcast::<Binomial>(steps, team.local(), data);
+    }
+}
+
+fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum: Region) -> Region {
+    let mut partial = own;
+    if !team.is_on_root_host() {
+        partial = tree::reduce::<Binomial>(steps, team.local(), partial, sum);
+    }
+    if let Some(leaders) = team.leaders() {
+        partial = tree::reduce::<T>(steps, leaders, partial, sum);
+    }
+    if team.is_on_root_host() {
+        partial = tree::reduce::<Binomial>(steps, team.local(), partial, sum);
+    }
+    partial
+}

@@ -1,0 +1,100 @@
+//! What an algorithm is: a name, and a function for each collective that it serves.
+
+use std::fmt;
+
+use super::builder::Builder;
+use super::parts::Parts;
+use super::shape::{Collective, Shape};
+use super::step::Region;
+use super::team::Team;
+
+/// Reduces `own`, the first region, into the second, which may be the same.
+pub(super) type Reduction = fn(&mut Builder, Team, Region, Region);
+
+/// How an algorithm does one pass of one collective. Regions come as source, then destination.
+/// Every function returns with nothing in flight, so that another can follow it.
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    Barrier(fn(&mut Builder, Team)),
+    Broadcast(fn(&mut Builder, Team, Region)),
+    AllReduce(Reduction),
+    /// Any rank may use the second region. The root gets back the one that holds the sum.
+    Reduce(fn(&mut Builder, Team, Region, Region) -> Region),
+    AllGather(fn(&mut Builder, Team, Region, Parts)),
+    Gather(fn(&mut Builder, Team, Region, Parts)),
+    Scatter(fn(&mut Builder, Team, Parts, Region)),
+    ReduceScatter(fn(&mut Builder, Team, Parts, Region)),
+    AllToAll(fn(&mut Builder, Team, Parts, Parts)),
+    Scan(Reduction),
+    ExclusiveScan(Reduction),
+}
+
+impl Method {
+    fn collective(self) -> Collective {
+        match self {
+            Self::Barrier(_) => Collective::Barrier,
+            Self::Broadcast(_) => Collective::Broadcast,
+            Self::AllReduce(_) => Collective::AllReduce,
+            Self::Reduce(_) => Collective::Reduce,
+            Self::AllGather(_) => Collective::AllGather,
+            Self::Gather(_) => Collective::Gather,
+            Self::Scatter(_) => Collective::Scatter,
+            Self::ReduceScatter(_) => Collective::ReduceScatter,
+            Self::AllToAll(_) => Collective::AllToAll,
+            Self::Scan(_) => Collective::Scan,
+            Self::ExclusiveScan(_) => Collective::ExclusiveScan,
+        }
+    }
+}
+
+/// Into how many parts an algorithm splits a pass of a tensor that is one block.
+#[derive(Clone, Copy)]
+pub(super) enum Split {
+    Whole,
+    PerRank,
+    PerHost,
+}
+
+/// An entry of the catalog.
+#[derive(Clone, Copy)]
+pub(crate) struct Algorithm(pub(super) &'static Definition);
+
+pub(super) struct Definition {
+    pub name: &'static str,
+    pub methods: &'static [Method],
+    pub split: Split,
+    /// A message may carry the blocks of many ranks. Every rank must then know their sizes, and
+    /// have room for them.
+    pub bundles: bool,
+}
+
+impl Algorithm {
+    /// What `ALLFOLD_ALGORITHM` calls it.
+    pub fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    /// Whether it can do this call. Every rank gives the same answer.
+    pub fn supports(self, shape: &Shape) -> bool {
+        self.method(shape.collective).is_some()
+            && (!self.0.bundles || shape.agreed_blocks().is_some())
+    }
+
+    pub(super) fn method(self, collective: Collective) -> Option<Method> {
+        self.0.methods.iter().copied().find(|method| method.collective() == collective)
+    }
+}
+
+impl PartialEq for Algorithm {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Algorithm {}
+
+impl fmt::Debug for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

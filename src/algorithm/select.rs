@@ -1,0 +1,142 @@
+//! Which algorithm a call gets. Only facts that every rank shares may count here.
+
+use super::catalog::*;
+use super::method::Algorithm;
+use super::plan::Plan;
+use super::shape::{Blocks, Collective, Hosts, Shape};
+use super::tuning::Tuning;
+
+/// Plans a call, with the `forced` algorithm if that supports it.
+pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
+    let tuning = Tuning::of(hosts);
+    let forced = forced.filter(|algorithm| algorithm.supports(shape));
+    let algorithm = forced.unwrap_or_else(|| Choice::new(shape, hosts, tuning).best(shape));
+    Plan::new(algorithm, shape, hosts, tuning)
+}
+
+/// The facts that decide.
+struct Choice<'a> {
+    tuning: &'a Tuning,
+    ranks: usize,
+    hosts: usize,
+    /// Ranks outnumber the cores of their one host. Between hosts the network matters more.
+    crowded: bool,
+    /// Bytes in the largest block, if every rank knows that.
+    block: Option<usize>,
+}
+
+impl<'a> Choice<'a> {
+    fn new(shape: &Shape, hosts: &Hosts, tuning: &'a Tuning) -> Self {
+        let largest = shape.agreed_blocks().map(Blocks::largest);
+        Self {
+            tuning,
+            ranks: shape.size,
+            hosts: hosts.members.len(),
+            crowded: hosts.crowded && hosts.members.len() == 1 && shape.size > 2,
+            block: largest.map(|len| len.saturating_mul(shape.element_bytes)),
+        }
+    }
+
+    fn best(&self, shape: &Shape) -> Algorithm {
+        let Self { tuning, ranks, hosts, crowded, .. } = *self;
+        let bytes = self.block.unwrap_or(0);
+        let two_levels = 1 < hosts && hosts < ranks;
+        match shape.collective {
+            Collective::Barrier if two_levels => HOST_DOUBLING,
+            Collective::Barrier if crowded => BINOMIAL,
+            Collective::Barrier => DISSEMINATION,
+
+            Collective::AllReduce if two_levels => {
+                self.all_reduce(hosts, bytes, [HOST_DOUBLING, HOST_CIRCULANT, HOST_RING])
+            }
+            Collective::AllReduce if crowded && bytes < tuning.crowded_tree_below => BINOMIAL,
+            Collective::AllReduce => self.all_reduce(ranks, bytes, [DOUBLING, CIRCULANT, RING]),
+
+            Collective::Broadcast | Collective::Reduce if two_levels => {
+                self.tree(hosts, bytes, [HOST_BINOMIAL, HOST_BINARY_TREE, HOST_CHAIN])
+            }
+            Collective::Broadcast | Collective::Reduce if crowded => BINOMIAL,
+            Collective::Broadcast | Collective::Reduce => {
+                self.tree(ranks, bytes, [BINOMIAL, BINARY_TREE, CHAIN])
+            }
+
+            Collective::AllGather | Collective::ReduceScatter => {
+                // A ring crosses each host's link once, where the circulant's ranks all share it.
+                let sharing = if two_levels { ranks.div_ceil(hosts) } else { 1 };
+                let message = if shape.treatment.staged {
+                    bytes.min(tuning.pass_limit() / ranks)
+                } else {
+                    bytes
+                };
+                if self.suits_ring(ranks, message.saturating_mul(sharing)) {
+                    RING
+                } else {
+                    CIRCULANT
+                }
+            }
+
+            Collective::Gather | Collective::Scatter if self.suits_bundles() => BINOMIAL,
+            Collective::Gather | Collective::Scatter => DIRECT,
+
+            Collective::AllToAll if self.suits_bundles() => BRUCK,
+            // Blocks of unknown size may be large enough to flood a host's link.
+            Collective::AllToAll if self.block.is_none() && hosts > 1 => PAIRWISE,
+            Collective::AllToAll if bytes >= tuning.pairwise_from => PAIRWISE,
+            Collective::AllToAll => DIRECT,
+
+            Collective::Scan | Collective::ExclusiveScan => {
+                let doubling = rounds(ranks) as f64 * tuning.time(bytes);
+                let chain = self.pipeline(ranks - 1, 1, bytes);
+                if crowded || ranks <= 3 || chain < doubling { CHAIN } else { DOUBLING }
+            }
+        }
+    }
+
+    fn all_reduce(&self, members: usize, bytes: usize, among: [Algorithm; 3]) -> Algorithm {
+        let [doubling, circulant, ring] = among;
+        let tuning = self.tuning;
+        if bytes < if members <= 2 { tuning.exchange_below } else { tuning.doubling_below } {
+            doubling
+        } else if self.suits_ring(members, bytes.min(tuning.pass_limit()) / members) {
+            ring
+        } else {
+            circulant
+        }
+    }
+
+    /// Up to three members, a ring takes no more rounds than the circulant algorithm.
+    fn suits_ring(&self, members: usize, message: usize) -> bool {
+        members <= 3 || message >= self.tuning.ring_from
+    }
+
+    fn suits_bundles(&self) -> bool {
+        self.ranks >= self.tuning.bundle_ranks
+            && self.block.is_some_and(|bytes| bytes < self.tuning.bundle_below)
+    }
+
+    /// The quickest tree by the latency-bandwidth model.
+    fn tree(&self, members: usize, bytes: usize, among: [Algorithm; 3]) -> Algorithm {
+        let [binomial, binary, chain] = among;
+        if members <= 2 || bytes <= self.tuning.segment {
+            return binomial;
+        }
+        let times = [
+            (binomial, rounds(members) as f64 * self.tuning.time(bytes)),
+            (binary, self.pipeline(rounds(members), 2, bytes)),
+            (chain, self.pipeline(members - 1, 1, bytes)),
+        ];
+        times.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(binomial, |best| best.0)
+    }
+
+    /// Seconds for `bytes` to flow in segments down `depth` levels, each sending `fan_out` copies.
+    fn pipeline(&self, depth: usize, fan_out: usize, bytes: usize) -> f64 {
+        let first = bytes.min(self.tuning.segment);
+        let rest = fan_out as f64 * (bytes - first) as f64 / self.tuning.bandwidth;
+        depth as f64 * self.tuning.time(fan_out * first) + rest
+    }
+}
+
+/// ⌈log₂ members⌉.
+fn rounds(members: usize) -> usize {
+    members.next_power_of_two().ilog2() as usize
+}

@@ -1,0 +1,101 @@
+//! The ranks that run an algorithm, numbered from 0 in the order that it needs.
+
+use super::shape::Hosts;
+
+/// Some or all of a group's ranks, as one of them sees them. Its root is member 0.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Team<'a> {
+    /// This rank's number in the team.
+    pub me: usize,
+    pub size: usize,
+    hosts: &'a Hosts,
+    roster: Roster<'a>,
+    /// Where member 0 stands in the roster.
+    first: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Roster<'a> {
+    Everyone,
+    Listed(&'a [usize]),
+    /// The lowest rank of each host.
+    Leaders,
+    /// Every rank but 0.
+    Followers,
+}
+
+impl<'a> Team<'a> {
+    pub fn everyone(hosts: &'a Hosts, rank: usize, size: usize, root: usize) -> Self {
+        Self::new(hosts, Roster::Everyone, size, rank, root)
+    }
+
+    /// `me` and `first` are places in the roster.
+    fn new(hosts: &'a Hosts, roster: Roster<'a>, size: usize, me: usize, first: usize) -> Self {
+        Self { me: (me + size - first) % size, size, hosts, roster, first }
+    }
+
+    /// The group's rank for a member. Numbers past the end go round.
+    pub fn rank(self, member: usize) -> usize {
+        let place = (self.first + member) % self.size;
+        match self.roster {
+            Roster::Everyone => place,
+            Roster::Listed(ranks) => ranks[place],
+            Roster::Leaders => self.hosts.members[place][0],
+            Roster::Followers => place + 1,
+        }
+    }
+
+    pub fn my_rank(self) -> usize {
+        self.rank(self.me)
+    }
+
+    /// The rank `distance` places after this one, going round.
+    pub fn ahead(self, distance: usize) -> usize {
+        self.rank(self.me + distance)
+    }
+
+    /// The rank `distance` places before this one, going round.
+    pub fn behind(self, distance: usize) -> usize {
+        self.rank(self.me + self.size - distance)
+    }
+
+    /// 1, 2, 4 and so on, below the team's size.
+    pub fn powers_of_two(self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.size.next_power_of_two().ilog2()).map(|power| 1 << power)
+    }
+
+    /// The same ranks, with those of a host next to each other.
+    pub fn by_host(self) -> Self {
+        let Roster::Everyone = self.roster else { return self };
+        let (hosts, rank) = (self.hosts, self.my_rank());
+        let order = |rank: usize| (hosts.host_of[rank], rank);
+        let me = hosts.by_host.partition_point(|&other| order(other) < order(rank));
+        Self::new(hosts, Roster::Listed(&hosts.by_host), self.size, me, 0)
+    }
+
+    pub fn is_on_root_host(self) -> bool {
+        self.hosts.host_of[self.my_rank()] == self.hosts.host_of[self.rank(0)]
+    }
+
+    /// The ranks of this host. Their root is the team's if that is here, and else their leader.
+    pub fn local(self) -> Self {
+        let ranks = &self.hosts.members[self.hosts.host_of[self.my_rank()]];
+        let place = |rank| ranks.binary_search(&rank).unwrap_or(0);
+        let (me, root) = (place(self.my_rank()), place(self.rank(0)));
+        Self::new(self.hosts, Roster::Listed(ranks), ranks.len(), me, root)
+    }
+
+    /// The hosts' leaders, rooted at the root's host, if this rank is one of them.
+    pub fn leaders(self) -> Option<Self> {
+        let Hosts { host_of, members, .. } = self.hosts;
+        let (host, root_host) = (host_of[self.my_rank()], host_of[self.rank(0)]);
+        (members[host][0] == self.my_rank())
+            .then(|| Self::new(self.hosts, Roster::Leaders, members.len(), host, root_host))
+    }
+
+    /// Every rank of the group but 0, if this rank is one of them.
+    pub fn followers(self) -> Option<Self> {
+        let me = self.my_rank().checked_sub(1)?;
+        Some(Self::new(self.hosts, Roster::Followers, self.size - 1, me, 0))
+    }
+}

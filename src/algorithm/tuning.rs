@@ -1,0 +1,105 @@
+//! Every number that selection and segmentation depend on. Sizes are in bytes.
+
+use super::shape::Hosts;
+
+const KIB: usize = 1 << 10;
+
+/// The scratch of all the passes that run at once.
+pub(super) const SCRATCH_LIMIT: usize = 16 << 20;
+
+/// No algorithm's scratch is more than this many times the data of its pass.
+const SCRATCH_COPIES: usize = 4;
+
+/// How many peers a rank sends to, or receives from, between two waits.
+pub(super) const PEERS_AT_ONCE: usize = 64;
+
+/// The numbers for one kind of link.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tuning {
+    /// Seconds for an empty message.
+    pub latency: f64,
+    /// Bytes a second.
+    pub bandwidth: f64,
+    /// The length of a large call's messages.
+    pub segment: usize,
+    /// How many passes run at once, from 1 to 8.
+    pub window: usize,
+    /// An all-reduce of two ranks is one exchange below this size.
+    pub exchange_below: usize,
+    /// An all-reduce of more ranks uses recursive doubling below this size.
+    pub doubling_below: usize,
+    /// Where ranks outnumber cores, an all-reduce uses a tree below this size.
+    pub crowded_tree_below: usize,
+    /// A ring replaces the circulant algorithm once its messages are this long.
+    pub ring_from: usize,
+    /// Gather, scatter and all-to-all forward blocks below this size in bundles...
+    pub bundle_below: usize,
+    /// ...among at least this many ranks.
+    pub bundle_ranks: usize,
+    /// An all-to-all takes one peer at a time once its blocks are this long.
+    pub pairwise_from: usize,
+}
+
+const SHARED_MEMORY: Tuning = Tuning {
+    latency: 0.3e-6,
+    bandwidth: 8e9,
+    segment: 128 * KIB,
+    window: 2,
+    exchange_below: 32 * KIB,
+    doubling_below: 4 * KIB,
+    crowded_tree_below: 512 * KIB,
+    ring_from: 32 * KIB,
+    bundle_below: 256,
+    bundle_ranks: 16,
+    pairwise_from: 64 * KIB,
+};
+
+const LOOPBACK: Tuning = Tuning {
+    latency: 6e-6,
+    bandwidth: 4e9,
+    segment: 512 * KIB,
+    window: 2,
+    exchange_below: 64 * KIB,
+    doubling_below: 64 * KIB,
+    crowded_tree_below: 2048 * KIB,
+    ring_from: 128 * KIB,
+    bundle_below: 4 * KIB,
+    bundle_ranks: 8,
+    pairwise_from: 128 * KIB,
+};
+
+/// Short segments fill a chain quickly, and a wide window keeps the line busy between them.
+pub(super) const NETWORK: Tuning = Tuning {
+    latency: 30e-6,
+    bandwidth: 1.25e9,
+    segment: 128 * KIB,
+    window: 4,
+    exchange_below: 256 * KIB,
+    doubling_below: 48 * KIB,
+    crowded_tree_below: 0,
+    ring_from: 64 * KIB,
+    bundle_below: KIB,
+    bundle_ranks: 16,
+    pairwise_from: 32 * KIB,
+};
+
+impl Tuning {
+    /// The numbers for a group's slowest link.
+    pub fn of(hosts: &Hosts) -> &'static Self {
+        match (hosts.members.len() > 1, hosts.shared_memory) {
+            (true, _) => &NETWORK,
+            (false, true) => &SHARED_MEMORY,
+            (false, false) => &LOOPBACK,
+        }
+    }
+
+    /// The most data in a pass that may need scratch for all of it.
+    pub fn pass_limit(&self) -> usize {
+        SCRATCH_LIMIT / SCRATCH_COPIES / self.window
+    }
+
+    /// Seconds for one message.
+    pub fn time(&self, bytes: usize) -> f64 {
+        self.latency + bytes as f64 / self.bandwidth
+    }
+}
