@@ -1,1 +1,80 @@
 //! Everything that differs between operating systems.
+//!
+//! # The contract
+//!
+//! Each platform's module, `os`, provides:
+//!
+//! - `AsSocket`: the standard trait by which a socket lends its handle.
+//! - `ForkGuard::new(&socket)`: while the guard lives, a forked child closes its copy of the socket
+//!   without shutting it down. Drop the guard before the socket.
+//! - `Birth::now()` and `is_forked()`: whether this process is a fork of the one that called `now`.
+//! - `descriptor_shortage(&error)`: advice, if the error says that descriptors ran out.
+//! - `set_probe_count(&socket, count)`: how many keep-alive probes may go unanswered.
+
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod os;
+
+use std::io;
+use std::time::Duration;
+
+pub use os::{AsSocket, Birth, ForkGuard};
+use socket2::{SockRef, TcpKeepalive};
+
+/// Has the kernel fail an idle connection within `peer_timeout` of its host vanishing, or within
+/// two seconds if that is longer. A process that is only stopped still answers the probes.
+pub fn keep_alive(socket: &impl AsSocket, peer_timeout: Duration) -> io::Result<()> {
+    let (idle, interval, probes) = probe_plan(peer_timeout);
+    let socket = SockRef::from(socket);
+    let timing = TcpKeepalive::new()
+        .with_time(Duration::from_secs(idle))
+        .with_interval(Duration::from_secs(interval));
+    socket.set_tcp_keepalive(&timing)?;
+    os::set_probe_count(&socket, timing, probes as u32)
+}
+
+/// Seconds before the first probe, seconds between probes, and their number.
+fn probe_plan(peer_timeout: Duration) -> (u64, u64, u64) {
+    // Linux takes no time above nine hours, and its long timers fire up to an eighth late.
+    let budget = (peer_timeout.as_secs().min(24 * 3600) * 7 / 8).max(2);
+    let interval = (budget / 15).max(1);
+    let probes = (budget * 2 / 3).min(10);
+    ((budget - probes * interval).min(9 * 3600), interval, probes)
+}
+
+/// This host's name, for people to read.
+pub fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// A number that nobody can guess.
+pub fn random() -> u128 {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("every supported system has a source of randomness");
+    u128::from_le_bytes(bytes)
+}
+
+/// The error's words and, if descriptors ran out, the limit and the need.
+pub fn explain(error: &io::Error) -> String {
+    match os::descriptor_shortage(error) {
+        Some(advice) => format!(
+            "{error}: {advice}; a rank needs one for each peer and stream that it uses, \
+             and a store one for each rank"
+        ),
+        None => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_end_within_the_peer_timeout() {
+        for seconds in (0..400).chain([3600, 1 << 20, u64::MAX]) {
+            let (idle, interval, probes) = probe_plan(Duration::from_secs(seconds));
+            assert!(idle + interval * probes <= seconds.max(2), "{seconds}");
+            assert!([idle, interval, probes].iter().all(|value| (1..=32767).contains(value)));
+        }
+    }
+}
