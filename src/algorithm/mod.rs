@@ -12,6 +12,8 @@ mod select;
 mod shape;
 mod step;
 mod team;
+#[cfg(test)]
+mod tests;
 mod tuning;
 
 pub(crate) use method::Algorithm;

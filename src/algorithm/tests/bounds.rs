@@ -1,0 +1,132 @@
+//! What schedules use: scratch, peers and bytes.
+
+use std::collections::HashSet;
+
+use super::call::{COLLECTIVES, Call, algorithm, hosts, scrambled_hosts, treatments};
+use crate::algorithm::Collective::*;
+use crate::algorithm::{Algorithm, Hosts, Plan, Step};
+
+const MIB: usize = 1 << 20;
+
+/// Each message as its sender, receiver and length.
+fn messages(call: &Call, plan: Plan) -> Vec<(usize, usize, usize)> {
+    let mut messages = Vec::new();
+    for (rank, schedule) in call.schedules(plan).iter().flat_map(|pass| pass.iter().enumerate()) {
+        messages.extend(schedule.steps.iter().filter_map(|step| match *step {
+            Step::Send { to, from } | Step::Exchange { peer: to, with: from, .. } => {
+                Some((rank, to, from.len))
+            }
+            _ => None,
+        }));
+    }
+    messages
+}
+
+/// Elements that the selected plan sends between the pairs of ranks that `counts`.
+fn traffic(call: &Call, counts: impl Fn(usize, usize) -> bool) -> usize {
+    messages(call, call.plan(None)).iter().filter(|m| counts(m.0, m.1)).map(|m| m.2).sum()
+}
+
+#[test]
+fn scratch_and_transfers_in_flight_are_bounded() {
+    let small = [2, 3, 8, 100].into_iter().flat_map(|size| {
+        [hosts(size, size), Hosts::new(vec![0; size], false), scrambled_hosts(size)]
+    });
+    for hosts in small.chain([hosts(65_536, 8)]) {
+        let is_huge = hosts.host_of.len() > 100;
+        for collective in COLLECTIVES.into_iter().filter(|&c| !is_huge || c == AllReduce) {
+            for (treatment, count) in
+                treatments(collective).flat_map(|t| [(t, 100_003), (t, 256 * MIB)])
+            {
+                let call = Call {
+                    treatment,
+                    element_bytes: 8,
+                    ..Call::new(collective, hosts.clone(), count)
+                };
+                let call = Call {
+                    in_place: matches!(collective, Broadcast | AllReduce | ExclusiveScan),
+                    ..call
+                };
+                for forced in Algorithm::all().filter(|a| a.supports(&call.shape(0))) {
+                    let plan = call.plan(Some(forced));
+                    for rank in [0, 1].into_iter().take(if is_huge { 1 } else { 2 }) {
+                        let schedule = call.schedule(plan, rank, 0);
+                        let bytes = (schedule.scratch + schedule.wide) * 8 * plan.window;
+                        assert!(
+                            bytes <= 16 * MIB,
+                            "{bytes} for {plan:?} {collective:?} {treatment:?}"
+                        );
+                        for stretch in schedule.steps.split(|step| *step == Step::Wait) {
+                            let transfers = stretch
+                                .iter()
+                                .filter(|s| matches!(s, Step::Send { .. } | Step::Recv { .. }));
+                            assert!(transfers.count() <= 128, "{plan:?} {collective:?}");
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn barrier_broadcast_and_all_reduce_share_few_peers() {
+    let size = 300;
+    let crowded = Hosts { crowded: true, ..hosts(size, size) };
+    for hosts in [hosts(size, size), crowded, hosts(size, 1), hosts(size, 8), scrambled_hosts(size)]
+    {
+        let mut peers = vec![HashSet::new(); size];
+        for count in [1, 1 << 14, 1 << 20, 1 << 28] {
+            let call = |collective| Call::new(collective, hosts.clone(), count);
+            let broadcasts = (0..size).step_by(7).map(|root| Call { root, ..call(Broadcast) });
+            for call in broadcasts.chain([call(Barrier), call(AllReduce)]) {
+                for (from, to, _) in messages(&call, Plan { passes: 1, ..call.plan(None) }) {
+                    peers[from].insert(to);
+                    peers[to].insert(from);
+                }
+            }
+        }
+        // One each way at each of the nine distances, and one more level for the hosts.
+        let most = peers.iter().map(HashSet::len).max().unwrap();
+        assert!(most <= 2 * (9 + 1), "{most} peers with {} hosts", hosts.members.len());
+    }
+}
+
+#[test]
+fn reduce_scatter_sends_half_the_bytes_of_all_reduce() {
+    for size in [2, 3, 4, 7, 16, 33] {
+        let block = 1 << 16;
+        let scattered = traffic(&Call::new(ReduceScatter, hosts(size, size), block), |_, _| true);
+        let reduced = traffic(&Call::new(AllReduce, hosts(size, size), block * size), |_, _| true);
+        assert_eq!(scattered, (size - 1) * size * block);
+        assert_eq!(reduced, 2 * scattered);
+    }
+}
+
+#[test]
+fn data_crosses_the_network_once_in_any_order_of_ranks() {
+    let dealt = Hosts::new((0..12).map(|rank| rank % 3), true);
+    for hosts in [hosts(8, 4), hosts(10, 3), dealt, scrambled_hosts(23)] {
+        let (size, others, count) = (hosts.host_of.len(), hosts.members.len() - 1, MIB);
+        let crossing = |collective, root| {
+            let call = Call { root, ..Call::new(collective, hosts.clone(), count) };
+            traffic(&call, |from, to| hosts.host_of[from] != hosts.host_of[to])
+        };
+        assert_eq!(crossing(AllReduce, 0), 2 * others * count);
+        for root in 0..size {
+            assert_eq!(crossing(Broadcast, root), others * count);
+            assert_eq!(crossing(Reduce, root), others * count);
+        }
+        // One link of the ring leaves each host, and carries every block but one.
+        assert_eq!(crossing(AllGather, 0), (others + 1) * (size - 1) * count);
+        assert_eq!(crossing(ReduceScatter, 0), (others + 1) * (size - 1) * count);
+    }
+}
+
+#[test]
+fn a_small_all_reduce_of_two_ranks_is_one_exchange() {
+    let call = Call::new(AllReduce, hosts(2, 2), 2);
+    let plan = call.plan(None);
+    assert_eq!(plan, Plan { algorithm: algorithm("doubling"), passes: 1, window: 1 });
+    assert!(matches!(call.schedule(plan, 0, 0).steps[..], [Step::Exchange { peer: 1, .. }]));
+}

@@ -1,0 +1,280 @@
+//! Runs all ranks' schedules on symbolic values, and compares the outputs with the definition of
+//! the collective.
+//!
+//! Every send waits for its receive. No step's effect depends on timing unless regions conflict,
+//! so one order of execution stands for all. Passes run one after another, which stands for any
+//! window, because they share no memory that either writes.
+
+use super::call::Call;
+use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};
+use crate::algorithm::Collective::*;
+use crate::algorithm::{Region, Schedule, Space, Step, Treatment};
+
+/// `passes` has each pass's schedule on each rank.
+pub fn check(call: &Call, passes: &[Vec<Schedule>]) -> Result<(), Fault> {
+    let ranks = (0..call.size()).map(|rank| Rank::new(call, rank)).collect();
+    let mut world = World { ranks, runnable: Vec::new(), treatment: call.treatment };
+    for schedules in passes {
+        world.run_pass(schedules)?;
+    }
+    require(call.size() == 1 || world.ranks.iter().all(|rank| rank.has_spoken), Fault::Silent)?;
+    let heard_all = world.ranks.iter().all(|rank| rank.heard.iter().all(|&heard| heard));
+    require(heard_all, Fault::LeftBarrierEarly)?;
+    check_results(call, &world.ranks)
+}
+
+struct Rank {
+    memory: Memory,
+    next_step: usize,
+    /// Transfers that have started and found no match yet, with their peers.
+    sends: Vec<(usize, Region)>,
+    receives: Vec<(usize, Step)>,
+    /// Exchanges that end at the next wait.
+    exchanges: Vec<[Region; 3]>,
+    has_spoken: bool,
+    /// In a barrier, who this rank knows to have entered; and who it will know of after a wait.
+    heard: Vec<bool>,
+    hearing: Vec<bool>,
+}
+
+impl Rank {
+    fn new(call: &Call, rank: usize) -> Self {
+        let (size, root, collective) = (call.size(), call.root, call.collective);
+        let (inputs, before_own, outputs): (usize, usize, usize) = (
+            match collective {
+                Scatter | ReduceScatter | AllToAll => (0..size).map(|to| call.flow(rank, to)).sum(),
+                _ => call.flow(rank, root),
+            },
+            if collective == AllGather {
+                (0..rank).map(|from| call.flow(from, rank)).sum()
+            } else {
+                0
+            },
+            match collective {
+                AllGather | Gather | AllToAll => (0..size).map(|from| call.flow(from, rank)).sum(),
+                _ => call.flow(root, rank),
+            },
+        );
+        let (has_input, has_result) = match collective {
+            Barrier => (false, false),
+            Broadcast => (rank == root, rank != root),
+            Scatter => (rank == root, true),
+            Reduce | Gather => (true, rank == root),
+            ExclusiveScan => (true, rank > 0),
+            _ => (true, true),
+        };
+        let in_place = call.in_place && (collective != Reduce || rank == root);
+        let mut input =
+            has_input.then(|| (0..inputs).map(|i| Value::input(rank, i)).collect::<Vec<_>>());
+        let mut output = (has_result || in_place).then(|| vec![Value::UNWRITTEN; outputs]);
+        if let (Some(input), Some(output)) = (input.take_if(|_| in_place), &mut output) {
+            output[before_own..][..inputs].copy_from_slice(&input);
+        }
+        let heard: Vec<_> =
+            (0..if collective == Barrier { size } else { 0 }).map(|r| r == rank).collect();
+        Self {
+            memory: Memory::new(input, output, has_result),
+            next_step: 0,
+            sends: Vec::new(),
+            receives: Vec::new(),
+            exchanges: Vec::new(),
+            has_spoken: false,
+            hearing: heard.clone(),
+            heard,
+        }
+    }
+
+    fn is_blocked(&self) -> bool {
+        !self.sends.is_empty() || !self.receives.is_empty()
+    }
+
+    fn end_wait(&mut self, treatment: Treatment) -> Result<(), Fault> {
+        while let Some([with, into, spare]) = self.exchanges.pop() {
+            for i in 0..into.len {
+                let message = std::mem::replace(self.memory.at(spare, i), Value::UNWRITTEN);
+                *self.memory.at(into, i) = self.memory.at(with, i).combine(message, treatment)?;
+            }
+        }
+        self.heard.clone_from(&self.hearing);
+        self.memory.release();
+        Ok(())
+    }
+
+    /// Runs a local step.
+    fn compute(
+        &mut self,
+        [left, right]: [Region; 2],
+        into: Region,
+        apply: impl Fn(Value, Value) -> Result<Value, Fault>,
+    ) -> Result<(), Fault> {
+        require(left.len == into.len && right.len == into.len, Fault::LengthMismatch)?;
+        self.memory.claim(&[left, right], &[into], Use::Local)?;
+        for i in 0..into.len {
+            let value = apply(*self.memory.at(left, i), *self.memory.at(right, i))?;
+            // Loaded values, and no others, have the accumulator's type.
+            require((value.stage == Stage::Loaded) == (into.space == Space::Wide), Fault::Mixed)?;
+            *self.memory.at(into, i) = value;
+        }
+        Ok(())
+    }
+}
+
+struct World {
+    ranks: Vec<Rank>,
+    runnable: Vec<usize>,
+    treatment: Treatment,
+}
+
+impl World {
+    fn run_pass(&mut self, schedules: &[Schedule]) -> Result<(), Fault> {
+        for (rank, schedule) in self.ranks.iter_mut().zip(schedules) {
+            rank.memory.begin_pass(schedule);
+            rank.next_step = 0;
+        }
+        self.runnable.extend(0..schedules.len());
+        while let Some(me) = self.runnable.pop() {
+            let steps = &schedules[me].steps;
+            // The end of a pass is one more wait.
+            while self.ranks[me].next_step <= steps.len() {
+                let step = steps.get(self.ranks[me].next_step).unwrap_or(&Step::Wait);
+                if matches!(step, Step::Wait) && self.ranks[me].is_blocked() {
+                    break;
+                }
+                self.run_step(me, *step)?;
+                self.ranks[me].next_step += 1;
+            }
+        }
+        require(!self.ranks.iter().any(Rank::is_blocked), Fault::Deadlock)
+    }
+
+    fn run_step(&mut self, me: usize, step: Step) -> Result<(), Fault> {
+        let (rank, treatment) = (&mut self.ranks[me], self.treatment);
+        let advance = |from: Stage, stage| {
+            move |value: Value, _| {
+                require(value.stage == from, Fault::Mixed).map(|()| Value { stage, ..value })
+            }
+        };
+        match step {
+            Step::Send { to, from } => {
+                rank.memory.claim(&[from], &[], Use::Transfer)?;
+                self.send(me, to, from)
+            }
+            Step::Recv { from, into } => {
+                rank.memory.claim(&[], &[into], Use::Transfer)?;
+                self.receive(me, from, step)
+            }
+            Step::RecvReduce { from, with, into } => {
+                require(!treatment.unfused, Fault::Fused)?;
+                require(with.len == into.len, Fault::LengthMismatch)?;
+                rank.memory.claim(&[with], &[into], Use::Transfer)?;
+                self.receive(me, from, step)
+            }
+            Step::Exchange { peer, with, into, spare } => {
+                require(!treatment.unfused, Fault::Fused)?;
+                require(with.len == into.len, Fault::LengthMismatch)?;
+                require(spare != with, Fault::Conflict)?;
+                rank.memory.claim(&[with], &[into, spare], Use::Transfer)?;
+                rank.exchanges.push([with, into, spare]);
+                self.send(me, peer, with)?;
+                self.receive(me, peer, Step::Recv { from: peer, into: spare })
+            }
+            Step::Wait => rank.end_wait(treatment),
+            Step::Copy { from, into } => rank.compute([from; 2], into, |value, _| Ok(value)),
+            Step::Reduce { left, right, into } => {
+                rank.compute([left, right], into, |left, right| left.combine(right, treatment))
+            }
+            Step::Load { from, into } => {
+                rank.compute([from; 2], into, advance(Stage::Plain, Stage::Loaded))
+            }
+            Step::Finish { from, into } => {
+                let sum = if treatment.staged { Stage::Loaded } else { Stage::Plain };
+                rank.compute([from; 2], into, advance(sum, Stage::Finished))
+            }
+        }
+    }
+
+    fn send(&mut self, me: usize, to: usize, from: Region) -> Result<(), Fault> {
+        require(to != me && to < self.ranks.len(), Fault::BadPeer)?;
+        match take_first(&mut self.ranks[to].receives, me) {
+            Some(receive) => self.deliver([me, to], from, receive)?,
+            None => self.ranks[me].sends.push((to, from)),
+        }
+        self.runnable.extend((!self.ranks[to].is_blocked()).then_some(to));
+        Ok(())
+    }
+
+    fn receive(&mut self, me: usize, from: usize, receive: Step) -> Result<(), Fault> {
+        require(from != me && from < self.ranks.len(), Fault::BadPeer)?;
+        match take_first(&mut self.ranks[from].sends, me) {
+            Some(message) => self.deliver([from, me], message, receive)?,
+            None => self.ranks[me].receives.push((from, receive)),
+        }
+        self.runnable.extend((!self.ranks[from].is_blocked()).then_some(from));
+        Ok(())
+    }
+
+    fn deliver(&mut self, pair: [usize; 2], message: Region, receive: Step) -> Result<(), Fault> {
+        let [sender, receiver] = self.ranks.get_disjoint_mut(pair).unwrap();
+        let (with, into) = match receive {
+            Step::Recv { into, .. } => (None, into),
+            Step::RecvReduce { with, into, .. } => (Some(with), into),
+            _ => unreachable!("only receives are matched"),
+        };
+        require(message.len == into.len, Fault::LengthMismatch)?;
+        require((message.space == Space::Wide) == (into.space == Space::Wide), Fault::Mixed)?;
+        for i in 0..into.len {
+            let mut value = *sender.memory.at(message, i);
+            if let Some(with) = with {
+                value = receiver.memory.at(with, i).combine(value, self.treatment)?;
+            }
+            *receiver.memory.at(into, i) = value;
+        }
+        (sender.has_spoken, receiver.has_spoken) = (true, true);
+        receiver.hearing.iter_mut().zip(&sender.heard).for_each(|(mine, theirs)| *mine |= theirs);
+        Ok(())
+    }
+}
+
+fn take_first<T>(transfers: &mut Vec<(usize, T)>, peer: usize) -> Option<T> {
+    let first = transfers.iter().position(|transfer| transfer.0 == peer)?;
+    Some(transfers.remove(first).1)
+}
+
+fn check_results(call: &Call, ranks: &[Rank]) -> Result<(), Fault> {
+    let (size, Treatment { staged, finished, .. }) = (call.size(), call.treatment);
+    let stage = if staged || finished { Stage::Finished } else { Stage::Plain };
+    let marks = |ranks: std::ops::Range<usize>| {
+        ranks.fold(0, |sum: u64, r| sum.wrapping_add(mark(r as u64)))
+    };
+    // How much of each rank's input belongs to earlier ranks' outputs.
+    let mut dealt = vec![0; size];
+    for (me, rank) in ranks.iter().enumerate() {
+        let mut expected = Vec::new();
+        let mut expect = |from: std::ops::Range<usize>| {
+            let (first, len, ranks) =
+                (dealt[from.start], call.flow(from.start, me), marks(from.clone()));
+            expected.extend((first..first + len).map(|index| (ranks, index, stage)));
+            if matches!(call.collective, Scatter | ReduceScatter | AllToAll) {
+                dealt[from.start] += len;
+            }
+        };
+        match call.collective {
+            Barrier => {}
+            Broadcast if me == call.root => {}
+            Reduce | Gather if me != call.root => {}
+            ExclusiveScan if me == 0 => {}
+            Broadcast | Scatter => expect(call.root..call.root + 1),
+            AllReduce | Reduce | ReduceScatter => expect(0..size),
+            AllGather | Gather | AllToAll => (0..size).for_each(|from| expect(from..from + 1)),
+            Scan => expect(0..me + 1),
+            ExclusiveScan => expect(0..me),
+        }
+        let results = rank.memory.results().map(|value| (value.ranks, value.index, value.stage));
+        require(results.eq(expected), Fault::WrongResult)?;
+        if call.collective == AllReduce {
+            let mut pairs = rank.memory.results().zip(ranks[0].memory.results());
+            require(pairs.all(|(a, b)| a.expression == b.expression), Fault::BitsDiffer)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What the model says of the selected schedules.
+
+use super::call::{Call, algorithm, hosts};
+use super::model::{Link, time_ns};
+use crate::algorithm::Collective::*;
+use crate::algorithm::Plan;
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn the_model_agrees_with_closed_forms() {
+    let network = Link::network(8.0);
+    let time = |collective, name, passes, window| {
+        let call = Call::new(collective, hosts(8, 1), 200_000);
+        time_ns(&call, Plan { algorithm: algorithm(name), passes, window }, network)
+    };
+    assert_eq!(time(AllReduce, "doubling", 1, 1), 3 * (30_000 + 800_000));
+    assert_eq!(time(AllReduce, "ring", 1, 1), 14 * (30_000 + 100_000));
+    assert_eq!(time(Broadcast, "chain", 8, 8), 7 * (30_000 + 100_000) + 700_000);
+}
+
+#[test]
+fn large_calls_keep_a_slow_line_busy() {
+    let (network, bytes) = (Link::network(1.0), 8 * MIB);
+    for size in [4, 5] {
+        let (block, others) = (bytes / size, bytes / size * (size - 1));
+        for (collective, block, busiest) in [
+            (AllReduce, bytes, 2 * others),
+            (Broadcast, bytes, bytes),
+            (Reduce, bytes, bytes),
+            (AllGather, block, others),
+            (ReduceScatter, block, others),
+            (AllToAll, block, others),
+        ] {
+            let call = Call::new(collective, hosts(size, 1), block / 4);
+            let ratio =
+                time_ns(&call, call.plan(None), network) as f64 / network.busy_ns(busiest) as f64;
+            println!("{collective:?} on {size} hosts: {ratio:.3} times the line's time");
+            assert!((0.99..1.15).contains(&ratio), "{collective:?} on {size}: {ratio}");
+        }
+    }
+}
+
+/// Gloo's ring takes 2(p−1) steps with two half-chunks in flight, so each step costs the longer of
+/// a half-chunk's trip and a chunk's time on the line. Ranks in order cross each link once; of the
+/// steps that a half-chunk takes, only those between hosts are charged a latency.
+fn gloo_ring_ns(size: usize, per_host: usize, bytes: usize, network: Link) -> f64 {
+    let chunk = bytes as f64 / size as f64 / network.bytes_per_ns;
+    let trip = (network.latency_ns as f64 + chunk / 2.0) / per_host as f64;
+    2.0 * (size - 1) as f64 * trip.max(chunk)
+}
+
+#[test]
+#[ignore = "prints the table in docs/algorithms.md"]
+fn print_model_table() {
+    let network = Link::network(10.0);
+    println!("| Ranks | Ranks a host | Size | Algorithm | allfold, ms | Gloo's ring, ms |");
+    println!("|--:|--:|--:|---|--:|--:|");
+    for (size, per_host) in [64, 512, 4096].into_iter().flat_map(|size| [(size, 1), (size, 8)]) {
+        for (label, bytes) in [("8 B", 8), ("1 MiB", MIB), ("16 MiB", 16 * MIB)] {
+            let call = Call::new(AllReduce, hosts(size, per_host), bytes / 4);
+            let plan = call.plan(None);
+            let ours = time_ns(&call, plan, network) as f64 / 1e6;
+            let gloo = gloo_ring_ns(size, per_host, bytes, network) / 1e6;
+            println!(
+                "| {size} | {per_host} | {label} | `{:?}` | {ours:.2} | {gloo:.2} |",
+                plan.algorithm
+            );
+        }
+    }
+}

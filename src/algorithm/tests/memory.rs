@@ -1,0 +1,187 @@
+//! One rank's memories, holding for each element not a number but where it came from.
+
+use crate::algorithm::{Region, Schedule, Space, Treatment};
+
+/// What the checker can find wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Deadlock,
+    /// A rank that sends and receives nothing cannot learn that its peers disagree.
+    Silent,
+    BadPeer,
+    LengthMismatch,
+    OutOfBounds,
+    /// The input, or an output that is no result, was written.
+    ReadOnly,
+    Unwritten,
+    /// A region was used while a transfer owned it, or a step's operands overlap in part.
+    Conflict,
+    PassesOverlap,
+    /// Elements of different places, types or stages were combined.
+    Mixed,
+    /// A reducing transfer in an unfused call.
+    Fused,
+    WrongResult,
+    BitsDiffer,
+    LeftBarrierEarly,
+}
+
+pub fn require(holds: bool, fault: Fault) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(fault) }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Unwritten,
+    Plain,
+    Loaded,
+    Finished,
+}
+
+/// A sum of one element of several ranks' inputs.
+#[derive(Debug, Clone, Copy)]
+pub struct Value {
+    /// The sum of the contributors' `mark`s, which shows who is in it, and how often.
+    pub ranks: u64,
+    /// A hash of the expression. Equal expressions give equal bits.
+    pub expression: u64,
+    /// The element's index in the inputs.
+    pub index: usize,
+    pub stage: Stage,
+}
+
+/// A hash that no sum of other hashes is likely to equal.
+pub fn mark(x: u64) -> u64 {
+    let x = x.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let x = (x ^ x >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x ^ x >> 32
+}
+
+impl Value {
+    pub const UNWRITTEN: Self = Self { ranks: 0, expression: 0, index: 0, stage: Stage::Unwritten };
+
+    pub fn input(rank: usize, index: usize) -> Self {
+        let ranks = mark(rank as u64);
+        Self { ranks, expression: ranks, index, stage: Stage::Plain }
+    }
+
+    /// Never associative, and commutative only for the kernels that can be fused.
+    pub fn combine(self, right: Self, treatment: Treatment) -> Result<Self, Fault> {
+        let stage = if treatment.staged { Stage::Loaded } else { Stage::Plain };
+        require(
+            self.index == right.index && self.stage == stage && right.stage == stage,
+            Fault::Mixed,
+        )?;
+        let left = self.expression.rotate_left(u32::from(treatment.unfused));
+        let expression = mark(left.wrapping_add(right.expression));
+        Ok(Self { ranks: self.ranks.wrapping_add(right.ranks), expression, ..self })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cell {
+    value: Value,
+    /// The last stretches between waits in which a transfer read this, and wrote it.
+    read_in: u32,
+    written_in: u32,
+    /// The pass that uses this element of the output, or 0.
+    pass: u32,
+}
+
+impl Cell {
+    fn new(value: Value) -> Self {
+        Self { value, read_in: 0, written_in: 0, pass: 0 }
+    }
+}
+
+/// Whether a use ends at once, or at the next wait.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    Local,
+    Transfer,
+}
+
+pub struct Memory {
+    /// By `Space`. A memory that the rank does not have is `None`.
+    spaces: [Option<Vec<Cell>>; 4],
+    has_result: bool,
+    stretch: u32,
+    pass: u32,
+}
+
+impl Memory {
+    pub fn new(input: Option<Vec<Value>>, output: Option<Vec<Value>>, has_result: bool) -> Self {
+        let spaces = [input, output, Some(Vec::new()), Some(Vec::new())]
+            .map(|values| values.map(|values| values.into_iter().map(Cell::new).collect()));
+        Self { spaces, has_result, stretch: 1, pass: 0 }
+    }
+
+    pub fn begin_pass(&mut self, schedule: &Schedule) {
+        self.pass += 1;
+        for (space, len) in [(Space::Scratch, schedule.scratch), (Space::Wide, schedule.wide)] {
+            self.spaces[space as usize] = Some(vec![Cell::new(Value::UNWRITTEN); len]);
+        }
+    }
+
+    /// Frees the regions of all transfers.
+    pub fn release(&mut self) {
+        self.stretch += 1;
+    }
+
+    fn cells(&mut self, region: Region) -> Result<&mut [Cell], Fault> {
+        let space = self.spaces[region.space as usize].as_mut();
+        let cells = space.and_then(|cells| cells.get_mut(region.start..region.start + region.len));
+        cells.ok_or(Fault::OutOfBounds)
+    }
+
+    /// Checks that a step may read `from` and write `into`.
+    pub fn claim(&mut self, from: &[Region], into: &[Region], kind: Use) -> Result<(), Fault> {
+        for &region in from {
+            // An operand that is also the destination is held as the destination.
+            let holds = kind == Use::Transfer && !into.contains(&region);
+            self.claim_one(region, false, holds)?;
+        }
+        for &region in into {
+            let writable =
+                region.space != Space::Input && (region.space != Space::Output || self.has_result);
+            require(writable, Fault::ReadOnly)?;
+            require(
+                from.iter().all(|&from| from == region || !overlap(from, region)),
+                Fault::Conflict,
+            )?;
+            self.claim_one(region, true, kind == Use::Transfer)?;
+        }
+        Ok(())
+    }
+
+    fn claim_one(&mut self, region: Region, writes: bool, holds: bool) -> Result<(), Fault> {
+        let (stretch, pass) = (self.stretch, self.pass);
+        for cell in self.cells(region)? {
+            let is_owned = cell.written_in == stretch || writes && cell.read_in == stretch;
+            require(!is_owned, Fault::Conflict)?;
+            require(writes || cell.value.stage != Stage::Unwritten, Fault::Unwritten)?;
+            if region.space == Space::Output {
+                require(cell.pass == 0 || cell.pass == pass, Fault::PassesOverlap)?;
+                cell.pass = pass;
+            }
+            if holds {
+                *if writes { &mut cell.written_in } else { &mut cell.read_in } = stretch;
+            }
+        }
+        Ok(())
+    }
+
+    /// Element `offset` of a claimed region.
+    pub fn at(&mut self, region: Region, offset: usize) -> &mut Value {
+        &mut self.spaces[region.space as usize].as_mut().unwrap()[region.start + offset].value
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = Value> {
+        let output = self.spaces[Space::Output as usize].iter().filter(|_| self.has_result);
+        output.flatten().map(|cell| cell.value)
+    }
+}
+
+fn overlap(a: Region, b: Region) -> bool {
+    a.space == b.space && a.start.max(b.start) < (a.start + a.len).min(b.start + b.len)
+}

@@ -1,0 +1,10 @@
+//! Schedules are pure, so they are proved and costed here with no socket.
+
+mod bounds;
+mod call;
+mod checker;
+mod costs;
+mod memory;
+mod model;
+mod planted;
+mod proofs;

@@ -1,0 +1,114 @@
+//! The checker catches wrong schedules.
+
+use super::call::{Call, algorithm, hosts};
+use super::checker::check;
+use super::memory::Fault;
+use crate::algorithm::Collective::*;
+use crate::algorithm::{Plan, Region, Schedule, Space, Step, Treatment};
+
+fn all_reduce(size: usize, treatment: Treatment) -> Call {
+    Call { treatment, ..Call::new(AllReduce, hosts(size, size), 8) }
+}
+
+fn plain(size: usize) -> Call {
+    all_reduce(size, Treatment::default())
+}
+
+fn schedules(call: &Call, name: &str, passes: usize) -> Vec<Vec<Schedule>> {
+    let schedules = call.schedules(Plan { algorithm: algorithm(name), passes, window: 1 });
+    assert_eq!(check(call, &schedules), Ok(()));
+    schedules
+}
+
+/// What the checker says once `plant` has changed the steps of each rank.
+fn fault(call: &Call, name: &str, plant: impl Fn(usize, &mut Vec<Step>)) -> Fault {
+    let mut passes = schedules(call, name, 1);
+    passes[0].iter_mut().enumerate().for_each(|(rank, schedule)| plant(rank, &mut schedule.steps));
+    check(call, &passes).unwrap_err()
+}
+
+fn region(space: Space, start: usize, len: usize) -> Region {
+    Region { space, start, len }
+}
+
+#[test]
+fn losing_any_one_step_is_caught() {
+    let staged = Treatment { staged: true, unfused: true, finished: true };
+    for call in [plain(5), all_reduce(5, staged)] {
+        for name in ["ring", "circulant", "doubling", "binomial"] {
+            let right = schedules(&call, name, 1);
+            for (rank, schedule) in right[0].iter().enumerate() {
+                // Some waits only pace the traffic.
+                for (index, step) in
+                    schedule.steps.iter().enumerate().filter(|s| *s.1 != Step::Wait)
+                {
+                    let mut wrong = right.clone();
+                    wrong[0][rank].steps.remove(index);
+                    assert!(check(&call, &wrong).is_err(), "{name} without {step:?} on {rank}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn wrong_transfers_are_caught() {
+    let ring = |plant: fn(usize, &mut Vec<Step>)| fault(&plain(4), "ring", plant);
+    assert_eq!(ring(|_, steps| steps.insert(1, Step::Wait)), Fault::Deadlock);
+    assert_eq!(ring(|_, steps| steps.retain(|step| *step != Step::Wait)), Fault::Conflict);
+    assert_eq!(ring(|_, steps| steps.clear()), Fault::Silent);
+    let first_sends = |to: usize, from| {
+        fault(&plain(4), "ring", |rank, steps| steps[0] = Step::Send { to: (rank + to) % 4, from })
+    };
+    assert_eq!(first_sends(0, region(Space::Input, 0, 2)), Fault::BadPeer);
+    assert_eq!(first_sends(1, region(Space::Input, 0, 3)), Fault::LengthMismatch);
+    assert_eq!(first_sends(1, region(Space::Input, 0, 2)), Fault::Mixed);
+    assert_eq!(first_sends(1, region(Space::Input, 7, 2)), Fault::OutOfBounds);
+    assert_eq!(first_sends(1, region(Space::Output, 0, 2)), Fault::Unwritten);
+}
+
+#[test]
+fn wrong_local_steps_are_caught() {
+    let [input, output, scratch] =
+        [Space::Input, Space::Output, Space::Scratch].map(|space| region(space, 0, 8));
+    let ending =
+        |call: &Call, step| fault(call, "doubling", |_, steps| steps.extend([Step::Wait, step]));
+    let call = plain(2);
+    assert_eq!(ending(&call, Step::Copy { from: output, into: input }), Fault::ReadOnly);
+    assert_eq!(ending(&call, Step::Copy { from: scratch, into: output }), Fault::Unwritten);
+    let shift = Step::Copy { from: output.slice(0, 4), into: output.slice(1, 4) };
+    assert_eq!(ending(&call, shift), Fault::Conflict);
+    let twice = Step::Reduce { left: input, right: output, into: output };
+    assert_eq!(ending(&call, twice), Fault::WrongResult);
+
+    let average = all_reduce(2, Treatment { finished: true, ..Treatment::default() });
+    assert_eq!(ending(&average, Step::Finish { from: output, into: output }), Fault::Mixed);
+    assert_eq!(fault(&average, "doubling", |_, steps| steps.truncate(1)), Fault::WrongResult);
+}
+
+#[test]
+fn ranks_that_order_operands_differently_are_caught() {
+    let unfused = all_reduce(2, Treatment { unfused: true, ..Treatment::default() });
+    let swapped = fault(&unfused, "doubling", |rank, steps| {
+        if let (0, Some(Step::Reduce { left, right, .. })) = (rank, steps.last_mut()) {
+            std::mem::swap(left, right);
+        }
+    });
+    assert_eq!(swapped, Fault::BitsDiffer);
+    assert_eq!(check(&unfused, &schedules(&plain(2), "doubling", 1)), Err(Fault::Fused));
+}
+
+#[test]
+fn overlapping_passes_are_caught() {
+    let mut passes = schedules(&plain(3), "ring", 2);
+    passes.push(passes[0].clone());
+    assert_eq!(check(&plain(3), &passes), Err(Fault::PassesOverlap));
+}
+
+#[test]
+fn a_barrier_that_does_not_wait_between_rounds_is_caught() {
+    let barrier = Call::new(Barrier, hosts(4, 4), 0);
+    let hasty =
+        fault(&barrier, "dissemination", |_, steps| steps.retain(|step| *step != Step::Wait));
+    assert_eq!(hasty, Fault::LeftBarrierEarly);
+}
