@@ -1,0 +1,133 @@
+//! The files of a file store.
+//!
+//! ```text
+//! format    a value, "allfold file store 1"
+//! HASH      a key's value; HASH is the key's SHA-256 in lower-case hexadecimal
+//! D.lock    locked by whoever uses a file whose name starts with the digit D
+//! D.new     what the lock's holder is writing, until it is renamed into place
+//! ```
+//!
+//! A value's file holds its length, as a little-endian `u64`, and then its bytes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use crate::store::poll;
+use crate::store::rules::MAX_VALUE;
+
+const FORMAT: &str = "allfold file store 1";
+const HEADER: usize = size_of::<u64>();
+/// A lock is held for one small write, so only a stopped process keeps it this long.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone)]
+pub(super) struct Directory(PathBuf);
+
+impl Directory {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // The process may change its working directory later.
+        let directory = Self(path::absolute(path)?);
+        fs::create_dir_all(&directory.0)?;
+        let entry = directory.lock_file("format")?;
+        match entry.read()? {
+            None => entry.write(FORMAT.as_bytes())?,
+            Some(found) if found == FORMAT => {}
+            Some(found) => {
+                let found = String::from_utf8_lossy(&found);
+                let why = format!("its format is {found:.40?}, but this allfold reads {FORMAT:?}");
+                return Err(io::Error::other(why));
+            }
+        }
+        Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn contains(&self, key: &str) -> io::Result<bool> {
+        // Opening the directory makes an NFS client recheck what it has cached as missing. It also
+        // fails if the store has been removed.
+        fs::read_dir(&self.0)?;
+        fs::exists(self.0.join(file_name(key)))
+    }
+
+    pub fn lock(&self, key: &str) -> io::Result<Entry> {
+        self.lock_file(&file_name(key))
+    }
+
+    fn lock_file(&self, name: &str) -> io::Result<Entry> {
+        let stem = self.0.join(&name[..1]);
+        let path = stem.with_extension("lock");
+        let lock = File::options().write(true).create(true).truncate(false).open(&path)?;
+        let unlockable = |why: &dyn std::fmt::Display| {
+            io::Error::other(format!("cannot lock {}: {why}", path.display()))
+        };
+        let locked = poll::until(LOCK_TIMEOUT, || match lock.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(unlockable(&error)),
+        })?;
+        if !locked {
+            return Err(unlockable(&format_args!("a process has held it for {LOCK_TIMEOUT:?}")));
+        }
+        Ok(Entry { lock, path: self.0.join(name), draft: stem.with_extension("new") })
+    }
+}
+
+/// A hash is short, has one letter case, and cannot name another directory or a device.
+fn file_name(key: &str) -> String {
+    format!("{:x}", Sha256::digest(key))
+}
+
+/// A value's file, locked. Readers lock too, since Windows and NFS may not replace an open file.
+pub(super) struct Entry {
+    lock: File,
+    path: PathBuf,
+    draft: PathBuf,
+}
+
+impl Entry {
+    pub fn read(&self) -> io::Result<Option<Bytes>> {
+        let Some(file) = unless_missing(File::open(&self.path))? else { return Ok(None) };
+        let mut contents = Vec::new();
+        file.take((HEADER + MAX_VALUE) as u64).read_to_end(&mut contents)?;
+        match contents.split_first_chunk() {
+            Some((&length, value)) if u64::from_le_bytes(length) == value.len() as u64 => {
+                Ok(Some(Bytes::from(contents).slice(HEADER..)))
+            }
+            _ => Err(io::Error::other(format!("{} is damaged", self.path.display()))),
+        }
+    }
+
+    pub fn write(&self, value: &[u8]) -> io::Result<()> {
+        // A killed writer's draft is not reused: it may be another user's, or a link.
+        unless_missing(fs::remove_file(&self.draft))?;
+        let contents = [&(value.len() as u64).to_le_bytes(), value].concat();
+        File::create_new(&self.draft)?.write_all(&contents)?;
+        fs::rename(&self.draft, &self.path)
+    }
+
+    pub fn remove(&self) -> io::Result<bool> {
+        Ok(unless_missing(fs::remove_file(&self.path))?.is_some())
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // Closing would not be enough if another thread forked meanwhile: the child has a copy.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
