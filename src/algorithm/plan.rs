@@ -31,12 +31,15 @@ impl Plan {
                 let held = if holds_all { blocks.block(shape.size - 1).end } else { 0 };
                 largest.div_ceil(segment).max(held.div_ceil(most))
             } else {
-                let parts = match algorithm.0.split {
-                    Split::Whole => 1,
-                    Split::PerRank => shape.size,
-                    Split::PerHost => hosts.members.len(),
+                let run = match algorithm.0.split {
+                    Split::Whole => segment,
+                    Split::PerRank => segment.saturating_mul(shape.size),
+                    // A full window, so that the work within hosts hides behind the network's.
+                    Split::PerHost => largest
+                        .div_ceil(tuning.window)
+                        .clamp(segment, segment.saturating_mul(hosts.members.len())),
                 };
-                largest.div_ceil(segment.saturating_mul(parts).min(most))
+                largest.div_ceil(run.min(most))
             };
             passes.min(largest).max(1)
         });
