@@ -106,3 +106,24 @@ impl Table {
         check_limit("the store's total size", after(before), MAX_TOTAL)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_refuses_growth_until_room_is_made() {
+        let table = Table::default();
+        table.charge(0, MAX_TOTAL - cost(b"a", 2)).unwrap();
+        table.set(b"a", b"99").unwrap();
+        table.set(b"a", b"99").unwrap();
+        for refused in
+            [table.set(b"b", b""), table.append(b"a", b"9"), table.add(b"a", 1).map(drop)]
+        {
+            assert!(matches!(refused, Err(Error::Limit { .. })), "{refused:?}");
+        }
+        assert_eq!((table.len(), table.get(b"a").unwrap()), (1, "99".into()));
+        assert!(table.delete(b"a"));
+        table.set(b"b", b"12").unwrap();
+    }
+}

@@ -1,0 +1,109 @@
+//! Either end of a store's connection, under TLS or not.
+
+use std::io;
+
+use allfold_transport::security::{Role, Secret, TlsContext, authenticate};
+use bytes::{Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::TcpStoreOptions;
+use super::protocol::{PURPOSE, Parsed, Unparsed};
+use super::socket::Socket;
+
+const SMALLEST_READ: usize = 512;
+
+pub(super) struct Security {
+    pub secret: Option<Secret>,
+    pub tls: Option<TlsContext>,
+}
+
+impl Security {
+    pub fn new(options: &TcpStoreOptions) -> io::Result<Self> {
+        let tls = options.tls.as_ref().map(TlsContext::load).transpose()?;
+        Ok(Self { secret: options.secret.clone(), tls })
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// Reads may be cancelled: what has come stays in `input`.
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    input: BytesMut,
+}
+
+impl Connection {
+    pub async fn open(socket: Socket, role: Role, security: &Security) -> io::Result<Self> {
+        let stream: Box<dyn Stream> = match (&security.tls, role) {
+            (None, _) => Box::new(socket),
+            (Some(tls), Role::Caller) => Box::new(tls.connect(socket).await?),
+            (Some(tls), Role::Callee) => Box::new(tls.accept(socket).await?),
+        };
+        Ok(Self { stream, input: BytesMut::new() })
+    }
+
+    pub async fn authenticate(&mut self, role: Role, security: &Security) -> io::Result<()> {
+        if !self.input.is_empty() {
+            return Err(violation("bytes came before the proof of the secret"));
+        }
+        authenticate(&mut self.stream, role, security.secret.as_ref(), PURPOSE).await
+    }
+
+    pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
+    }
+
+    /// Whether `expected` comes next. It reads no further than the first difference.
+    pub async fn continues_with(&mut self, expected: &[u8]) -> io::Result<bool> {
+        while self.input.len() < expected.len() && expected.starts_with(&self.input) {
+            self.fill(self.input.len() + 1).await?;
+        }
+        Ok(self.input.starts_with(expected))
+    }
+
+    /// Takes the next message, and its bytes. `permit` is asked before the input grows to a length.
+    pub async fn receive<T>(
+        &mut self,
+        parse: impl Fn(&[u8]) -> Parsed<T>,
+        mut permit: impl FnMut(usize) -> io::Result<()>,
+    ) -> io::Result<(T, Bytes)> {
+        loop {
+            let needed = match parse(&self.input) {
+                Ok((message, length)) => return Ok((message, self.take(length))),
+                Err(Unparsed::Incomplete(needed)) => needed,
+                Err(Unparsed::Invalid(complaint)) => return Err(violation(complaint)),
+            };
+            permit(needed)?;
+            self.fill(needed).await?;
+        }
+    }
+
+    /// Takes `length` bytes that have already come.
+    pub fn take(&mut self, length: usize) -> Bytes {
+        let taken = self.input.split_to(length).freeze();
+        if length > SMALLEST_READ {
+            // Otherwise an idle connection would keep its largest message's memory.
+            self.input = BytesMut::from(&self.input[..]);
+        }
+        taken
+    }
+
+    async fn fill(&mut self, needed: usize) -> io::Result<()> {
+        while self.input.len() < needed {
+            self.input.reserve((needed - self.input.len()).max(SMALLEST_READ));
+            if self.stream.read_buf(&mut self.input).await? == 0 {
+                let closed = "the other end closed the connection";
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, closed));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The error for an end that does not follow the protocol.
+pub(super) fn violation(complaint: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, complaint)
+}

@@ -1,0 +1,38 @@
+//! The server's side of the greeting.
+
+use std::io;
+
+use allfold_transport::security::Role;
+
+use crate::store::tcp::connection::{Connection, Security, violation};
+use crate::store::tcp::protocol::{Dialect, HELLO, MAGIC, Request, WELCOME};
+use crate::store::tcp::socket::Socket;
+
+/// Finds out whether `socket` is a client that may use the store, and whose. It compares fixed
+/// bytes and parses no length, so a stranger cannot make it allocate.
+pub(super) async fn admit(
+    socket: Socket,
+    security: &Security,
+) -> io::Result<(Connection, Dialect)> {
+    let mut connection = Connection::open(socket, Role::Callee, security).await?;
+    if !skip(&mut connection, Request::Validate { magic: MAGIC }).await? {
+        return Err(violation("it is not a store's client"));
+    }
+    if skip(&mut connection, Request::Ping { nonce: HELLO }).await? {
+        connection.send(&WELCOME.to_le_bytes()).await?;
+        connection.authenticate(Role::Callee, security).await?;
+        Ok((connection, Dialect::Allfold))
+    } else if security.secret.is_none() {
+        Ok((connection, Dialect::PyTorch))
+    } else {
+        Err(violation("it is PyTorch's client, which cannot prove the secret"))
+    }
+}
+
+/// Takes `request` if it comes next.
+async fn skip(connection: &mut Connection, request: Request<'_>) -> io::Result<bool> {
+    let expected = request.encode();
+    let found = connection.continues_with(&expected).await?;
+    connection.take(if found { expected.len() } else { 0 });
+    Ok(found)
+}

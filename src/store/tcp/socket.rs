@@ -1,0 +1,71 @@
+//! A TCP stream that notices a vanished host, and that forked children do not keep open.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use allfold_transport::sys::{ForkGuard, keep_alive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Socket {
+    // First, so that it is dropped first.
+    _guard: ForkGuard,
+    stream: TcpStream,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        let socket = Self { _guard: ForkGuard::new(&stream), stream };
+        socket.stream.set_nodelay(true)?;
+        keep_alive(&socket.stream, PEER_TIMEOUT)?;
+        Ok(socket)
+    }
+
+    pub async fn dial(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address).await?;
+        if stream.local_addr()? == stream.peer_addr()? {
+            // With nothing listening, the kernel may pick that very port for our end, and connect
+            // it to itself. A reset frees the port for the server at once.
+            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        Self::new(stream)
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
