@@ -1,0 +1,117 @@
+//! What a rank says at a rendezvous, and what it is told.
+//!
+//! Only an entry's bytes depend on the protocol's version. The rest must keep its encoding, so that
+//! ranks of different versions can tell each other so.
+
+use std::time::Duration;
+
+use allfold_transport::wire::Wire;
+use allfold_transport::{connect, sys, wire};
+
+use super::presence::Entry;
+use crate::{Error, Operation, Options, Result};
+
+/// One rank's request to join.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Claim {
+    /// Drawn for this rendezvous, so that no earlier answer can pass for its own.
+    pub nonce: u64,
+    pub rank: u64,
+    pub size: u64,
+    pub settings: Vec<Setting>,
+    /// An encoded [`Entry`], unless there is `trouble`.
+    pub entry: Vec<u8>,
+    /// Why the rank cannot take part. It comes anyway, so that nobody waits for it.
+    pub trouble: Option<String>,
+}
+
+wire!(struct Claim { nonce, rank, size, settings, entry, trouble });
+
+/// Something that all ranks must agree on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Setting {
+    pub name: String,
+    pub value: String,
+}
+
+wire!(struct Setting { name, value });
+
+impl Claim {
+    pub fn new(rank: usize, size: usize, entry: &Result<Entry>, options: &Options) -> Self {
+        Self {
+            nonce: sys::random() as u64,
+            rank: rank as u64,
+            size: size as u64,
+            settings: settings(options),
+            entry: entry.as_ref().map(Wire::encode).unwrap_or_default(),
+            trouble: entry.as_ref().err().map(Error::to_string),
+        }
+    }
+}
+
+pub(super) fn settings(options: &Options) -> Vec<Setting> {
+    let presence = |is_set| if is_set { "set" } else { "unset" }.to_owned();
+    let algorithm = options.forced_algorithm().ok().flatten();
+    [
+        ("the protocol version", connect::VERSION.to_string()),
+        ("ALLFOLD_JOB_ID", options.job_id.clone().unwrap_or_else(|| presence(false))),
+        ("ALLFOLD_SECRET", presence(options.secret.is_some())),
+        ("ALLFOLD_TLS_CERT", presence(options.tls.is_some())),
+        ("ALLFOLD_TRANSPORT", format!("{:?}", options.transport).to_lowercase()),
+        ("ALLFOLD_ALGORITHM", algorithm.map_or("auto", |it| it.name()).to_owned()),
+        ("ALLFOLD_STREAMS", options.streams.to_string()),
+    ]
+    .map(|(name, value)| Setting { name: name.to_owned(), value })
+    .into()
+}
+
+/// How a rendezvous ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// The encoded entries, by rank.
+    Table { group: u64, entries: Vec<Vec<u8>> },
+    Missing { after: Duration, ranks: Vec<u64> },
+    Differs { what: String, one: u64, its: String, other: u64, others: String },
+    Failed { ranks: Vec<u64>, reason: String },
+}
+
+wire!(enum Outcome {
+    0 => Table { group, entries },
+    1 => Missing { after, ranks },
+    2 => Differs { what, one, its, other, others },
+    3 => Failed { ranks, reason },
+});
+
+impl Outcome {
+    /// The group's id and its entries, or the error that every rank reports.
+    pub fn into_table(self) -> Result<(u64, Vec<Entry>)> {
+        let narrow = |ranks: Vec<u64>| ranks.into_iter().map(|rank| rank as usize).collect();
+        match self {
+            Self::Table { group, entries } => {
+                let entries = entries.iter().enumerate().map(|(rank, bytes)| {
+                    Entry::decode(bytes).map_err(|why| Error::Rendezvous {
+                        ranks: vec![rank],
+                        reason: format!("the record of rank {rank} is damaged: {why}"),
+                    })
+                });
+                Ok((group, entries.collect::<Result<_>>()?))
+            }
+            Self::Missing { after, ranks } => Err(timed_out(after, narrow(ranks))),
+            Self::Differs { what, one, its, other, others } => Err(Error::Disagreement {
+                what,
+                ranks: [one as usize, other as usize],
+                values: [its, others],
+            }),
+            Self::Failed { ranks, reason } => Err(Error::Rendezvous { ranks: narrow(ranks), reason }),
+        }
+    }
+}
+
+pub(super) fn timed_out(after: Duration, ranks: Vec<usize>) -> Error {
+    Error::TimedOut { operation: Operation::RENDEZVOUS, after, ranks }
+}
+
+/// A failure that is no rank's in particular.
+pub(super) fn failed(reason: impl Into<String>) -> Error {
+    Error::Rendezvous { ranks: Vec::new(), reason: reason.into() }
+}

@@ -1,0 +1,183 @@
+//! Opens or hosts the store that a launcher's ranks meet in.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use allfold_transport::address::Route;
+
+use super::claim::{Claim, failed, timed_out};
+use super::clock::Deadline;
+use super::presence::{self, Entry, Listener, Notes, Position};
+use super::rendezvous::{LAST_CALL, meet};
+use super::roster::{Roster, is_alone, out_of_range};
+use super::venue::{LOOPBACK, Venue};
+use super::{pmi, sys};
+use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
+use crate::{Error, Options, Result, StoreUrl};
+
+/// How long a rank that is out of range looks for a store in which to tell the others.
+const STRAY_LIMIT: Duration = Duration::from_secs(5);
+/// How often a rank starts again when an embedded store closes under it.
+const RETRIES: usize = 2;
+
+/// Where PMI has said that rank 0 hosts its store. PMI can be asked only once.
+static ANNOUNCED: Mutex<Option<SocketAddr>> = Mutex::new(None);
+
+/// Meets the other ranks wherever `options` and the launcher say.
+pub(crate) fn from_launcher(listener: &dyn Listener, options: &Options) -> Result<Roster> {
+    let Options { rank, size, .. } = *options;
+    let mut notes = Notes::default();
+    let launcher = options.launch.description.as_deref().unwrap_or("none detected");
+    notes.add("launcher", format!("rank {rank} of {size} ({launcher})"));
+    if is_alone(rank, size, options)? {
+        return Ok(Roster::alone(listener, options, notes));
+    }
+    let (venue, reason) = Venue::choose(options)?;
+    let limit = if rank < size { options.timeout } else { options.timeout.min(STRAY_LIMIT) };
+    let visit = Visit { listener, options, reason, notes, deadline: Deadline::after(limit) };
+    let roster = match venue {
+        Venue::Standing(url) => visit.standing(&url, visit.store_options()),
+        Venue::Agent { host, port } => {
+            let mut plain = visit.store_options();
+            (plain.secret, plain.tls) = (None, None);
+            visit.standing(&StoreUrl::Tcp { host, port }, plain)
+        }
+        Venue::Embedded { host, port } => visit.embedded(&host, port, None),
+        Venue::Announced(descriptor) => visit.announced(descriptor),
+    };
+    match roster {
+        Err(Error::TimedOut { .. } | Error::Store { .. }) if rank >= size => {
+            Err(out_of_range(rank, size))
+        }
+        roster => roster,
+    }
+}
+
+struct Visit<'a> {
+    listener: &'a dyn Listener,
+    options: &'a Options,
+    /// Why the venue was chosen.
+    reason: &'static str,
+    notes: Notes,
+    deadline: Deadline,
+}
+
+impl Visit<'_> {
+    fn store_options(&self) -> TcpStoreOptions {
+        let (secret, tls) = (self.options.secret.clone(), self.options.tls.clone());
+        TcpStoreOptions { timeout: self.deadline.limit, secret, tls }
+    }
+
+    fn standing(&self, url: &StoreUrl, tcp: TcpStoreOptions) -> Result<Roster> {
+        let store: Box<dyn Store> = match url {
+            StoreUrl::Tcp { host, port } => Box::new(TcpStore::connect(host, *port, &tcp)?),
+            StoreUrl::File(directory) => Box::new(FileStore::open(directory)?),
+            #[cfg(feature = "redis")]
+            StoreUrl::Redis(url) => Box::new(crate::store::RedisStore::connect(url)?),
+            #[cfg(not(feature = "redis"))]
+            StoreUrl::Redis(_) => return Err(Error::store(url, "it needs the feature `redis`")),
+        };
+        self.attend(&store, url, false)
+    }
+
+    /// Meets in a store that rank 0 hosts, and may have `bound` already.
+    fn embedded(&self, host: &str, port: u16, mut bound: Option<TcpStoreServer>) -> Result<Roster> {
+        let url = StoreUrl::Tcp { host: host.to_owned(), port };
+        let mut tcp = self.store_options();
+        let mut lost = None;
+        for _ in 0..=RETRIES {
+            let server = match bound.take() {
+                None if self.options.rank == 0 => TcpStoreServer::bind(host, port, &tcp).map(Some),
+                bound => Ok(bound),
+            };
+            // If the port is taken, it may be by a store: the program's own, or another rank 0's.
+            tcp.timeout = match (&server, &lost) {
+                (Err(Error::System { kind: ErrorKind::AddrInUse, .. }), _) => LAST_CALL,
+                (Err(error), _) => return Err(error.clone()),
+                (Ok(_), Some(_)) => self.options.peer_timeout,
+                (Ok(_), None) => Duration::MAX,
+            }
+            .min(self.deadline.left());
+            let connecting = Deadline::after(tcp.timeout);
+            let store = match TcpStore::connect(host, port, &tcp) {
+                Ok(store) => store,
+                Err(error) if self.options.rank == 0 => return Err(server.err().unwrap_or(error)),
+                Err(error) if connecting.has_passed() => {
+                    tracing::warn!("rank 0's store did not answer: {error}");
+                    return Err(lost.unwrap_or_else(|| timed_out(self.deadline.limit, vec![0])));
+                }
+                Err(error) => return Err(error),
+            };
+            let is_host = matches!(server, Ok(Some(_)));
+            match self.attend(&store, &url, is_host) {
+                // It may have been the last rendezvous's store, about to close.
+                Err(error @ Error::Store { .. }) if !is_host => {
+                    let reason = format!("the store that rank 0 hosts has gone: {error}");
+                    lost = Some(Error::Rendezvous { ranks: vec![0], reason });
+                }
+                roster => return roster,
+            }
+        }
+        Err(lost.unwrap_or_else(|| failed("the store keeps closing")))
+    }
+
+    fn announced(&self, descriptor: i32) -> Result<Roster> {
+        let mut known = ANNOUNCED.lock().unwrap_or_else(PoisonError::into_inner);
+        let (address, server) = match *known {
+            Some(address) => (address, None),
+            None => {
+                let hosted = (self.options.rank == 0).then(|| self.host_anywhere()).transpose()?;
+                let (own, server) = hosted.unzip();
+                (self.broadcast(descriptor, own)?, server)
+            }
+        };
+        *known = Some(address);
+        drop(known);
+        self.embedded(&address.ip().to_string(), address.port(), server)
+    }
+
+    /// Starts a store on a free port, at an address that the other ranks should be able to reach.
+    fn host_anywhere(&self) -> Result<(SocketAddr, TcpStoreServer)> {
+        let is_one_host = self.options.is_one_host(self.options.size);
+        let plan = presence::plan(if is_one_host { Route::OneHost } else { Route::Unknown }, self.options)?;
+        let host = plan.listen.first().map_or(LOOPBACK.to_owned(), ToString::to_string);
+        let server = TcpStoreServer::bind(&host, 0, &self.store_options())?;
+        let bound = server.address();
+        let published = plan.publish(&[bound]).addresses.first().map_or(bound.ip(), SocketAddr::ip);
+        Ok((SocketAddr::new(published, bound.port()), server))
+    }
+
+    fn broadcast(&self, descriptor: i32, own: Option<SocketAddr>) -> Result<SocketAddr> {
+        let own = own.map(|address| address.to_string());
+        let text = sys::inherited_socket(descriptor, self.deadline.left())
+            .and_then(|socket| pmi::broadcast(socket, own.as_deref()))
+            .map_err(|error| match error.kind() {
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => failed(format!(
+                    "not every rank reached the launcher's barrier within {:?}",
+                    self.deadline.limit
+                )),
+                _ => failed(format!(
+                    "could not speak PMI on descriptor {descriptor}: {error}. Set MASTER_ADDR and \
+                     MASTER_PORT, or ALLFOLD_STORE, to do without it"
+                )),
+            })?;
+        text.parse().map_err(|_| failed(format!("PMI gave {text:?} for the store's address")))
+    }
+
+    fn attend(&self, store: &dyn Store, url: &StoreUrl, is_host: bool) -> Result<Roster> {
+        let Self { listener, options, .. } = *self;
+        let mut notes = self.notes.clone();
+        notes.add("store", format!("{url} ({})", self.reason));
+        let name = if let StoreUrl::Tcp { host, .. } = url { Some(host.as_str()) } else { None };
+        // A job that names a store on the network may grow beyond its launcher's one host.
+        let may_spread = options.store.is_some() && store.local_address().is_some();
+        let is_one_host = options.is_one_host(options.size) && !may_spread;
+        let position = Position::new(Some(store), name, is_one_host);
+        let entry = Entry::new(listener, position, options, &mut notes);
+        let claim = Claim::new(options.rank, options.size, &entry, options);
+        let outcome = meet(store, claim, is_host, self.deadline, options);
+        Roster::new(entry.and(outcome)?, listener.id(), notes)
+    }
+}

@@ -1,0 +1,62 @@
+//! What a rendezvous gives.
+
+use allfold_transport::{Card, EndpointId};
+
+use super::claim::{Outcome, failed};
+use super::presence::{self, Listener, Notes};
+use crate::options::MAX_RANKS;
+use crate::{Error, Options, Result};
+
+/// The members of a group.
+#[derive(Debug, Clone)]
+pub(crate) struct Roster {
+    /// Random, and the same on all ranks.
+    pub group: u64,
+    pub rank: usize,
+    pub cards: Vec<Card>,
+    /// What was detected and chosen, and why: `launcher`, `store`, `listen` and `publish`.
+    pub notes: Vec<(&'static str, String)>,
+}
+
+impl Roster {
+    /// Reads an outcome as the endpoint `id`.
+    pub(super) fn new(outcome: Outcome, id: EndpointId, notes: Notes) -> Result<Self> {
+        let (group, entries) = outcome.into_table()?;
+        let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.card.id == id);
+        let (rank, entry) = own.next().ok_or_else(|| failed("the table lacks this process"))?;
+        if let Some((other, _)) = own.next() {
+            let reason = format!("ranks {rank} and {other} use the same device");
+            return Err(Error::Rendezvous { ranks: vec![rank, other], reason });
+        }
+        // A rank beside the store borrows a remote rank's view, so that its cards are good anywhere.
+        let store = entry.store.or_else(|| entries.iter().find_map(|entry| entry.store));
+        let store = store.map(|address| address.ip());
+        let cards = entries.into_iter().map(|entry| entry.into_card(store)).collect();
+        Ok(Self { group, rank, cards, notes: notes.0 })
+    }
+
+    /// A world of one, which needs no socket.
+    pub(super) fn alone(listener: &dyn Listener, options: &Options, mut notes: Notes) -> Self {
+        notes.add("listen", "nowhere (a world of one has no peers)".to_owned());
+        let cards = vec![presence::card(listener, Vec::new(), options)];
+        Self { group: allfold_transport::sys::random() as u64, rank: 0, cards, notes: notes.0 }
+    }
+}
+
+/// Refuses what no other rank could be waiting to hear of, and says whether this one is alone.
+pub(super) fn is_alone(rank: usize, size: usize, options: &Options) -> Result<bool> {
+    options.validate()?;
+    if size > MAX_RANKS {
+        let what = "the world size".to_owned();
+        return Err(Error::Limit { what, size: size as u64, limit: MAX_RANKS as u64 });
+    }
+    if size <= 1 && rank >= size {
+        return Err(out_of_range(rank, size));
+    }
+    Ok(size == 1)
+}
+
+pub(super) fn out_of_range(rank: usize, size: usize) -> Error {
+    let reason = format!("rank {rank} is out of range in a world of size {size}");
+    Error::Rendezvous { ranks: vec![rank], reason }
+}

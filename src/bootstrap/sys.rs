@@ -1,0 +1,43 @@
+//! What differs between operating systems.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+/// Tells this boot of this machine from every other, where the system offers that.
+pub(super) fn boot_id() -> Option<String> {
+    if !cfg!(target_os = "linux") {
+        return None;
+    }
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
+/// Whether only the owner of `directory` can enter it.
+#[cfg(unix)]
+pub(super) fn is_private(directory: &Path) -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    directory.metadata().is_ok_and(|it| it.is_dir() && it.permissions().mode() & 0o077 == 0)
+}
+
+#[cfg(not(unix))]
+pub(super) fn is_private(_directory: &Path) -> bool {
+    false
+}
+
+/// A copy of an inherited socket, whose reads give up after `timeout`.
+#[cfg(unix)]
+pub(super) fn inherited_socket(number: i32, timeout: Duration) -> io::Result<impl Read + Write> {
+    use std::os::fd::BorrowedFd;
+    // SAFETY: the launcher left this descriptor open for the life of the process, and it is only
+    // borrowed to be duplicated. It is not -1, since the variable's parser refuses negative numbers.
+    let inherited = unsafe { BorrowedFd::borrow_raw(number) };
+    let socket = socket2::Socket::from(inherited.try_clone_to_owned()?);
+    // This fails on anything but a socket, so a file that has taken the number is not written to.
+    socket.set_read_timeout(Some(timeout.clamp(Duration::from_millis(1), Duration::from_secs(1 << 30))))?;
+    Ok(socket)
+}
+
+#[cfg(not(unix))]
+pub(super) fn inherited_socket(_number: i32, _timeout: Duration) -> io::Result<impl Read + Write> {
+    Err::<socket2::Socket, _>(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,204 @@
+//! Every setting, as a typed field.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tracing::Level;
+
+use super::launcher::Launch;
+use super::text::Expected;
+use super::variables::Variables;
+use super::{Secret, StoreUrl, Tls, text};
+use crate::Result;
+
+/// How a process joins a job. Each field names the variable that sets it.
+///
+/// ```
+/// let mut options = allfold::Options::from_env()?;
+/// options.timeout = std::time::Duration::from_secs(60);
+/// # Ok::<(), allfold::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// This process's rank: `RANK`, or the launcher's own variable. The default is 0.
+    pub rank: usize,
+    /// The number of ranks: `WORLD_SIZE`, or the launcher's own variable. The default is 1.
+    pub size: usize,
+    /// `ALLFOLD_STORE`: a store that is already there. Without one, rank 0 hosts its own.
+    pub store: Option<StoreUrl>,
+    /// `MASTER_ADDR`: the name or address of rank 0's host.
+    pub master_addr: Option<String>,
+    /// `MASTER_PORT`: the port of the store that rank 0 hosts.
+    pub master_port: Option<u16>,
+    /// `ALLFOLD_TRANSPORT`: which kinds of link to use.
+    pub transport: Transport,
+    /// `ALLFOLD_INTERFACE`, else `GLOO_SOCKET_IFNAME`: where to listen, as names, prefixes,
+    /// addresses and CIDR ranges separated by commas. Those after a `^` are excluded.
+    pub interface: Option<String>,
+    /// `ALLFOLD_ADVERTISE`: the `host` or `host:port` that peers should dial.
+    pub advertise: Option<String>,
+    /// `ALLFOLD_PORTS`: the ports that may be listened on. The default is any free one.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// `ALLFOLD_TIMEOUT`: the limit of an operation or a rendezvous. The default is 30 minutes, and
+    /// [`Duration::MAX`] is no limit.
+    pub timeout: Duration,
+    /// `ALLFOLD_PEER_TIMEOUT`: how soon a vanished host is given up. The default is 30 seconds.
+    pub peer_timeout: Duration,
+    /// `ALLFOLD_JOB_ID`, else the launcher's id: tells apart jobs that share a store.
+    pub job_id: Option<String>,
+    /// `ALLFOLD_SECRET`: what a process must know to join.
+    pub secret: Option<Secret>,
+    /// `ALLFOLD_TLS_CERT`, `ALLFOLD_TLS_KEY` and `ALLFOLD_TLS_CA`. It needs the feature `tls`.
+    pub tls: Option<Tls>,
+    /// `ALLFOLD_HOST_ID`: ranks with different values are treated as on different hosts.
+    pub host_id: Option<String>,
+    /// `ALLFOLD_ALGORITHM`: the algorithm to use wherever it applies.
+    pub algorithm: Option<String>,
+    /// `ALLFOLD_STREAMS`: the number of TCP connections to each peer. The default is 1.
+    pub streams: usize,
+    /// `ALLFOLD_LOG`: prints `tracing` events of this level and above to standard error, unless the
+    /// program has a subscriber of its own.
+    pub log: Option<Level>,
+    pub(crate) launch: Launch,
+}
+
+/// Which kinds of link ranks use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory within a host, and TCP between hosts.
+    #[default]
+    Auto,
+    /// TCP everywhere.
+    Tcp,
+}
+
+impl Default for Options {
+    /// A world of one, whatever the environment says.
+    fn default() -> Self {
+        Self {
+            rank: 0,
+            size: 1,
+            store: None,
+            master_addr: None,
+            master_port: None,
+            transport: Transport::Auto,
+            interface: None,
+            advertise: None,
+            ports: None,
+            timeout: Duration::from_secs(30 * 60),
+            peer_timeout: Duration::from_secs(30),
+            job_id: None,
+            secret: None,
+            tls: None,
+            host_id: None,
+            algorithm: None,
+            streams: 1,
+            log: None,
+            launch: Launch::default(),
+        }
+    }
+}
+
+impl Options {
+    /// Reads the process's environment.
+    ///
+    /// # Errors
+    ///
+    /// As [`from_variables`](Self::from_variables).
+    pub fn from_env() -> Result<Self> {
+        Self::read(&Variables(&|name| std::env::var_os(name)))
+    }
+
+    /// Reads the variables that `lookup` gives. Spaces around a value are dropped, and an empty
+    /// value counts as unset.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`](crate::Error::Setting) for a value that cannot be used, and
+    /// [`Error::MissingSetting`](crate::Error::MissingSetting) for a variable that another needs.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        Self::read(&Variables(&|name| lookup(name).map(Into::into)))
+    }
+
+    fn read(variables: &Variables) -> Result<Self> {
+        let default = Self::default();
+        let (rank, size, launch) = Launch::detect(variables)?;
+        let duration = |name| variables.parse(name, text::parse_duration);
+        let options = Self {
+            rank,
+            size,
+            store: variables.text("ALLFOLD_STORE")?.map(|url| url.parse()).transpose()?,
+            master_addr: variables.text("MASTER_ADDR")?,
+            master_port: variables.parse("MASTER_PORT", text::parse_port)?,
+            transport: variables.parse("ALLFOLD_TRANSPORT", parse_transport)?.unwrap_or_default(),
+            interface: variables.first(&["ALLFOLD_INTERFACE", "GLOO_SOCKET_IFNAME"])?,
+            advertise: variables.text("ALLFOLD_ADVERTISE")?,
+            ports: variables.parse("ALLFOLD_PORTS", text::parse_ports)?,
+            timeout: duration("ALLFOLD_TIMEOUT")?.unwrap_or(default.timeout),
+            peer_timeout: duration("ALLFOLD_PEER_TIMEOUT")?.unwrap_or(default.peer_timeout),
+            job_id: variables.text("ALLFOLD_JOB_ID")?.or_else(|| launch.job_id.clone()),
+            secret: variables.secret("ALLFOLD_SECRET"),
+            tls: read_tls(variables)?,
+            host_id: variables.text("ALLFOLD_HOST_ID")?,
+            algorithm: (variables.text("ALLFOLD_ALGORITHM")?)
+                .filter(|name| !name.eq_ignore_ascii_case("auto")),
+            streams: variables.number("ALLFOLD_STREAMS")?.unwrap_or(default.streams),
+            log: variables.parse("ALLFOLD_LOG", parse_level)?.flatten(),
+            launch,
+        };
+        options.validate()?;
+        Ok(options)
+    }
+
+    /// Whether the launcher has put its whole job on this host, and a group of `size` fits in that.
+    pub(crate) fn is_one_host(&self, size: usize) -> bool {
+        self.launch.local_size == Some(self.size) && size <= self.size
+    }
+
+    /// Starts printing events, if `log` asks for it.
+    pub(crate) fn start_log(&self) {
+        if let Some(level) = self.log {
+            let printer = tracing_subscriber::fmt().with_max_level(level);
+            // It fails only if there is a subscriber already, and that one should stay.
+            let _ = printer.with_writer(std::io::stderr).try_init();
+        }
+    }
+}
+
+fn parse_transport(text: &str) -> Result<Transport, Expected> {
+    match text.to_lowercase().as_str() {
+        "auto" => Ok(Transport::Auto),
+        "tcp" => Ok(Transport::Tcp),
+        _ => Err("auto or tcp"),
+    }
+}
+
+fn parse_level(text: &str) -> Result<Option<Level>, Expected> {
+    Ok(Some(match text.to_lowercase().as_str() {
+        "off" | "none" | "false" | "0" => return Ok(None),
+        "error" => Level::ERROR,
+        "warn" | "warning" => Level::WARN,
+        "info" | "on" | "true" | "1" => Level::INFO,
+        "debug" => Level::DEBUG,
+        "trace" => Level::TRACE,
+        _ => return Err("off, error, warn, info, debug or trace"),
+    }))
+}
+
+fn read_tls(variables: &Variables) -> Result<Option<Tls>> {
+    const OURS: [&str; 3] = ["ALLFOLD_TLS_CERT", "ALLFOLD_TLS_KEY", "ALLFOLD_TLS_CA"];
+    const GLOOS: [&str; 3] = [
+        "GLOO_DEVICE_TRANSPORT_TCP_TLS_CERT",
+        "GLOO_DEVICE_TRANSPORT_TCP_TLS_PKEY",
+        "GLOO_DEVICE_TRANSPORT_TCP_TLS_CA_FILE",
+    ];
+    for names in [OURS].into_iter().chain(cfg!(feature = "tls").then_some(GLOOS)) {
+        if let Some(given) = names.into_iter().find(|name| variables.has(name)) {
+            let [certificate, key, ca] = names.map(|name| variables.needed_by(name, given));
+            return Ok(Some(Tls::new(certificate?, key?, ca?)));
+        }
+    }
+    Ok(None)
+}
