@@ -183,7 +183,13 @@ impl<'a> Board<'a> {
 
     /// Tells the session's first member that this one is done with the store. The first member
     /// instead waits for the others, so long as one leaves in every `patience`, and clears up.
-    pub fn leave(&self, session: u128, members: &[u64], nonce: u64, patience: Duration) -> Result<()> {
+    pub fn leave(
+        &self,
+        session: u128,
+        members: &[u64],
+        nonce: u64,
+        patience: Duration,
+    ) -> Result<()> {
         let (left, empty) = (self.key(session, "left"), self.key(session, "empty"));
         let others = members.len() as i64 - 1;
         if members.first() != Some(&nonce) {

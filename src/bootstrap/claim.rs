@@ -69,10 +69,25 @@ pub(super) fn settings(options: &Options) -> Vec<Setting> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Outcome {
     /// The encoded entries, by rank.
-    Table { group: u64, entries: Vec<Vec<u8>> },
-    Missing { after: Duration, ranks: Vec<u64> },
-    Differs { what: String, one: u64, its: String, other: u64, others: String },
-    Failed { ranks: Vec<u64>, reason: String },
+    Table {
+        group: u64,
+        entries: Vec<Vec<u8>>,
+    },
+    Missing {
+        after: Duration,
+        ranks: Vec<u64>,
+    },
+    Differs {
+        what: String,
+        one: u64,
+        its: String,
+        other: u64,
+        others: String,
+    },
+    Failed {
+        ranks: Vec<u64>,
+        reason: String,
+    },
 }
 
 wire!(enum Outcome {
@@ -102,7 +117,9 @@ impl Outcome {
                 ranks: [one as usize, other as usize],
                 values: [its, others],
             }),
-            Self::Failed { ranks, reason } => Err(Error::Rendezvous { ranks: narrow(ranks), reason }),
+            Self::Failed { ranks, reason } => {
+                Err(Error::Rendezvous { ranks: narrow(ranks), reason })
+            }
         }
     }
 }

@@ -33,7 +33,11 @@ pub(crate) struct Applicants {
 }
 
 /// Waits until a group admits this process.
-pub(crate) fn apply(listener: &dyn Listener, store: &dyn Store, options: &Options) -> Result<Roster> {
+pub(crate) fn apply(
+    listener: &dyn Listener,
+    store: &dyn Store,
+    options: &Options,
+) -> Result<Roster> {
     options.validate()?;
     let mut notes = Notes::default();
     let entry = Entry::new(listener, Position::new(Some(store), None, false), options, &mut notes)?;
@@ -46,7 +50,8 @@ pub(crate) fn apply(listener: &dyn Listener, store: &dyn Store, options: &Option
         let letter = Letter { claim: claim.clone(), seniority: 0, limit, left };
         let key = inbox::post(&board, session, &letter)?;
         if let Some(verdict) = await_answer(&board, session, claim.nonce, deadline)? {
-            if let Err(error) = board.leave(session, &verdict.members, claim.nonce, Duration::ZERO) {
+            if let Err(error) = board.leave(session, &verdict.members, claim.nonce, Duration::ZERO)
+            {
                 tracing::debug!("could not take leave of the store: {error}");
             }
             return Roster::new(verdict.outcome, listener.id(), notes);
@@ -113,7 +118,9 @@ pub(crate) fn collect_applicants(
             return Err(failed(format!("{came} of {count} newcomers came within {timeout:?}")));
         }
         let letters = inbox.take(GLANCE.min(deadline.left()))?;
-        for (Letter { claim, .. }, is_authentic) in letters.into_iter().take(count - applicants.cards.len()) {
+        for (Letter { claim, .. }, is_authentic) in
+            letters.into_iter().take(count - applicants.cards.len())
+        {
             match examine(&claim, is_authentic, options) {
                 Ok(entry) => {
                     applicants.cards.push(entry.into_card(view));
@@ -152,7 +159,8 @@ pub(crate) fn welcome(
     options: &Options,
 ) -> Result<()> {
     let entry = |card: &Card| Entry { card: card.clone(), alternatives: Vec::new(), store: None };
-    let outcome = Outcome::Table { group, entries: cards.iter().map(|it| entry(it).encode()).collect() };
+    let outcome =
+        Outcome::Table { group, entries: cards.iter().map(|it| entry(it).encode()).collect() };
     let verdict = Verdict { members: applicants.members.clone(), outcome };
     let patience = options.peer_timeout.min(options.timeout);
     conclude(&Board::new(store, PURPOSE, options), applicants.session, &verdict, patience)

@@ -63,10 +63,11 @@ impl Judge {
 
     fn object_to(&self, claim: &Claim, is_authentic: bool) -> Option<Outcome> {
         let Claim { rank, size, .. } = *claim;
-        let difference = difference(&self.first.settings, &claim.settings, is_authentic).or_else(|| {
-            let values = [self.first.size, size].map(|size| size.to_string());
-            (size != self.first.size).then(|| ("the world size".to_owned(), values))
-        });
+        let difference =
+            difference(&self.first.settings, &claim.settings, is_authentic).or_else(|| {
+                let values = [self.first.size, size].map(|size| size.to_string());
+                (size != self.first.size).then(|| ("the world size".to_owned(), values))
+            });
         if let Some((what, [ours, theirs])) = difference {
             let mut sides = [(self.first.rank, ours), (rank, theirs)];
             sides.sort();

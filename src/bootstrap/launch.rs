@@ -141,7 +141,10 @@ impl Visit<'_> {
     /// Starts a store on a free port, at an address that the other ranks should be able to reach.
     fn host_anywhere(&self) -> Result<(SocketAddr, TcpStoreServer)> {
         let is_one_host = self.options.is_one_host(self.options.size);
-        let plan = presence::plan(if is_one_host { Route::OneHost } else { Route::Unknown }, self.options)?;
+        let plan = presence::plan(
+            if is_one_host { Route::OneHost } else { Route::Unknown },
+            self.options,
+        )?;
         let host = plan.listen.first().map_or(LOOPBACK.to_owned(), ToString::to_string);
         let server = TcpStoreServer::bind(&host, 0, &self.store_options())?;
         let bound = server.address();

@@ -102,7 +102,8 @@ impl Entry {
 
     /// The card, for a reader that knows the store's host as `store`.
     pub fn into_card(self, store: Option<IpAddr>) -> Card {
-        let published = Published { addresses: self.card.addresses, alternatives: self.alternatives };
+        let published =
+            Published { addresses: self.card.addresses, alternatives: self.alternatives };
         Card { addresses: localise(&published, store), ..self.card }
     }
 }
@@ -123,7 +124,8 @@ pub(super) fn plan(route: Route, options: &Options) -> Result<Plan> {
     Plan::new(&System, route, filter.as_ref(), advertised.transpose()?).map_err(|why| match why {
         NoAddress::Unlisted(error) => Error::system("list the network interfaces", &error),
         NoAddress::NoMatch(all) => {
-            let all: Vec<_> = all.iter().map(|it| format!("{} ({})", it.name, it.address)).collect();
+            let all: Vec<_> =
+                all.iter().map(|it| format!("{} ({})", it.name, it.address)).collect();
             let expected = format!("a match among this host's interfaces: {}", all.join(", "));
             invalid("ALLFOLD_INTERFACE", &options.interface, expected)
         }

@@ -33,7 +33,9 @@ pub(super) fn inherited_socket(number: i32, timeout: Duration) -> io::Result<imp
     let inherited = unsafe { BorrowedFd::borrow_raw(number) };
     let socket = socket2::Socket::from(inherited.try_clone_to_owned()?);
     // This fails on anything but a socket, so a file that has taken the number is not written to.
-    socket.set_read_timeout(Some(timeout.clamp(Duration::from_millis(1), Duration::from_secs(1 << 30))))?;
+    socket.set_read_timeout(Some(
+        timeout.clamp(Duration::from_millis(1), Duration::from_secs(1 << 30)),
+    ))?;
     Ok(socket)
 }
 

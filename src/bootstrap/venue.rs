@@ -40,7 +40,10 @@ impl Venue {
                 return Ok((Self::Embedded { host: host.clone(), port }, reason));
             }
             (Meeting::Pmi(descriptor), ..) => {
-                return Ok((Self::Announced(*descriptor), "hosted by rank 0, and found through PMI"));
+                return Ok((
+                    Self::Announced(*descriptor),
+                    "hosted by rank 0, and found through PMI",
+                ));
             }
             (Meeting::Directory(directory), ..) if is_one_host && sys::is_private(directory) => {
                 let url = StoreUrl::File(directory.join("allfold"));
@@ -51,10 +54,13 @@ impl Venue {
 
         let named = if let Meeting::Derived { host } = meeting { host.clone() } else { None };
         let host = host.or(is_one_host.then(|| LOOPBACK.to_owned())).or(named);
-        let host = host.ok_or_else(|| missing("MASTER_ADDR", "the name or address of rank 0's host"))?;
+        let host =
+            host.ok_or_else(|| missing("MASTER_ADDR", "the name or address of rank 0's host"))?;
         let can_derive = matches!(meeting, Meeting::Derived { .. } | Meeting::Directory(_));
         match (port, &options.launch.job_id) {
-            (Some(port), _) => Ok((Self::Embedded { host, port }, "hosted by rank 0, at MASTER_PORT")),
+            (Some(port), _) => {
+                Ok((Self::Embedded { host, port }, "hosted by rank 0, at MASTER_PORT"))
+            }
             (None, Some(job)) if can_derive => {
                 let reason = "hosted by rank 0, on a port derived from the job's id";
                 Ok((Self::Embedded { host, port: derived_port(job) }, reason))

@@ -100,7 +100,8 @@ fn torchrun(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
 
 fn paddle(variables: &Variables, size: usize) -> Result<Option<Launch>> {
     let endpoints = variables.text("PADDLE_TRAINER_ENDPOINTS")?;
-    let name = if variables.has("PADDLE_MASTER") { "PADDLE_MASTER" } else { "PADDLE_TRAINER_ENDPOINTS" };
+    let name =
+        if variables.has("PADDLE_MASTER") { "PADDLE_MASTER" } else { "PADDLE_TRAINER_ENDPOINTS" };
     let first = |list: &str| parse_host_port(list.split(',').next().unwrap_or_default());
     let master = variables.parse(name, first)?;
     let hosts: Vec<_> = (endpoints.iter().flat_map(|list| list.split(',')))
@@ -122,7 +123,8 @@ fn open_mpi(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
         description: None,
         local_size: variables.number("OMPI_COMM_WORLD_LOCAL_SIZE")?,
         job_id: variables.first(&["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"])?,
-        meeting: directory.map_or(Meeting::Derived { host: None }, |it| Meeting::Directory(it.into())),
+        meeting: directory
+            .map_or(Meeting::Derived { host: None }, |it| Meeting::Directory(it.into())),
     }))
 }
 

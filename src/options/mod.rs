@@ -1,13 +1,13 @@
 //! Settings, and the one place that reads the environment.
 
-#[cfg(fuzzing)]
-pub mod options_fuzzing;
 mod hostlist;
 mod launcher;
+#[cfg(fuzzing)]
+pub mod options_fuzzing;
 mod settings;
 mod store_url;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 #[doc(hidden)]
 pub mod text;
 mod validate;

@@ -126,7 +126,8 @@ impl Plan {
             false => Some(*it),
         };
         let mut addresses: Vec<_> = bound.iter().filter_map(concrete).collect();
-        if let (Some(Advertised { address, port }), Some(first)) = (self.advertised, bound.first()) {
+        if let (Some(Advertised { address, port }), Some(first)) = (self.advertised, bound.first())
+        {
             let same_family = bound.iter().find(|it| it.is_ipv4() == address.is_ipv4());
             let port = port.unwrap_or(same_family.unwrap_or(first).port());
             addresses = vec![SocketAddr::new(address, port)];
