@@ -6,10 +6,13 @@
 use std::time::Duration;
 
 use allfold_transport::wire::Wire;
-use allfold_transport::{connect, sys, wire};
+use allfold_transport::{sys, wire};
 
 use super::presence::Entry;
 use crate::{Error, Operation, Options, Result};
+
+/// Raised whenever ranks of two builds could not work together.
+const VERSION: u32 = 1;
 
 /// One rank's request to join.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +56,7 @@ pub(super) fn settings(options: &Options) -> Vec<Setting> {
     let presence = |is_set| if is_set { "set" } else { "unset" }.to_owned();
     let algorithm = options.forced_algorithm().ok().flatten();
     [
-        ("the protocol version", connect::VERSION.to_string()),
+        ("the protocol version", VERSION.to_string()),
         ("ALLFOLD_JOB_ID", options.job_id.clone().unwrap_or_else(|| presence(false))),
         ("ALLFOLD_SECRET", presence(options.secret.is_some())),
         ("ALLFOLD_TLS_CERT", presence(options.tls.is_some())),
