@@ -1,5 +1,23 @@
 //! What the stores need that differs between operating systems.
 
+use std::io;
+use std::time::Duration;
+
+use socket2::SockRef;
+
 /// Unix refuses a port whose last connections still linger, unless `SO_REUSEADDR` is set. Windows
 /// does not, and there the option would let two servers share a port.
 pub(super) const REBINDING_NEEDS_REUSE_ADDRESS: bool = cfg!(unix);
+
+/// Fails the connection once sent bytes have gone unacknowledged for `limit`. Keep-alive probes
+/// only an idle connection, and Linux would otherwise retransmit for a quarter of an hour.
+#[cfg(target_os = "linux")]
+pub(super) fn limit_retransmission(socket: SockRef, limit: Duration) -> io::Result<()> {
+    socket.set_tcp_user_timeout(Some(limit))
+}
+
+/// Leaves the system's own limit in place.
+#[cfg(not(target_os = "linux"))]
+pub(super) fn limit_retransmission(_: SockRef, _: Duration) -> io::Result<()> {
+    Ok(())
+}

@@ -4,8 +4,8 @@ use std::env;
 use std::process::Command;
 
 use allfold::Error;
+use allfold::Secret;
 use allfold::store::{PrefixStore, Store, TcpStore};
-use allfold_transport::security::Secret;
 
 use crate::conformance;
 use crate::support::{LONG, Process, assert_fails, connect, options, server_and_client};

@@ -2,7 +2,7 @@
 
 use allfold::Result;
 use allfold::store::{Store, TcpStore, TcpStoreOptions, TcpStoreServer};
-use allfold_transport::security::{Secret, Tls};
+use allfold::{Secret, Tls};
 
 use crate::strays::{VALIDATE, assert_closed_in_silence, dial, string};
 use crate::support::*;

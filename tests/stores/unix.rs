@@ -21,7 +21,7 @@ pub fn limit_descriptors(count: libc::rlim_t) {
 
 /// Whether this is the child.
 fn fork() -> bool {
-    // SAFETY: the child takes no lock but the allocator's, which the C library resets.
+    // SAFETY: no other thread uses the standard streams, and the C library resets its allocator.
     let process = unsafe { libc::fork() };
     assert!(process >= 0);
     process == 0
@@ -86,7 +86,7 @@ fn a_fork_does_not_hide_the_servers_death() {
         let server = serve(&options());
         println!("port={}", server.address().port());
         io::stdin().lines().next();
-        if !fork() {
+        if fork() {
             println!("forked");
         }
         io::stdin().lines().for_each(drop);

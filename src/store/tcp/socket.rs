@@ -7,8 +7,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use allfold_transport::sys::{ForkGuard, keep_alive};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+use crate::store::sys::limit_retransmission;
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -31,9 +34,10 @@ impl Socket {
         if stream.local_addr()? == stream.peer_addr()? {
             // With nothing listening, the kernel may pick that very port for our end, and connect
             // it to itself. A reset frees the port for the server at once.
-            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
+        limit_retransmission(SockRef::from(&stream), PEER_TIMEOUT)?;
         Self::new(stream)
     }
 
