@@ -1,5 +1,20 @@
 //! The control plane: listens, dials, shakes hands, and hands over finished links.
 
+mod accept;
+mod answer;
+mod bind;
+mod call;
+mod channel;
+mod connector;
+mod dial;
+mod endpoint;
+pub mod handshake;
+mod pending;
+
+pub use connector::Connector;
+pub use endpoint::Config;
+pub use handshake::VERSION;
+
 use crate::link::Link;
 use crate::{Card, EndpointId, Loss};
 

@@ -1,6 +1,23 @@
 //! How bytes reach one peer.
 
+mod local;
+mod shm;
+mod socket;
+mod staging;
+mod tcp;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "tls")]
+mod tls;
+
 use std::io;
+
+pub use local::local;
+pub(crate) use shm::{Rings, ShmLink};
+pub(crate) use socket::Socket;
+pub(crate) use tcp::TcpLink;
+#[cfg(feature = "tls")]
+pub(crate) use tls::TlsLink;
 
 /// What carries a link's bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

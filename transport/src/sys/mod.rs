@@ -9,16 +9,35 @@
 //!   without shutting it down. Drop the guard before the socket.
 //! - `Birth::now()` and `is_forked()`: whether this process is a fork of the one that called `now`.
 //! - `descriptor_shortage(&error)`: advice, if the error says that descriptors ran out.
-//! - `set_probe_count(&socket, count)`: how many keep-alive probes may go unanswered.
+//! - `set_probe_count(&socket, timing, count)`: how many keep-alive probes may go unanswered.
+//! - `prepare_listener`, `prepare_dial` and `prepare_link`: options for a socket before it binds,
+//!   before it connects, and once its handshake is over. After them, a send with `SEND_FLAGS`
+//!   raises no signal.
+//! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
+//!   the kernel will not give up in time by itself.
+//! - `Lender`: sends pages without copying them, or declines to.
+//! - `Mapping`: zeroed memory, private to the user, that another process can open by a `Place`
+//!   while the creator's `Opening` lives. It is freed when the last process lets go or dies.
 
+#[cfg(not(target_os = "linux"))]
+mod no_lender;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
+mod segment;
 
 use std::io;
 use std::time::Duration;
 
+#[cfg(not(target_os = "linux"))]
+pub(crate) use no_lender::Lender;
+#[cfg(target_os = "linux")]
+pub(crate) use os::Lender;
 pub use os::{AsSocket, Birth, ForkGuard};
+pub(crate) use os::{
+    SEND_FLAGS, descriptor_shortage, prepare_dial, prepare_link, prepare_listener, silence,
+};
+pub use segment::{Invitation, Segment, Ticket};
 use socket2::{SockRef, TcpKeepalive};
 
 /// Has the kernel fail an idle connection within `peer_timeout` of its host vanishing, or within
@@ -56,7 +75,7 @@ pub fn random() -> u128 {
 
 /// The error's words and, if descriptors ran out, the limit and the need.
 pub fn explain(error: &io::Error) -> String {
-    match os::descriptor_shortage(error) {
+    match descriptor_shortage(error) {
         Some(advice) => format!(
             "{error}: {advice}; a rank needs one for each peer and stream that it uses, \
              and a store one for each rank"

@@ -1,12 +1,24 @@
 //! Linux and macOS.
 
 mod fork;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod kernel;
+mod mapping;
 
 use std::io;
 pub use std::os::fd::AsFd as AsSocket;
+use std::os::fd::AsRawFd;
 
 pub use fork::{Birth, ForkGuard};
+pub use kernel::*;
+pub use mapping::Mapping;
 use socket2::{Socket, TcpKeepalive};
+
+pub fn prepare_listener(socket: &Socket) -> io::Result<()> {
+    // A restarted job takes its port back while the old connections linger.
+    socket.set_reuse_address(true)
+}
 
 pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io::Result<()> {
     socket.set_tcp_keepalive(&timing.with_retries(count))
@@ -26,4 +38,17 @@ pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
         libc::ENFILE => Some("the whole system is out of descriptors".to_owned()),
         _ => None,
     }
+}
+
+/// Sets a TCP option that `socket2` does not know.
+fn set_tcp_option(socket: &Socket, option: libc::c_int, value: libc::c_int) -> io::Result<()> {
+    let (value, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: `value` points to `len` bytes.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, value, len) })
+        .map(drop)
+}
+
+/// A system call's result, or the error that it left.
+fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -1,10 +1,17 @@
 //! Windows.
 
-use std::io;
-pub use std::os::windows::io::AsSocket;
+mod mapping;
 
+use std::os::windows::io::AsRawSocket;
+pub use std::os::windows::io::AsSocket;
+use std::time::Duration;
+use std::{io, ptr};
+
+pub use mapping::{Mapping, Opening};
 use socket2::{Socket, TcpKeepalive};
-use windows_sys::Win32::Networking::WinSock::WSAEMFILE;
+use windows_sys::Win32::Networking::WinSock::{SIO_TCP_INITIAL_RTO, SOCKET, WSAEMFILE, WSAIoctl};
+
+pub const SEND_FLAGS: i32 = 0;
 
 /// Remembers which process made something. Windows does not fork.
 #[derive(Debug, Clone, Copy)]
@@ -42,4 +49,42 @@ pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io:
 
 pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
     (error.raw_os_error()? == WSAEMFILE).then(|| "this process can open no more sockets".to_owned())
+}
+
+pub fn prepare_listener(_socket: &Socket) -> io::Result<()> {
+    Ok(())
+}
+
+/// Windows answers a refusal by trying again for two seconds. This turns its retries off, which
+/// also turns off those for a lost packet: the dialler makes its own.
+pub fn prepare_dial(socket: &Socket, _peer_timeout: Duration) -> io::Result<()> {
+    // TCP_INITIAL_RTO_PARAMETERS: an unspecified round trip, no retransmissions, and padding.
+    let parameters: [u8; 4] = [0xff, 0xff, 0xfe, 0];
+    let mut returned = 0;
+    // SAFETY: the input is four bytes, there is no output, and the call does not overlap.
+    // If it fails, as before Windows 10 and under Wine, a refusal is at worst slower.
+    unsafe {
+        let (socket, input) = (socket.as_raw_socket() as SOCKET, parameters.as_ptr().cast());
+        WSAIoctl(
+            socket,
+            SIO_TCP_INITIAL_RTO,
+            input,
+            4,
+            ptr::null_mut(),
+            0,
+            &mut returned,
+            ptr::null_mut(),
+            None,
+        );
+    }
+    Ok(())
+}
+
+pub fn prepare_link(_socket: &Socket, _peer_timeout: Duration) -> io::Result<()> {
+    Ok(())
+}
+
+/// Windows gives up by itself, after a few retransmissions.
+pub fn silence(_socket: &Socket) -> io::Result<Option<Duration>> {
+    Ok(None)
 }

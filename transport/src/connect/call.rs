@@ -1,0 +1,113 @@
+//! The caller's side of the handshake.
+
+use std::io::{self, ErrorKind};
+
+use super::channel::{Channel, Connection};
+use super::endpoint::{Endpoint, or_tcp};
+use super::handshake::{
+    Answer, Greeting, Protection, Reception, Request, check_version, invalid, preamble,
+    read_preamble, read_record, write_record,
+};
+use crate::Card;
+use crate::link::{Link, Rings};
+use crate::security::Role;
+use crate::wire::Malformed;
+
+/// Why a connection did not become a link.
+pub enum Setback {
+    /// Something else listens at the address.
+    Stranger(String),
+    /// The connection ended before the callee had said anything.
+    Unanswered,
+    /// It ended later.
+    CutOff,
+    /// The callee's own dial wins.
+    Crossed,
+    /// The callee wants no link.
+    Gone,
+    /// Trying again would not help.
+    Failed(io::Error),
+}
+
+/// One of the connections from `me` to `peer`.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub endpoint: &'a Endpoint,
+    pub me: &'a Card,
+    pub peer: &'a Card,
+    pub stream: usize,
+}
+
+impl Call<'_> {
+    /// Waits for as long as the callee takes: it may be only stopped.
+    pub async fn shake_hands(self, mut connection: Connection) -> Result<Box<dyn Link>, Setback> {
+        match self.greet(&mut connection).await {
+            Ok(Reception::Proceed { protection }) => {
+                match self.request(connection, protection).await {
+                    Ok(outcome) => outcome,
+                    Err(error) if is_hang_up(&error) => Err(Setback::CutOff),
+                    Err(error) => Err(Setback::Failed(error)),
+                }
+            }
+            Ok(Reception::Stranger) => {
+                Err(Setback::Stranger("another endpoint listens there".to_owned()))
+            }
+            Ok(Reception::Unable { why }) => Err(Setback::Failed(io::Error::other(format!(
+                "the other end can take no connection: {why}"
+            )))),
+            Err(error) if is_hang_up(&error) => Err(Setback::Unanswered),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Err(Setback::Stranger(error.to_string()))
+            }
+            Err(error) => Err(Setback::Failed(error)),
+        }
+    }
+
+    async fn greet(self, connection: &mut Connection) -> io::Result<Reception> {
+        let greeting = Greeting { callee: self.peer.id, protection: self.endpoint.protection() };
+        write_record(&mut connection.stream, preamble(), &greeting).await?;
+        check_version(read_preamble(&mut connection.stream).await?)?;
+        read_record(&mut connection.stream).await
+    }
+
+    async fn request(
+        self,
+        mut connection: Connection,
+        theirs: Protection,
+    ) -> io::Result<Result<Box<dyn Link>, Setback>> {
+        let Self { endpoint, me, peer, stream } = self;
+        let mut channel =
+            Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
+                .await?;
+        let offers = stream == 0 && endpoint.may_share_memory_with(peer);
+        let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
+        let shared_memory = invitation.as_ref().map(|invitation| invitation.ticket());
+        let request = Request { caller: me.clone(), stream: stream as u32, shared_memory };
+        write_record(&mut channel.stream(), Vec::new(), &request).await?;
+        let shared = match read_record(&mut channel.stream()).await? {
+            Answer::Linked => None,
+            Answer::Shared => Some(rings.ok_or_else(|| {
+                invalid(Malformed("the other end took memory that was not offered"))
+            })?),
+            Answer::Crossed => return Ok(Err(Setback::Crossed)),
+            Answer::Gone => return Ok(Err(Setback::Gone)),
+        };
+        if invitation.is_some() && shared.is_none() {
+            tracing::info!(
+                host = peer.host,
+                pid = peer.pid,
+                "using TCP to a peer: it did not take our shared memory"
+            );
+        }
+        let carrier = channel.into_carrier(shared);
+        connection.into_link(carrier).map(Ok)
+    }
+}
+
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
+    matches!(
+        error.kind(),
+        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected
+    )
+}

@@ -1,0 +1,105 @@
+//! A connection during its handshake, and how it becomes a link.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::endpoint::Endpoint;
+use super::handshake::Protection;
+use crate::link::{Link, Rings, ShmLink, Socket, TcpLink};
+use crate::security::{Role, TlsStream, authenticate};
+use crate::sys::ForkGuard;
+use crate::{EndpointId, sys};
+
+/// A TCP connection that is not yet a link.
+pub struct Connection {
+    _guard: ForkGuard,
+    pub stream: TcpStream,
+    peer_timeout: Duration,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream, peer_timeout: Duration) -> io::Result<Self> {
+        let guard = ForkGuard::new(&stream);
+        stream.set_nodelay(true)?;
+        sys::keep_alive(&stream, peer_timeout)?;
+        Ok(Self { _guard: guard, stream, peer_timeout })
+    }
+
+    pub fn into_link(self, carrier: Carrier) -> io::Result<Box<dyn Link>> {
+        let socket = Socket::new(self.stream.into_std()?, self.peer_timeout)?;
+        Ok(match carrier {
+            Carrier::Tcp => Box::new(TcpLink::new(socket)),
+            Carrier::SharedMemory(rings) => Box::new(ShmLink::new(socket, rings)),
+            #[cfg(feature = "tls")]
+            Carrier::Tls(session) => Box::new(crate::link::TlsLink::new(socket, *session)),
+        })
+    }
+}
+
+/// What a handshake settled on.
+pub enum Carrier {
+    Tcp,
+    SharedMemory(Rings),
+    #[cfg(feature = "tls")]
+    Tls(Box<tokio_rustls::rustls::Connection>),
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// A connection whose other end has proved all that this end demands.
+pub enum Channel<'a> {
+    Plain(&'a mut TcpStream),
+    Tls(Box<TlsStream<&'a mut TcpStream>>),
+}
+
+impl<'a> Channel<'a> {
+    pub async fn secure(
+        stream: &'a mut TcpStream,
+        endpoint: &Endpoint,
+        role: Role,
+        callee: EndpointId,
+        theirs: Protection,
+    ) -> io::Result<Self> {
+        let mut channel = match (&endpoint.tls, theirs.has_tls(), role) {
+            (None, false, _) => Self::Plain(stream),
+            (Some(tls), true, Role::Caller) => Self::Tls(Box::new(tls.connect(stream).await?)),
+            (Some(tls), true, Role::Callee) => Self::Tls(Box::new(tls.accept(stream).await?)),
+            (_, theirs, _) => {
+                let which = if theirs { "the other end" } else { "this end" };
+                let why = format!("only {which} uses TLS: configure it on every rank, or on none");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+            }
+        };
+        let secret = endpoint.config.secret.as_ref();
+        if secret.is_some() || theirs.has_secret() {
+            // Naming the callee keeps a proof from being relayed to another endpoint.
+            let purpose = format!("allfold link to {:032x}", callee.0);
+            authenticate(&mut channel.stream(), role, secret, &purpose).await?;
+        }
+        Ok(channel)
+    }
+
+    pub fn stream(&mut self) -> &mut dyn Stream {
+        match self {
+            Self::Plain(stream) => stream,
+            Self::Tls(stream) => stream,
+        }
+    }
+
+    pub fn into_carrier(self, shared: Option<Rings>) -> Carrier {
+        match (shared, self) {
+            (Some(rings), _) => Carrier::SharedMemory(rings),
+            #[cfg(feature = "tls")]
+            (None, Self::Tls(stream)) => Carrier::Tls(Box::new(match *stream {
+                TlsStream::Client(stream) => stream.into_inner().1.into(),
+                TlsStream::Server(stream) => stream.into_inner().1.into(),
+            })),
+            (None, _) => Carrier::Tcp,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What all of one endpoint's handshakes have in common.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::Switchboard;
+use super::handshake::Protection;
+use crate::security::{Secret, Tls, TlsContext};
+use crate::{Card, EndpointId};
+
+/// The most connections to one peer.
+pub const MAX_STREAMS: usize = 64;
+
+/// How an endpoint connects.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The endpoint. A caller must name it to be heard.
+    pub id: EndpointId,
+    /// Shared memory is tried only with peers that have the same.
+    pub host_id: String,
+    /// How long a host may stay silent.
+    pub peer_timeout: Duration,
+    /// Whether to offer and accept shared memory.
+    pub shared_memory: bool,
+    /// How many TCP connections a dial makes, up to 64.
+    pub streams: usize,
+    /// What peers must prove that they know.
+    pub secret: Option<Secret>,
+    /// The files for TLS.
+    pub tls: Option<Tls>,
+}
+
+pub struct Endpoint {
+    pub config: Config,
+    pub tls: Option<TlsContext>,
+    pub switchboard: Arc<dyn Switchboard>,
+    /// How many more streams each welcomed caller may add.
+    streams_left: Mutex<HashMap<EndpointId, usize>>,
+}
+
+impl Endpoint {
+    pub fn new(config: Config, switchboard: Arc<dyn Switchboard>) -> io::Result<Self> {
+        let tls = config.tls.as_ref().map(TlsContext::load).transpose()?;
+        Ok(Self { config, tls, switchboard, streams_left: Mutex::default() })
+    }
+
+    pub fn protection(&self) -> Protection {
+        Protection::new(self.tls.is_some(), self.config.secret.is_some())
+    }
+
+    pub fn may_share_memory_with(&self, peer: &Card) -> bool {
+        let why = match (self.config.shared_memory, self.config.host_id == peer.host_id) {
+            (true, true) => return true,
+            (true, false) => "it is on another host",
+            (false, _) => "shared memory is turned off",
+        };
+        tracing::debug!(host = peer.host, pid = peer.pid, "using TCP to a peer: {why}");
+        false
+    }
+
+    pub fn allow_streams(&self, caller: EndpointId) {
+        let mut left = self.streams_left.lock().unwrap_or_else(PoisonError::into_inner);
+        left.insert(caller, MAX_STREAMS - 1);
+    }
+
+    /// Whether `caller` may add a stream, which is then counted.
+    pub fn take_stream(&self, caller: EndpointId) -> bool {
+        let mut left = self.streams_left.lock().unwrap_or_else(PoisonError::into_inner);
+        left.get_mut(&caller).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    }
+}
+
+/// The outcome of making or opening shared memory for `peer`, with a failure logged.
+pub fn or_tcp<T>(memory: io::Result<T>, peer: &Card) -> Option<T> {
+    let log = |error: &io::Error| {
+        let error = crate::sys::explain(error);
+        tracing::warn!(
+            host = peer.host,
+            pid = peer.pid,
+            "using TCP to a peer: cannot share memory with it: {error}"
+        );
+    };
+    memory.inspect_err(log).ok()
+}

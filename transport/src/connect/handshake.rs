@@ -1,0 +1,155 @@
+//! What two endpoints say before a connection becomes a link.
+//!
+//! ```text
+//! caller: preamble, Greeting
+//! callee: preamble, Reception
+//!         TLS starts, if both have it; then the challenge, if either has a secret
+//! caller: Request
+//! callee: Answer
+//! ```
+//!
+//! The preamble is the same in every version. Each record follows its length, a `u32`.
+//!
+//! The callee has the last word, and commits as it speaks. So it may drop a slow caller at any
+//! earlier point, and the caller, which never gives up on a slow callee, just dials again.
+
+use std::io;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::sys::Ticket;
+use crate::wire::{Malformed, Wire};
+use crate::{Card, EndpointId, wire};
+
+/// The version of everything that ranks say to each other. Both ends must have the same.
+pub const VERSION: u32 = 1;
+
+const MAGIC: [u8; 8] = *b"allfold\0";
+const MAX_RECORD: usize = 16 << 10;
+
+/// What an endpoint demands of its connections.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Protection(u8);
+
+wire!(struct Protection { 0 });
+
+impl Protection {
+    pub(super) fn new(tls: bool, secret: bool) -> Self {
+        Self(u8::from(tls) | u8::from(secret) << 1)
+    }
+
+    pub(super) fn has_tls(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    pub(super) fn has_secret(self) -> bool {
+        self.0 & 2 != 0
+    }
+}
+
+/// The caller's first record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Greeting {
+    /// Only members of the callee's job know this.
+    pub(super) callee: EndpointId,
+    pub(super) protection: Protection,
+}
+
+wire!(struct Greeting { callee, protection });
+
+/// The callee's first record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reception {
+    /// It is the endpoint that was asked for.
+    Proceed {
+        /// What it demands.
+        protection: Protection,
+    },
+    /// It is another, and does not say which.
+    Stranger,
+    /// It is that endpoint, but can take no connection.
+    Unable {
+        /// The operating system's words.
+        why: String,
+    },
+}
+
+wire!(enum Reception { 0 => Proceed { protection }, 1 => Stranger {}, 2 => Unable { why } });
+
+/// The caller's last record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Request {
+    pub(super) caller: Card,
+    /// Zero for the first link.
+    pub(super) stream: u32,
+    pub(super) shared_memory: Option<Ticket>,
+}
+
+wire!(struct Request { caller, stream, shared_memory });
+
+/// The callee's last record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Answer {
+    /// This connection is now a link.
+    Linked,
+    /// The offered memory is now a link, with this connection as its doorbell.
+    Shared,
+    /// The callee's own dial wins.
+    Crossed,
+    /// The callee wants no link.
+    Gone,
+}
+
+wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => Crossed {}, 3 => Gone {} });
+
+pub(super) fn preamble() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+}
+
+/// Reads a preamble, and returns its version. Other bytes are `InvalidData`.
+pub async fn read_preamble(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<u32> {
+    let mut magic = [0; MAGIC.len()];
+    stream.read_exact(&mut magic).await?;
+    if magic != MAGIC {
+        return Err(invalid(Malformed("the other end does not speak allfold's protocol")));
+    }
+    stream.read_u32_le().await
+}
+
+/// Reads a record, and nothing past it. Other bytes are `InvalidData`.
+pub async fn read_record<T: Wire>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let len = stream.read_u32_le().await? as usize;
+    if len > MAX_RECORD {
+        return Err(invalid(Malformed("a handshake record is longer than 16 KiB")));
+    }
+    let mut bytes = vec![0; len];
+    stream.read_exact(&mut bytes).await?;
+    T::decode(&bytes).map_err(invalid)
+}
+
+/// Sends `before` and then `record`, in one write.
+pub(super) async fn write_record(
+    stream: &mut (impl AsyncWrite + Unpin),
+    mut before: Vec<u8>,
+    record: &impl Wire,
+) -> io::Result<()> {
+    record.encode().put(&mut before);
+    stream.write_all(&before).await?;
+    stream.flush().await
+}
+
+pub(super) fn invalid(why: Malformed) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
+}
+
+/// Fails unless the other end's version is ours.
+pub(super) fn check_version(theirs: u32) -> io::Result<()> {
+    if theirs == VERSION {
+        return Ok(());
+    }
+    let why = format!(
+        "the other end speaks protocol version {theirs}, and this end version {VERSION}: \
+         give every rank the same release of allfold"
+    );
+    Err(io::Error::new(io::ErrorKind::Unsupported, why))
+}

@@ -1,0 +1,261 @@
+//! One direction of a shared-memory link: one writer, one reader, no lock and no system call.
+//!
+//! The reader polls the next *cell*, a cache line with a stamp and a few bytes, so that a small
+//! write reaches it in one transfer between cores. A cell may also announce a *piece* of the bulk
+//! ring, which comes after its own bytes. Pieces start on a cache line and never wrap.
+//!
+//! The reader reports its position only now and then, and the writer looks at it only when the
+//! ring seems full. An end that means to sleep raises a flag and looks again, while the other end
+//! publishes and then looks at the flag. Both fence in between, so one of them sees the other.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::memory::{AtomicU32, AtomicU64, BULK, Bytes, CELLS, PIECE, fence};
+
+const LINE: usize = 64;
+const INLINE: usize = LINE - size_of::<u64>();
+
+/// The shared part. All zeros is an empty ring.
+#[repr(C)]
+pub struct Ring {
+    /// The reader's [`Position`], as it last reported it.
+    pub(super) consumed: Apart<AtomicU64>,
+    pub(super) flags: Apart<Flags>,
+    pub(super) cells: [Cell; CELLS],
+    pub(super) bulk: Bytes<BULK>,
+}
+
+/// Keeps a value off its neighbours' cache lines, which some processors fetch in pairs.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Apart<T>(T);
+
+/// Read all the time, and seldom written.
+#[derive(Default)]
+#[repr(C)]
+pub struct Flags {
+    reader_sleeps: AtomicU32,
+    writer_sleeps: AtomicU32,
+    finished: AtomicU32,
+}
+
+#[repr(C, align(64))]
+pub struct Cell {
+    /// From the top: the cell's number plus one (32 bits), the piece's length (24), and its own (8).
+    pub(super) stamp: AtomicU64,
+    pub(super) inline: Bytes<INLINE>,
+}
+
+/// How many cells and bulk bytes have passed. Both counts wrap.
+#[derive(Default, Clone, Copy)]
+struct Position {
+    cells: u32,
+    bulk: u32,
+}
+
+impl Position {
+    #[inline]
+    fn cell(self, ring: &Ring) -> &Cell {
+        &ring.cells[self.cells as usize % CELLS]
+    }
+
+    #[inline]
+    fn offset(self) -> usize {
+        self.bulk as usize % BULK
+    }
+
+    #[inline]
+    fn advance(&mut self, piece: usize) {
+        self.cells = self.cells.wrapping_add(1);
+        self.bulk = self.bulk.wrapping_add(piece.next_multiple_of(LINE) as u32);
+    }
+
+    /// The cells and the bulk bytes between `earlier` and here.
+    #[inline]
+    fn since(self, earlier: Self) -> (usize, usize) {
+        (
+            self.cells.wrapping_sub(earlier.cells) as usize,
+            self.bulk.wrapping_sub(earlier.bulk) as usize,
+        )
+    }
+}
+
+/// Calls `wake` if the other end sleeps, or is about to without seeing what was just published.
+#[inline]
+fn notify(sleeps: &AtomicU32, wake: impl FnOnce()) {
+    fence(SeqCst);
+    if sleeps.load(Relaxed) != 0 && sleeps.swap(0, Relaxed) != 0 {
+        wake();
+    }
+}
+
+/// Asks for a wake-up, and returns true, unless `is_ready`.
+fn arm(sleeps: &AtomicU32, mut is_ready: impl FnMut() -> bool) -> bool {
+    if is_ready() {
+        return false;
+    }
+    sleeps.swap(1, Relaxed);
+    fence(SeqCst);
+    !is_ready()
+}
+
+/// The writing end. A ring has one, which is always given that ring.
+#[derive(Default)]
+pub struct Writer {
+    written: Position,
+    consumed: Position,
+}
+
+impl Writer {
+    /// Takes a prefix of `head` followed by `body`, and returns its length.
+    #[inline]
+    pub fn write(&mut self, ring: &Ring, head: &[u8], body: &[u8], wake: impl Fn()) -> usize {
+        if head.len() <= INLINE {
+            return self.write_cells(ring, head, body, &wake);
+        }
+        let taken = self.write_cells(ring, &[], head, &wake);
+        if taken < head.len() { taken } else { taken + self.write_cells(ring, &[], body, &wake) }
+    }
+
+    /// `head` must fit in a cell.
+    #[inline]
+    fn write_cells(
+        &mut self,
+        ring: &Ring,
+        mut head: &[u8],
+        mut body: &[u8],
+        wake: &impl Fn(),
+    ) -> usize {
+        let mut taken = 0;
+        while head.len() + body.len() > 0 {
+            let room = self.room(ring);
+            if room == 0 {
+                break;
+            }
+            let (cell, offset) = (self.written.cell(ring), self.written.offset());
+            let (inline, piece) = match head.len() + body.len() {
+                all @ ..=INLINE => (all, 0),
+                _ => (head.len(), body.len().min(room).min(PIECE).min(BULK - offset)),
+            };
+            let (now, later) = body.split_at(inline - head.len() + piece);
+            // SAFETY: the lengths were just cut to fit, and the reader is past this cell and
+            // `room` bytes.
+            unsafe {
+                // The cell comes last: each poll by the reader takes its line away from us.
+                if piece > 0 {
+                    ring.bulk.write(offset, now);
+                } else {
+                    cell.inline.write(head.len(), now);
+                }
+                cell.inline.write(0, head);
+            }
+            self.written.advance(piece);
+            cell.stamp
+                .store(u64::from(self.written.cells) << 32 | (piece << 8 | inline) as u64, Release);
+            notify(&ring.flags.0.reader_sleeps, wake);
+            taken += inline + piece;
+            (head, body) = (&[], later);
+        }
+        taken
+    }
+
+    /// Free bulk bytes, in whole lines, or zero if no cell is free.
+    #[inline]
+    fn room(&mut self, ring: &Ring) -> usize {
+        let known = |writer: &Self| match writer.written.since(writer.consumed) {
+            (..CELLS, bulk) => BULK.saturating_sub(bulk) / LINE * LINE,
+            _ => 0,
+        };
+        if known(self) < PIECE {
+            let report = ring.consumed.0.load(Acquire);
+            self.consumed = Position { cells: (report >> 32) as u32, bulk: report as u32 };
+        }
+        known(self)
+    }
+
+    /// Has the reader wake us when it makes room. False if there is some already.
+    pub fn arm(&mut self, ring: &Ring) -> bool {
+        arm(&ring.flags.0.writer_sleeps, || self.room(ring) > 0)
+    }
+
+    /// Ends the stream.
+    pub fn finish(&mut self, ring: &Ring, wake: impl FnOnce()) {
+        ring.flags.0.finished.store(1, Release);
+        notify(&ring.flags.0.reader_sleeps, wake);
+    }
+}
+
+/// The reading end. A ring has one, which is always given that ring.
+#[derive(Default)]
+pub struct Reader {
+    position: Position,
+    reported: Position,
+    /// The checked lengths of the cell at `position`, or zeros if it has not been seen yet.
+    inline: usize,
+    piece: usize,
+    /// How much of the two has been consumed.
+    done: usize,
+}
+
+impl Reader {
+    /// The next bytes, where they lie, or `UnexpectedEof` after the last of a finished stream.
+    #[inline]
+    pub fn peek<'a>(&'a mut self, ring: &'a Ring) -> io::Result<&'a [u8]> {
+        if self.inline + self.piece == 0 {
+            // Read first, so that a finished stream's last cell is not missed.
+            let finished = ring.flags.0.finished.load(Acquire) != 0;
+            let Some(lengths) = self.next_lengths(ring) else {
+                return if finished { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(&[]) };
+            };
+            let (inline, piece) = (lengths & 0xff, lengths >> 8);
+            if lengths == 0 || inline > INLINE || piece > BULK - self.position.offset() {
+                let why = "a cell in shared memory has an impossible length";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+            }
+            (self.inline, self.piece) = (inline, piece);
+        }
+        // SAFETY: the lengths were checked, `done` is below their sum, and the writer keeps off
+        // until `consume`, which ends the borrow.
+        Ok(unsafe {
+            match self.done.checked_sub(self.inline) {
+                None => self.position.cell(ring).inline.read(self.done, self.inline - self.done),
+                Some(done) => ring.bulk.read(self.position.offset() + done, self.piece - done),
+            }
+        })
+    }
+
+    #[inline]
+    fn next_lengths(&self, ring: &Ring) -> Option<usize> {
+        let stamp = self.position.cell(ring).stamp.load(Acquire);
+        ((stamp >> 32) as u32 == self.position.cells.wrapping_add(1))
+            .then_some(stamp as u32 as usize)
+    }
+
+    /// Drops the first `len` bytes of the last [`peek`](Self::peek).
+    #[inline]
+    pub fn consume(&mut self, ring: &Ring, len: usize, wake: impl FnOnce()) {
+        self.done += len;
+        if len == 0 || self.done < self.inline + self.piece {
+            return;
+        }
+        self.position.advance(self.piece);
+        (self.inline, self.piece, self.done) = (0, 0, 0);
+        // Emptying a full ring passes one of these marks, so the writer is never left waiting.
+        let (cells, bulk) = self.position.since(self.reported);
+        if cells >= CELLS / 2 || bulk >= PIECE {
+            self.reported = self.position;
+            let report = u64::from(self.position.cells) << 32 | u64::from(self.position.bulk);
+            ring.consumed.0.store(report, Release);
+            notify(&ring.flags.0.writer_sleeps, wake);
+        }
+    }
+
+    /// Has the writer wake us when it writes or finishes. False if it has already.
+    pub fn arm(&self, ring: &Ring) -> bool {
+        let flags = &ring.flags.0;
+        arm(&flags.reader_sleeps, || {
+            self.next_lengths(ring).is_some() || flags.finished.load(Relaxed) != 0
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! The TCP connection under every link to another process.
+
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::net::Shutdown;
+use std::time::{Duration, Instant};
+
+use socket2::SockRef;
+
+use crate::sys::{self, ForkGuard};
+
+/// The most that one system call is asked to move. macOS refuses 2 GiB.
+pub const MAX_TRANSFER: usize = 1 << 30;
+
+/// How often the host is checked, and so how late a verdict may come.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A connection on which no progress is `Ok(0)`, and the end of the stream an error.
+pub struct Socket {
+    _guard: ForkGuard,
+    pub(super) stream: mio::net::TcpStream,
+    watch: HostWatch,
+}
+
+impl Socket {
+    /// Takes over a connection that does not block.
+    pub fn new(stream: std::net::TcpStream, peer_timeout: Duration) -> io::Result<Self> {
+        sys::prepare_link(&SockRef::from(&stream), peer_timeout)?;
+        Ok(Self {
+            _guard: ForkGuard::new(&stream),
+            stream: mio::net::TcpStream::from_std(stream),
+            watch: HostWatch { peer_timeout, suspected: None },
+        })
+    }
+
+    #[inline]
+    pub(super) fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.transmit(|socket| socket.send_with_flags(bytes, sys::SEND_FLAGS))
+    }
+
+    pub(super) fn send_vectored(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.transmit(|socket| socket.send_vectored_with_flags(parts, sys::SEND_FLAGS))
+    }
+
+    #[inline]
+    fn transmit(&self, send: impl Fn(SockRef<'_>) -> io::Result<usize>) -> io::Result<usize> {
+        // On Windows, mio signals again only if it has seen `WouldBlock` itself.
+        progress(|| self.stream.try_io(|| send(SockRef::from(&self.stream))))
+    }
+
+    /// `into` must not be empty.
+    #[inline]
+    pub(super) fn receive(&self, into: &mut [u8]) -> io::Result<usize> {
+        let len = into.len().min(MAX_TRANSFER);
+        progress(|| match (&self.stream).read(&mut into[..len]) {
+            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+            result => result,
+        })
+    }
+
+    pub(super) fn check_host(&mut self) -> io::Result<()> {
+        self.watch.judge(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
+    }
+
+    pub(super) fn finish(&self) {
+        // If this fails the connection is over, and the next read says so.
+        let _ = self.stream.shutdown(Shutdown::Write);
+    }
+}
+
+#[inline]
+fn progress(mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(0),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+/// Finds a vanished host while data is in flight, when keep-alive rests.
+struct HostWatch {
+    peer_timeout: Duration,
+    /// When the host was first seen to owe the answer that it still owes.
+    suspected: Option<Instant>,
+}
+
+impl HostWatch {
+    fn judge(&mut self, silence: Option<Duration>, now: Instant) -> io::Result<()> {
+        let Some(silence) = silence else {
+            self.suspected = None;
+            return Ok(());
+        };
+        // A long silence alone proves nothing: the question may have been asked just now.
+        let since = self.suspected.filter(|&since| now - since <= silence).unwrap_or(now);
+        self.suspected = Some(since);
+        if now - since < CHECK_INTERVAL * 3 / 4 || silence + CHECK_INTERVAL < self.peer_timeout {
+            return Ok(());
+        }
+        Err(io::Error::new(ErrorKind::TimedOut, format!("no acknowledgement for {silence:.1?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The second at which a host is condemned, given its silence at each second.
+    fn verdict(silence: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let mut watch = HostWatch { peer_timeout: Duration::from_secs(30), suspected: None };
+        let start = Instant::now();
+        (0..500).find(|&second| {
+            let now = start + Duration::from_secs(second);
+            watch.judge(silence(second).map(Duration::from_secs), now).is_err()
+        })
+    }
+
+    #[test]
+    fn a_silent_host_is_condemned_just_within_the_timeout() {
+        assert_eq!(verdict(Some), Some(29));
+    }
+
+    #[test]
+    fn a_host_that_answers_is_not() {
+        assert_eq!(verdict(|_| Some(0)), None);
+        assert_eq!(verdict(|second| (second % 120 == 0).then_some(120)), None);
+    }
+}

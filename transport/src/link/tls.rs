@@ -1,0 +1,125 @@
+//! The link over TLS.
+
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+
+use tokio_rustls::rustls::Connection;
+
+use super::socket::Socket;
+use super::staging::Staging;
+use super::{Link, LinkKind};
+
+/// How many encrypted bytes one system call may bring. Left to itself, rustls asks for 4 KiB.
+const RECEIVE: usize = 64 << 10;
+
+pub struct TlsLink {
+    session: Session,
+    plain: Staging,
+}
+
+struct Session {
+    socket: Socket,
+    connection: Connection,
+    encrypted: Staging,
+}
+
+impl TlsLink {
+    /// Carries on with `connection`, and with whatever it has already received.
+    pub fn new(socket: Socket, connection: Connection) -> Self {
+        Self {
+            session: Session { socket, connection, encrypted: Staging::default() },
+            plain: Staging::default(),
+        }
+    }
+}
+
+impl Session {
+    /// Decrypts into `into`, which must not be empty.
+    fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.connection.reader().read(into) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            let mut encrypted = self.encrypted.peek(RECEIVE, |room| self.socket.receive(room))?;
+            if encrypted.is_empty() {
+                return Ok(0);
+            }
+            let taken = self.connection.read_tls(&mut encrypted)?;
+            self.encrypted.consume(taken);
+            self.connection
+                .process_new_packets()
+                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+        }
+    }
+}
+
+struct Sink<'a>(&'a Socket);
+
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send(bytes)
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.send_vectored(parts)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Link for TlsLink {
+    fn kind(&self) -> LinkKind {
+        LinkKind::Tls
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        if !self.flush()? {
+            return Ok(0);
+        }
+        let taken = self
+            .session
+            .connection
+            .writer()
+            .write_vectored(&[IoSlice::new(head), IoSlice::new(body)])?;
+        self.flush()?;
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<bool> {
+        let Session { socket, connection, .. } = &mut self.session;
+        while connection.wants_write() {
+            if connection.write_tls(&mut Sink(socket))? == 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
+        self.plain.peek(wanted, |room| self.session.receive(room))
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.plain.consume(len);
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.plain.read(into, |room| self.session.receive(room))
+    }
+
+    fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {
+        Some(&mut self.session.socket.stream)
+    }
+
+    fn check_host(&mut self) -> io::Result<()> {
+        self.session.socket.check_host()
+    }
+
+    fn finish(&mut self) {
+        // No closing alert is needed: a stream that ends without a goodbye is a loss anyway.
+        self.session.socket.finish();
+    }
+}

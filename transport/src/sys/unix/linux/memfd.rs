@@ -1,0 +1,83 @@
+//! A memory file with no name in any directory, which a peer opens through `/proc`.
+
+use std::ffi::{CString, c_int, c_void};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+use crate::sys::os::checked;
+use crate::sys::segment::{Place, not_offered};
+
+pub const MAP_FLAGS: c_int = libc::MAP_SHARED | libc::MAP_POPULATE;
+
+/// With these, nobody can take pages from under a mapping by resizing the file.
+const SEALS: c_int = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+
+#[derive(Debug)]
+pub struct Opening(File);
+
+impl Opening {
+    pub fn create(place: &mut Place, len: usize) -> io::Result<Self> {
+        check_file_size_limit(len)?;
+        let name = CString::new(place.label())?;
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // SAFETY: `name` is a C string, and the new descriptor has no other owner.
+        let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        // Taking every page now makes a shortage an error here, not a SIGBUS later.
+        // SAFETY: the call takes no pointer.
+        while let Err(error) =
+            checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, len as libc::off_t) })
+        {
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+        // SAFETY: the call takes no pointer.
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
+        place.descriptor = file.as_raw_fd() as u32;
+        Ok(Self(file))
+    }
+
+    pub fn enter(place: &Place) -> io::Result<File> {
+        // In another PID namespace the numbers may lead anywhere, and opening a device or a pipe
+        // has effects. So pin what is there without opening it, and look first.
+        let theirs = format!("/proc/{}/fd/{}", place.pid, place.descriptor);
+        let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(theirs)?;
+        let ours = format!("/proc/self/fd/{}", pinned.as_raw_fd());
+        if fs::read_link(&ours)?.as_os_str()
+            != format!("/memfd:{} (deleted)", place.label()).as_str()
+        {
+            return Err(not_offered());
+        }
+        let file = File::options().read(true).write(true).open(ours)?;
+        // SAFETY: the call takes no pointer.
+        let seals = checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
+        if seals & SEALS == SEALS { Ok(file) } else { Err(not_offered()) }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+}
+
+/// Growing a file past `ulimit -f` raises SIGXFSZ, which kills.
+fn check_file_size_limit(len: usize) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    checked(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
+    if limit.rlim_cur < len as libc::rlim_t {
+        let why = format!("{len} bytes are more than `ulimit -f` allows");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// The range must be a mapping of ours.
+pub unsafe fn keep_from_children(start: *mut c_void, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) };
+}

@@ -1,0 +1,91 @@
+//! macOS.
+
+use std::ffi::{CString, c_int, c_uint, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::FromRawFd;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::{checked, set_tcp_option};
+use crate::sys::segment::Place;
+
+pub const SEND_FLAGS: c_int = 0;
+pub const MAP_FLAGS: c_int = libc::MAP_SHARED;
+
+/// Seconds of retransmission after which a connection is dropped. Probes of a full window are not
+/// retransmissions, so a stopped peer is safe.
+const TCP_RXT_CONNDROPTIME: c_int = 0x80;
+
+pub fn prepare_dial(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
+    prepare_link(socket, peer_timeout)
+}
+
+pub fn prepare_link(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
+    socket.set_nosigpipe(true)?;
+    set_tcp_option(socket, TCP_RXT_CONNDROPTIME, peer_timeout.as_secs().clamp(1, 86_400) as c_int)
+}
+
+/// The kernel gives up by itself: see [`TCP_RXT_CONNDROPTIME`].
+pub fn silence(_socket: &Socket) -> io::Result<Option<Duration>> {
+    Ok(None)
+}
+
+/// # Safety
+///
+/// The range must be a mapping of ours.
+pub unsafe fn keep_from_children(start: *mut c_void, len: usize) {
+    unsafe extern "C" {
+        fn minherit(start: *mut c_void, len: usize, inherit: c_int) -> c_int;
+    }
+    const VM_INHERIT_NONE: c_int = 2;
+    // SAFETY: the caller's promise.
+    unsafe { minherit(start, len, VM_INHERIT_NONE) };
+}
+
+/// A named memory object. Whichever end is done with the name first removes it.
+#[derive(Debug)]
+pub struct Opening {
+    file: File,
+    _name: Name,
+}
+
+#[derive(Debug)]
+struct Name(CString);
+
+impl Opening {
+    pub fn create(place: &mut Place, len: usize) -> io::Result<Self> {
+        let (file, name) = open(place, libc::O_CREAT | libc::O_EXCL)?;
+        file.set_len(len as u64)?;
+        Ok(Self { file, _name: name })
+    }
+
+    pub fn enter(place: &Place) -> io::Result<File> {
+        Ok(open(place, 0)?.0)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+}
+
+fn open(place: &Place, flags: c_int) -> io::Result<(File, Name)> {
+    let name = CString::new(format!("/{}", place.label()))?;
+    // SAFETY: `name` is a C string, and the new descriptor has no other owner.
+    let file = unsafe {
+        File::from_raw_fd(checked(libc::shm_open(
+            name.as_ptr(),
+            libc::O_RDWR | flags,
+            0o600 as c_uint,
+        ))?)
+    };
+    Ok((file, Name(name)))
+}
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        // SAFETY: the name is a C string.
+        unsafe { libc::shm_unlink(self.0.as_ptr()) };
+    }
+}
