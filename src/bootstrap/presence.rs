@@ -143,8 +143,7 @@ pub(crate) fn own_card(
 }
 
 pub(super) fn card(listener: &dyn Listener, addresses: Vec<SocketAddr>, options: &Options) -> Card {
-    let (host, host_id, pid) = (sys::host_name(), host_id(options), std::process::id());
-    Card { id: listener.id(), host, host_id, pid, addresses }
+    Card::new(listener.id(), host_id(options), addresses)
 }
 
 /// What ranks compare to tell whether they share a host.

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::wire;
+use crate::{sys, wire};
 
 /// Names one device for its lifetime. It is random, so a restarted process is a stranger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,8 +21,18 @@ pub struct Card {
     pub host_id: String,
     /// The process.
     pub pid: u32,
+    /// How many cores the process may use.
+    pub cores: usize,
     /// Where to dial it, best first. Extra streams spread over the later ones.
     pub addresses: Vec<SocketAddr>,
 }
 
-wire!(struct Card { id, host, host_id, pid, addresses });
+wire!(struct Card { id, host, host_id, pid, cores, addresses });
+
+impl Card {
+    /// The card of an endpoint in this process.
+    pub fn new(id: EndpointId, host_id: String, addresses: Vec<SocketAddr>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { id, host: sys::host_name(), host_id, pid: std::process::id(), cores, addresses }
+    }
+}

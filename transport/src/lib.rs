@@ -5,11 +5,17 @@
 pub mod address;
 mod card;
 pub mod connect;
+mod device;
 pub mod link;
 mod loss;
+pub mod progress;
+pub mod protocol;
 pub mod security;
 pub mod sys;
+mod unbound;
 pub mod wire;
 
 pub use card::{Card, EndpointId};
+pub use device::Device;
 pub use loss::Loss;
+pub use unbound::{Fold, Kernel, Sink, UnboundBuffer};

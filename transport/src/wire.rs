@@ -52,6 +52,17 @@ macro_rules! integers {
 }
 integers!(u8, u16, u32, u64, u128);
 
+/// A rank, or a number of them.
+impl Wire for usize {
+    fn put(&self, out: &mut Vec<u8>) {
+        (*self as u32).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        u32::take(input).map(|value| value as Self)
+    }
+}
+
 impl<T: Wire> Wire for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u32).put(out);

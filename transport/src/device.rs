@@ -1,0 +1,170 @@
+//! One endpoint: a listener, its links, and the threads that serve them.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use mio::Interest;
+
+use crate::connect::{Admission, Config, Connector, Switchboard};
+use crate::link::Link;
+use crate::progress::{Guard, Progress, Scheduler};
+use crate::protocol::{Engine, StreamId};
+use crate::sys::Birth;
+use crate::{Card, EndpointId, Loss};
+
+/// How long closing tries to deliver notices and goodbyes.
+const FAREWELL: Duration = Duration::from_millis(500);
+
+/// An endpoint whose transfers are posted by `S`.
+pub struct Device<S: Scheduler> {
+    progress: Arc<Progress<S>>,
+    /// Gone once the device is closed.
+    threads: Mutex<Option<Threads>>,
+    id: EndpointId,
+    peer_timeout: Duration,
+    birth: Birth,
+}
+
+struct Threads {
+    connector: Arc<Connector>,
+    background: JoinHandle<()>,
+    listening: Option<Vec<SocketAddr>>,
+}
+
+impl<S: Scheduler> Device<S> {
+    /// Starts an endpoint that does not listen yet.
+    pub fn start(config: Config, scheduler: S) -> io::Result<Self> {
+        let (id, peer_timeout) = (config.id, config.peer_timeout);
+        // A caller's card serves only until its group is joined, which brings the addresses.
+        let me = Arc::new(Card::new(id, config.host_id.clone(), Vec::new()));
+        let (progress, registry) = Progress::new(Engine::new(me.clone()), scheduler)?;
+        let progress = Arc::new(progress);
+        let connector = Arc::new(Connector::start(
+            config,
+            Arc::new(Operator { progress: progress.clone(), registry }),
+        )?);
+        let background = progress.start_background()?;
+        let dialler = connector.clone();
+        progress.lock().dial = Some(Box::new(move |peer| dialler.dial(me.clone(), peer)));
+        let threads = Mutex::new(Some(Threads { connector, background, listening: None }));
+        Ok(Self { progress, threads, id, peer_timeout, birth: Birth::now() })
+    }
+
+    /// The endpoint's id.
+    pub fn id(&self) -> EndpointId {
+        self.id
+    }
+
+    /// Listens on these addresses, unless it listens already, and says where it does.
+    pub fn listen(
+        &self,
+        on: &[IpAddr],
+        ports: Option<RangeInclusive<u16>>,
+    ) -> io::Result<Vec<SocketAddr>> {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        let threads = threads.as_mut().ok_or_else(|| io::Error::other("the device is closed"))?;
+        let addresses =
+            threads.listening.take().map_or_else(|| threads.connector.listen(on, ports), Ok)?;
+        Ok(threads.listening.insert(addresses).clone())
+    }
+
+    /// Takes the engine. `None` in a forked child, where the lock's holder may not exist.
+    #[inline]
+    pub fn lock(&self) -> Option<Guard<'_, S>> {
+        (!self.birth.is_forked()).then(|| self.progress.lock())
+    }
+
+    /// Says goodbye, waits for the peers to have what was sent, and stops the threads. Returns the
+    /// peers that did not confirm it in time. The engine's groups must have been released.
+    pub fn close(&self) -> Vec<Card> {
+        if self.birth.is_forked() {
+            return Vec::new();
+        }
+        let Some(threads) = self.threads.lock().unwrap_or_else(PoisonError::into_inner).take()
+        else {
+            return Vec::new();
+        };
+        let (mut core, began) = (self.progress.lock(), Instant::now());
+        core.engine.close();
+        core.wait_until(Some(began + FAREWELL), |core| core.engine.is_flushed().then_some(()));
+        let patience = if std::thread::panicking() { FAREWELL } else { self.peer_timeout };
+        core.wait_until(began.checked_add(patience), |core| {
+            core.engine.unconfirmed().next().is_none().then_some(())
+        });
+        let unconfirmed = core.engine.unconfirmed().cloned().collect();
+        core.dial = None;
+        drop(core);
+        drop(threads.connector);
+        self.progress.lock().engine.hang_up();
+        self.progress.stop_background();
+        // A waker that drops the last handle runs on the background thread itself.
+        if threads.background.thread().id() != std::thread::current().id()
+            && threads.background.join().is_err()
+        {
+            tracing::error!("the background thread had panicked");
+        }
+        unconfirmed
+    }
+}
+
+impl<S: Scheduler> Drop for Device<S> {
+    fn drop(&mut self) {
+        if self.birth.is_forked() {
+            // The threads are the parent's, and so is all that they share.
+            std::mem::forget((self.progress.clone(), std::mem::take(&mut self.threads)));
+        }
+        self.close();
+    }
+}
+
+/// Passes the connector's news to the engine.
+struct Operator<S> {
+    progress: Arc<Progress<S>>,
+    registry: mio::Registry,
+}
+
+impl<S: Scheduler> Operator<S> {
+    fn install(&self, attach: impl FnOnce(&mut Engine) -> Option<StreamId>) {
+        let engine = &mut self.progress.lock().engine;
+        if let Some(stream) = attach(engine)
+            && let Some(socket) = engine.link(stream).and_then(Link::socket)
+            && let Err(error) = self.registry.register(
+                socket,
+                mio::Token(stream.0),
+                Interest::READABLE | Interest::WRITABLE,
+            )
+        {
+            engine.handle_stream_failure(stream, error.into());
+        }
+    }
+}
+
+impl<S: Scheduler> Switchboard for Operator<S> {
+    fn admit(&self, caller: &Card) -> Admission {
+        self.progress.lock().engine.admit(caller)
+    }
+
+    fn abandon(&self, caller: EndpointId) {
+        self.progress.lock().engine.abandon(caller);
+    }
+
+    fn attach(&self, peer: EndpointId, link: Box<dyn Link>) {
+        self.install(|engine| engine.attach(peer, link));
+    }
+
+    fn attach_stream(&self, peer: EndpointId, link: Box<dyn Link>) {
+        self.install(|engine| engine.attach_stream(peer, link));
+    }
+
+    fn is_wanted(&self, peer: EndpointId) -> bool {
+        self.progress.lock().engine.is_wanted(peer)
+    }
+
+    fn dial_failed(&self, peer: EndpointId, loss: Loss) {
+        self.progress.lock().engine.handle_dial_failure(peer, loss);
+    }
+}

@@ -1,0 +1,143 @@
+//! A caller's wait: poll, spin briefly, yield, then sleep.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Core, Guard, Scheduler};
+
+/// Polls between looks at the clock, which costs as much as a poll of shared memory.
+const POLLS_A_LOOK: u32 = 32;
+/// An idle driver offers its core to others after this long.
+const YIELD_AFTER: Duration = Duration::from_micros(20);
+/// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
+const SLEEP_AFTER: Duration = Duration::from_micros(1000);
+/// A driver that never sleeps still does its chores this often.
+const CHORES_EVERY: Duration = Duration::from_millis(5);
+
+impl<S: Scheduler> Guard<'_, S> {
+    /// Makes progress until `ready` gives a value, or else until `limit`.
+    #[inline]
+    pub fn wait_until<T>(
+        &mut self,
+        limit: Option<Instant>,
+        mut ready: impl FnMut(&mut Core<S>) -> Option<T>,
+    ) -> Option<T> {
+        self.note_activity();
+        if self.progress.chores_due.load(Relaxed) {
+            self.progress.chores_due.store(false, Relaxed);
+            self.do_chores(Instant::now());
+        }
+        self.settle();
+        loop {
+            if let Some(value) = ready(self) {
+                return Some(value);
+            } else if !self.driven {
+                break;
+            } else if limit.is_some_and(|limit| limit <= Instant::now()) {
+                return None;
+            }
+            self.park(limit);
+        }
+        self.driven = true;
+        let value = self.drive(limit, ready);
+        self.driven = false;
+        self.unpark_all();
+        value
+    }
+
+    #[inline]
+    fn drive<T>(
+        &mut self,
+        limit: Option<Instant>,
+        mut ready: impl FnMut(&mut Core<S>) -> Option<T>,
+    ) -> Option<T> {
+        let mut pace = None;
+        loop {
+            let mut progressed = false;
+            for _ in 0..POLLS_A_LOOK {
+                if self.step() {
+                    progressed = true;
+                    if let Some(value) = ready(self) {
+                        return Some(value);
+                    } else if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty()
+                    {
+                        break;
+                    }
+                } else if self.crowded {
+                    break;
+                } else {
+                    std::hint::spin_loop();
+                }
+            }
+            let now = Instant::now();
+            self.pause(pace.get_or_insert(Pace::new(now)), progressed, now, limit);
+            if let Some(value) = ready(self) {
+                return Some(value);
+            } else if limit.is_some_and(|limit| limit <= now) {
+                return None;
+            }
+        }
+    }
+
+    /// Decides what to do between two bursts of polls.
+    fn pause(&mut self, pace: &mut Pace, progressed: bool, now: Instant, limit: Option<Instant>) {
+        self.note_activity();
+        if progressed {
+            pace.idle_since = now;
+        } else {
+            self.engine.charge_wait(now - pace.last_look);
+        }
+        pace.last_look = now;
+        let idle = now - pace.idle_since;
+        if now - pace.last_chores >= CHORES_EVERY {
+            pace.last_chores = now;
+            self.do_chores(now);
+        } else if idle >= SLEEP_AFTER {
+            if self.poller.is_some() {
+                self.sleep(limit)
+            } else {
+                self.park(limit)
+            }
+            let woken = Instant::now();
+            self.engine.charge_wait(woken - now);
+            pace.last_look = woken;
+        } else if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty() {
+            self.give_way();
+        } else if self.crowded || idle >= YIELD_AFTER {
+            self.unlocked(thread::yield_now);
+        }
+    }
+
+    /// Waits for an event, or for a turn to drive or to sleep.
+    fn park(&mut self, limit: Option<Instant>) {
+        self.rouse_sleeper();
+        // Unlocking may bring the event, and then finds us listed.
+        self.parked.push(thread::current());
+        self.unlocked(|| match limit {
+            Some(limit) => thread::park_timeout(limit.saturating_duration_since(Instant::now())),
+            None => thread::park(),
+        });
+        let me = thread::current().id();
+        self.parked.retain(|thread| thread.id() != me);
+    }
+
+    #[inline]
+    fn note_activity(&self) {
+        // Only the lock's holder writes it.
+        let activity = &self.progress.activity;
+        activity.store(activity.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+}
+
+struct Pace {
+    idle_since: Instant,
+    last_look: Instant,
+    last_chores: Instant,
+}
+
+impl Pace {
+    fn new(now: Instant) -> Self {
+        Self { idle_since: now, last_look: now, last_chores: now }
+    }
+}

@@ -1,0 +1,251 @@
+//! A peer's life: met, dialled, linked, and lost.
+
+use std::io;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::frame::Frame;
+use super::peer::{MYSELF, Peer, State, Stream};
+use super::{Engine, Event, Failure, Owner};
+use crate::connect::Admission;
+use crate::link::{self, Link};
+use crate::wire::Malformed;
+use crate::{Card, EndpointId, Loss};
+
+/// The most streams to one peer.
+pub const MAX_STREAMS: usize = 64;
+/// How long a failed dial waits for news of an earlier cause.
+const SUSPICION: Duration = Duration::from_millis(200);
+
+/// Names one stream of one peer, as a number that a poller can carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StreamId(pub usize);
+
+impl From<io::Error> for Loss {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match error.kind() {
+            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Self::Closed,
+            InvalidData => Self::Garbled { error: error.to_string() },
+            _ => Self::Vanished { error: error.to_string() },
+        }
+    }
+}
+
+impl From<Malformed> for Loss {
+    fn from(error: Malformed) -> Self {
+        Self::Garbled { error: error.to_string() }
+    }
+}
+
+impl Engine {
+    /// The index of the peer on this card.
+    pub(super) fn meet(&mut self, card: &Arc<Card>) -> usize {
+        let index = *self.peer_indices.entry(card.id).or_insert(self.peers.len());
+        match self.peers.get_mut(index) {
+            // A caller's own card does not say how we reach it.
+            Some(peer) => peer.card = card.clone(),
+            None => self.peers.push(Peer::new(card.clone())),
+        }
+        index
+    }
+
+    /// Makes sure that there is a link, or soon will be one or a loss.
+    #[inline]
+    pub(super) fn reach(&mut self, peer: usize) {
+        if matches!(self.peers[peer].state, State::Idle) {
+            self.dial(peer);
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, peer: usize) {
+        self.enter_state(peer, State::Dialling);
+        let card = self.peers[peer].card.clone();
+        if peer == MYSELF {
+            self.attach(card.id, link::local());
+        } else {
+            self.dials.push(card);
+        }
+    }
+
+    fn enter_state(&mut self, peer: usize, state: State) {
+        if std::mem::replace(&mut self.peers[peer].state, state) == State::Idle {
+            self.active.push(peer);
+        }
+    }
+
+    /// Answers a peer that has dialled us. When both dial at once, the lower id's dial wins.
+    pub fn admit(&mut self, caller: &Card) -> Admission {
+        let known = self.peer_indices.get(&caller.id).copied();
+        let peer = known.unwrap_or_else(|| self.meet(&Arc::new(caller.clone())));
+        match self.peers[peer].state {
+            State::Lost(_) => return Admission::Gone,
+            State::Idle if self.closing || peer == MYSELF => return Admission::Gone,
+            State::Linked | State::Answering => return Admission::Crossed,
+            State::Dialling if self.peers[MYSELF].card.id < caller.id => return Admission::Crossed,
+            State::Idle | State::Dialling | State::Suspect { .. } => {}
+        }
+        self.enter_state(peer, State::Answering);
+        Admission::Welcome
+    }
+
+    /// A welcomed caller went away mid-handshake. Dialling it finds out whether it is alive.
+    pub fn abandon(&mut self, caller: EndpointId) {
+        let Some(peer) = self.peer_where(caller, |state| *state == State::Answering) else {
+            return;
+        };
+        if self.peers[peer].card.addresses.is_empty() {
+            // It is in none of our groups yet, so nothing waits for it.
+            self.peers[peer].state = State::Idle;
+            self.active.retain(|&other| other != peer);
+        } else {
+            self.dial(peer);
+        }
+    }
+
+    /// Whether a dial to `peer` is still of use.
+    pub fn is_wanted(&self, peer: EndpointId) -> bool {
+        self.peer_where(peer, |state| matches!(state, State::Dialling | State::Answering)).is_some()
+    }
+
+    /// Takes the first link to `peer`. `None` if it has one already, or is lost.
+    pub fn attach(&mut self, peer: EndpointId, link: Box<dyn Link>) -> Option<StreamId> {
+        let index =
+            self.peer_where(peer, |state| !matches!(state, State::Linked | State::Lost(_)))?;
+        self.enter_state(index, State::Linked);
+        let peer = &mut self.peers[index];
+        tracing::debug!(host = peer.card.host, pid = peer.card.pid, link = ?link.kind(), "connected");
+        peer.traffic.link = Some(link.kind());
+        peer.streams.push(Stream::new(link));
+        peer.account.grant(&mut self.budget);
+        peer.backlog.splice(..0, Frame::Credit.encode(peer.account.repay()));
+        Some(StreamId(index * MAX_STREAMS))
+    }
+
+    /// Takes one more stream to a linked peer.
+    pub fn attach_stream(&mut self, peer: EndpointId, link: Box<dyn Link>) -> Option<StreamId> {
+        let index = self.peer_where(peer, |state| *state == State::Linked)?;
+        let streams = &mut self.peers[index].streams;
+        (streams.len() < MAX_STREAMS).then(|| {
+            streams.push(Stream::new(link));
+            StreamId(index * MAX_STREAMS + streams.len() - 1)
+        })
+    }
+
+    /// The link behind `stream`, unless its peer is lost.
+    pub fn link(&mut self, stream: StreamId) -> Option<&mut dyn Link> {
+        Some(self.stream(stream)?.link.as_mut())
+    }
+
+    pub(super) fn stream(&mut self, StreamId(id): StreamId) -> Option<&mut Stream> {
+        self.peers.get_mut(id / MAX_STREAMS)?.streams.get_mut(id % MAX_STREAMS)
+    }
+
+    /// A stream cannot be used, for a reason that its link would not report.
+    pub fn handle_stream_failure(&mut self, StreamId(id): StreamId, loss: Loss) {
+        self.lose(id / MAX_STREAMS, loss);
+    }
+
+    /// A dial gave up.
+    pub fn handle_dial_failure(&mut self, peer: EndpointId, loss: Loss) {
+        if let Some(peer) = self.peer_where(peer, |state| *state == State::Dialling) {
+            self.enter_state(peer, State::Suspect { loss, until: None });
+        }
+    }
+
+    fn peer_where(&self, id: EndpointId, wanted: impl Fn(&State) -> bool) -> Option<usize> {
+        self.peer_indices.get(&id).copied().filter(|&peer| wanted(&self.peers[peer].state))
+    }
+
+    /// Gives up on a suspect whose time has come, or says when that is.
+    pub(super) fn judge_suspect(&mut self, peer: usize, now: Instant) -> Option<Instant> {
+        let State::Suspect { loss, until } = &mut self.peers[peer].state else { return None };
+        let until = *until.get_or_insert(now + SUSPICION);
+        if now < until {
+            return Some(until);
+        }
+        let loss = loss.clone();
+        self.lose(peer, loss);
+        None
+    }
+
+    /// Ends all dealings with a peer. Its whole messages can still be received.
+    #[cold]
+    pub(super) fn lose(&mut self, index: usize, loss: Loss) {
+        let peer = &mut self.peers[index];
+        if peer.loss().is_some() {
+            return;
+        }
+        tracing::debug!(host = peer.card.host, pid = peer.card.pid, ?loss, "disconnected");
+        peer.state = State::Lost(loss);
+        peer.backlog = Vec::new();
+        peer.account.wind_up(&mut self.budget);
+        self.active.retain(|&other| other != index);
+        self.strand(index, |_| true);
+        drop(take(&mut self.peers[index].streams));
+    }
+
+    /// Fails the transfers with `peer`, in those groups where it is now lost.
+    pub(super) fn strand(&mut self, peer: usize, in_group: impl Fn(u64) -> bool) {
+        let keys: Vec<_> =
+            self.groups.keys().filter(|&group| in_group(self.groups[group].id)).collect();
+        let sends = self.retract_sends(peer, &|owner| keys.contains(&owner.group));
+        self.drop_arrivals(peer, |arrival| {
+            in_group(arrival.envelope.slot.group) && !arrival.is_whole()
+        });
+        self.fail_stranded_receives(peer);
+        for ticket in sends {
+            self.fail_transfer(ticket.owner, ticket.rank, ticket.collective);
+        }
+    }
+
+    /// A transfer needs `rank`, which is lost. A collective takes its group down with it.
+    pub(super) fn fail_transfer(
+        &mut self,
+        Owner { token, group }: Owner,
+        rank: usize,
+        collective: bool,
+    ) {
+        if collective {
+            let (witness, loss) =
+                (self.groups[group].rank, self.loss(group, rank).unwrap_or(Loss::Closed));
+            self.fail(group, Failure::Lost { rank, witness, loss });
+        } else {
+            self.events.push_back(Event::Lost { token, rank });
+        }
+    }
+
+    /// Says goodbye to every peer. The groups must have been released.
+    pub fn close(&mut self) {
+        self.closing = true;
+        for &peer in &self.active {
+            let peer = &mut self.peers[peer];
+            peer.tell(Frame::Goodbye);
+            peer.said_goodbye = true;
+        }
+    }
+
+    /// Whether every notice and goodbye that can be delivered has been written.
+    pub fn is_flushed(&self) -> bool {
+        let mut peers = self.active.iter().map(|&peer| &self.peers[peer]);
+        peers.all(|peer| matches!(peer.state, State::Suspect { .. }) || !peer.has_output())
+    }
+
+    /// The peers that may not have all that we reported as sent. A peer that has read our goodbye
+    /// hangs up, and until then closing the socket could destroy bytes on their way.
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &Card> {
+        let on_the_way = |peer: &&Peer| {
+            peer.owes_delivery && peer.streams.iter().any(|stream| !stream.is_in_memory())
+        };
+        self.active.iter().map(|&peer| &self.peers[peer]).filter(on_the_way).map(|peer| &*peer.card)
+    }
+
+    /// Drops every link, read or not.
+    pub fn hang_up(&mut self) {
+        while let Some(&peer) = self.active.last() {
+            self.lose(peer, Loss::Left);
+        }
+    }
+}

@@ -1,0 +1,388 @@
+//! Agrees on who survives a failure: one decree of Paxos among the ranks of the failed group.
+//!
+//! The lowest rank that is not lost leads. It gathers a promise from every rank that enters the
+//! shrink in time, proposes those ranks, and decides when they have accepted. A leader that dies or
+//! goes silent is replaced, and its successor adopts what it may have decided. Both rounds need a
+//! majority of the ranks not known to have exited, so the two sides of a partition cannot both decide.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::ranks::RankSet;
+use crate::{Loss, wire};
+
+/// How long a rank that is in the shrink may take to answer.
+const GRACE: Duration = Duration::from_secs(2);
+/// Stands in for no limit, without overflowing an `Instant`.
+const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// What the survivors agree on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    members: RankSet,
+    /// The last call that all of them completed.
+    pub completed: u64,
+}
+
+wire!(struct Verdict { members, completed });
+
+impl Verdict {
+    /// The survivors' ranks in the failed group, ascending.
+    pub fn ranks(&self) -> Vec<usize> {
+        self.members.iter().collect()
+    }
+
+    pub(super) fn is_within(&self, size: usize) -> bool {
+        self.members.is_within(size)
+    }
+}
+
+/// How a shrink ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// There is a next group, with or without this rank.
+    Decided(Verdict),
+    /// Too few ranks took part.
+    NoMajority {
+        /// Those that did.
+        answered: Vec<usize>,
+        /// How many are not known to have exited.
+        possible: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Ballot {
+    round: u64,
+    leader: usize,
+}
+
+wire!(struct Ballot { round, leader });
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Proposal {
+    ballot: Ballot,
+    verdict: Verdict,
+}
+
+wire!(struct Proposal { ballot, verdict });
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Vote {
+    /// To a would-be leader, which dials it and so shows whether it is gone or has decided.
+    Here,
+    /// The leader will gather promises for `patience`.
+    Prepare {
+        ballot: Ballot,
+        patience: Duration,
+    },
+    Promise {
+        ballot: Ballot,
+        completed: u64,
+        accepted: Option<Proposal>,
+    },
+    /// The sender has promised a higher `ballot`.
+    Reject {
+        ballot: Ballot,
+    },
+    Propose {
+        proposal: Proposal,
+    },
+    Accept {
+        ballot: Ballot,
+    },
+    NoMajority {
+        ballot: Ballot,
+        answered: RankSet,
+        possible: usize,
+    },
+}
+
+wire!(enum Vote {
+    0 => Here {},
+    1 => Prepare { ballot, patience },
+    2 => Promise { ballot, completed, accepted },
+    3 => Reject { ballot },
+    4 => Propose { proposal },
+    5 => Accept { ballot },
+    6 => NoMajority { ballot, answered, possible },
+});
+
+impl Vote {
+    pub fn is_within(&self, size: usize) -> bool {
+        match self {
+            Self::Here => true,
+            Self::Prepare { ballot, .. } | Self::Reject { ballot } | Self::Accept { ballot } => {
+                ballot.leader < size
+            }
+            Self::Promise { accepted, .. } => {
+                accepted.iter().all(|proposal| proposal.verdict.is_within(size))
+            }
+            Self::Propose { proposal } => {
+                proposal.ballot.leader < size && proposal.verdict.is_within(size)
+            }
+            Self::NoMajority { answered, .. } => answered.is_within(size),
+        }
+    }
+}
+
+#[derive(Debug)]
+enum Role {
+    /// Has not entered the shrink, or has left it with no majority.
+    Outside,
+    /// Waits for `leader`. The time runs from the next `advance`, as a vote brings no clock.
+    Following {
+        leader: usize,
+        patience: Duration,
+        until: Option<Instant>,
+    },
+    Gathering {
+        until: Instant,
+        promises: BTreeMap<usize, (u64, Option<Proposal>)>,
+    },
+    Proposing {
+        until: Instant,
+        verdict: Verdict,
+        asked: RankSet,
+        accepted: RankSet,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Election {
+    me: usize,
+    size: usize,
+    role: Role,
+    completed: u64,
+    deadline: Option<Instant>,
+    promised: Ballot,
+    accepted: Option<Proposal>,
+    /// The patience of a leader whose `Prepare` came before we entered.
+    owed_promise: Option<Duration>,
+    /// The lowest rank not yet given up as a leader.
+    candidate: usize,
+    /// How many to pass over at the next silence. It doubles, to get past a lost half quickly.
+    stride: usize,
+    pub outcome: Option<Outcome>,
+    pub outbox: Vec<(usize, Vote)>,
+}
+
+impl Election {
+    pub fn new(me: usize, size: usize) -> Self {
+        Self {
+            me,
+            size,
+            role: Role::Outside,
+            completed: 0,
+            deadline: None,
+            promised: Ballot::default(),
+            accepted: None,
+            owed_promise: None,
+            candidate: 0,
+            stride: 1,
+            outcome: None,
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        if let Some(Outcome::Decided(verdict)) = &self.outcome { Some(verdict) } else { None }
+    }
+
+    /// Takes part, and waits `limit` for the others to.
+    pub fn enter(&mut self, completed: u64, limit: Duration, now: Instant) {
+        if self.verdict().is_some() {
+            return;
+        }
+        (self.completed, self.deadline, self.outcome) =
+            (completed, Some(now + limit.min(FOR_EVER)), None);
+        (self.candidate, self.stride) = (0, 1);
+        match self.owed_promise.take() {
+            Some(patience) => self.promise(patience),
+            None => self.turn_to_candidate(now),
+        }
+    }
+
+    pub fn handle(&mut self, from: usize, vote: Vote) {
+        let inside = !matches!(self.role, Role::Outside);
+        match (vote, &mut self.role) {
+            (
+                Vote::Prepare { ballot, .. } | Vote::Propose { proposal: Proposal { ballot, .. } },
+                _,
+            ) if ballot < self.promised => {
+                self.outbox.push((from, Vote::Reject { ballot: self.promised }));
+            }
+            (Vote::Prepare { ballot, patience }, _) => {
+                self.promised = ballot;
+                if inside { self.promise(patience) } else { self.owed_promise = Some(patience) }
+            }
+            (Vote::Propose { proposal }, _) if inside => {
+                self.promised = proposal.ballot;
+                self.accepted = Some(proposal);
+                self.outbox.push((from, Vote::Accept { ballot: self.promised }));
+                self.follow(from, GRACE);
+            }
+            (Vote::Reject { ballot }, Role::Gathering { .. } | Role::Proposing { .. })
+                if ballot > self.promised =>
+            {
+                self.promised = ballot;
+                self.follow(ballot.leader, GRACE);
+            }
+            (Vote::Promise { ballot, completed, accepted }, Role::Gathering { promises, .. })
+                if ballot == self.promised =>
+            {
+                promises.insert(from, (completed, accepted));
+            }
+            (Vote::Accept { ballot }, Role::Proposing { accepted, .. })
+                if ballot == self.promised =>
+            {
+                accepted.insert(from);
+            }
+            (Vote::NoMajority { ballot, answered, possible }, Role::Following { .. })
+                if ballot == self.promised =>
+            {
+                self.give_up(&answered, possible);
+            }
+            _ => {}
+        }
+    }
+
+    /// Acts on the time and on who is lost, and says when to come back.
+    pub fn advance(
+        &mut self,
+        now: Instant,
+        loss: &impl Fn(usize) -> Option<Loss>,
+    ) -> Option<Instant> {
+        while self.outcome.is_none() {
+            let heard_all = |asked: &RankSet, heard: &dyn Fn(usize) -> bool| {
+                asked.iter().all(|rank| heard(rank) || loss(rank).is_some())
+            };
+            match &mut self.role {
+                Role::Outside => break,
+                Role::Following { leader, patience, until } => {
+                    let until = *until.get_or_insert(now + *patience);
+                    let is_lost = loss(*leader).is_some();
+                    if !is_lost && now < until {
+                        return Some(until);
+                    }
+                    if *leader == self.candidate {
+                        self.candidate += if is_lost { 1 } else { self.stride };
+                        self.stride *= if is_lost { 1 } else { 2 };
+                    }
+                    self.turn_to_candidate(now);
+                }
+                Role::Gathering { until, promises } => {
+                    if now < *until
+                        && !heard_all(&(0..self.size).collect(), &|rank| {
+                            promises.contains_key(&rank)
+                        })
+                    {
+                        return Some(*until);
+                    }
+                    let promises = std::mem::take(promises);
+                    self.propose(&promises, now, loss);
+                }
+                Role::Proposing { until, verdict, asked, accepted } => {
+                    if now < *until && !heard_all(asked, &|rank| accepted.contains(rank)) {
+                        return Some(*until);
+                    }
+                    let (verdict, accepted) = (verdict.clone(), accepted.clone());
+                    if self.has_majority(&accepted, loss) {
+                        self.outcome = Some(Outcome::Decided(verdict));
+                    }
+                }
+            }
+        }
+        None
+    }
+
+    fn turn_to_candidate(&mut self, now: Instant) {
+        let remaining = self
+            .deadline
+            .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(now));
+        if self.candidate < self.me {
+            self.outbox.push((self.candidate, Vote::Here));
+            self.role = Role::Following {
+                leader: self.candidate,
+                patience: remaining.max(GRACE),
+                until: None,
+            };
+            return;
+        }
+        let (ballot, patience) = (
+            Ballot { round: self.promised.round.saturating_add(1), leader: self.me },
+            remaining.max(GRACE),
+        );
+        self.promised = ballot;
+        self.tell((0..self.size).collect(), &Vote::Prepare { ballot, patience });
+        let promises = BTreeMap::from([(self.me, (self.completed, self.accepted.clone()))]);
+        self.role = Role::Gathering { until: now + patience, promises };
+    }
+
+    fn promise(&mut self, patience: Duration) {
+        let (ballot, completed, accepted) = (self.promised, self.completed, self.accepted.clone());
+        self.outbox.push((ballot.leader, Vote::Promise { ballot, completed, accepted }));
+        self.follow(ballot.leader, patience);
+    }
+
+    fn follow(&mut self, leader: usize, patience: Duration) {
+        self.role =
+            Role::Following { leader, patience: patience.min(FOR_EVER) + GRACE, until: None };
+    }
+
+    fn propose(
+        &mut self,
+        promises: &BTreeMap<usize, (u64, Option<Proposal>)>,
+        now: Instant,
+        loss: &impl Fn(usize) -> Option<Loss>,
+    ) {
+        let members: RankSet =
+            promises.keys().copied().filter(|&rank| loss(rank).is_none()).collect();
+        if !self.has_majority(&members, loss) {
+            return;
+        }
+        let earlier = promises
+            .values()
+            .filter_map(|(_, accepted)| accepted.as_ref())
+            .max_by_key(|earlier| earlier.ballot);
+        let completed = members.iter().map(|rank| promises[&rank].0).min().unwrap_or(0);
+        let verdict = earlier.map_or(Verdict { members: members.clone(), completed }, |earlier| {
+            earlier.verdict.clone()
+        });
+        let proposal = Proposal { ballot: self.promised, verdict: verdict.clone() };
+        self.accepted = Some(proposal.clone());
+        self.tell(members.clone(), &Vote::Propose { proposal });
+        self.role = Role::Proposing {
+            until: now + GRACE,
+            verdict,
+            asked: members,
+            accepted: [self.me].into_iter().collect(),
+        };
+    }
+
+    /// Whether `voters` are enough. If not, the shrink is over for them all.
+    fn has_majority(&mut self, voters: &RankSet, loss: &impl Fn(usize) -> Option<Loss>) -> bool {
+        let may_live = |&rank: &usize| !loss(rank).is_some_and(|loss| loss.has_exited());
+        let (answered, possible): (RankSet, _) =
+            (voters.iter().filter(may_live).collect(), (0..self.size).filter(may_live).count());
+        let enough = 2 * answered.iter().count() > possible;
+        if !enough {
+            self.tell(
+                answered.clone(),
+                &Vote::NoMajority { ballot: self.promised, answered: answered.clone(), possible },
+            );
+            self.give_up(&answered, possible);
+        }
+        enough
+    }
+
+    fn give_up(&mut self, answered: &RankSet, possible: usize) {
+        self.role = Role::Outside;
+        self.outcome = Some(Outcome::NoMajority { answered: answered.iter().collect(), possible });
+    }
+
+    fn tell(&mut self, ranks: RankSet, vote: &Vote) {
+        self.outbox
+            .extend(ranks.iter().filter(|&rank| rank != self.me).map(|rank| (rank, vote.clone())));
+    }
+}

@@ -1,0 +1,138 @@
+//! Callers' memory, lent to the engine for one transfer.
+
+use std::ptr::NonNull;
+use std::slice;
+
+/// Bytes that belong to a caller, and to no connection in particular.
+#[derive(Debug, Clone, Copy)]
+pub struct UnboundBuffer {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: whoever made the buffer promised that only the transfer uses it, on whichever thread.
+unsafe impl Send for UnboundBuffer {}
+
+impl UnboundBuffer {
+    pub(crate) const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), len: 0 };
+
+    /// Lends `len` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// `start` is not null. Until the transfer finishes, fails or is cancelled, the bytes stay
+    /// valid and nothing else writes them. If it is a receive, nothing else reads them either.
+    #[inline]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the promise of `new`. The engine forgets a buffer when its transfer ends.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and only a receive comes here.
+        unsafe { slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+/// Computes `into[i]` from `operand[i]` and `arrived[i]`, which may be unaligned, for `count` elements.
+pub type Kernel = unsafe fn(into: *mut u8, operand: *const u8, arrived: *const u8, count: usize);
+
+/// What a receive does with elements as they arrive, instead of copying them.
+#[derive(Debug, Clone, Copy)]
+pub struct Fold {
+    /// The arithmetic.
+    pub kernel: Kernel,
+    /// The other operand, laid out like the destination.
+    pub operand: UnboundBuffer,
+    /// Bytes in an element of the destination: 1, 2, 4 or 8.
+    pub size: u8,
+    /// Bytes in an element of the message: 1, 2, 4 or 8.
+    pub wire_size: u8,
+}
+
+/// Where a message goes.
+#[derive(Debug, Clone, Copy)]
+pub struct Sink {
+    into: UnboundBuffer,
+    fold: Option<Fold>,
+}
+
+impl Sink {
+    /// Copies the message to `into`.
+    #[inline]
+    pub fn copy(into: UnboundBuffer) -> Self {
+        Self { into, fold: None }
+    }
+
+    /// Folds the message into `into`.
+    ///
+    /// # Safety
+    ///
+    /// The kernel is sound for any bytes, on any run of whole elements of the two buffers.
+    #[inline]
+    pub unsafe fn fold(into: UnboundBuffer, fold: Fold) -> Self {
+        Self { into, fold: Some(fold) }
+    }
+
+    /// The longest message that fits.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.fold.map_or(self.into.len, |fold| {
+            elements(self.into.len, fold.size) * usize::from(fold.wire_size)
+        })
+    }
+
+    /// `absorb` takes only multiples of this.
+    #[inline]
+    pub(crate) fn unit(&self) -> usize {
+        self.fold.map_or(1, |fold| fold.wire_size.into())
+    }
+
+    #[inline]
+    pub(crate) fn is_verbatim(&self) -> bool {
+        self.fold.is_none()
+    }
+
+    /// The destination, if the message lands there unchanged.
+    #[inline]
+    pub(crate) fn verbatim(&mut self) -> Option<&mut [u8]> {
+        self.is_verbatim().then(|| self.into.bytes_mut())
+    }
+
+    /// Takes the bytes at `offset` of the message.
+    #[inline]
+    pub(crate) fn absorb(&mut self, offset: usize, bytes: &[u8]) {
+        let Some(fold) = self.fold else {
+            return self.into.part(offset, bytes.len()).bytes_mut().copy_from_slice(bytes);
+        };
+        let (size, count) = (usize::from(fold.size), elements(bytes.len(), fold.wire_size));
+        let start = elements(offset, fold.wire_size) * size;
+        let (into, operand) =
+            (self.into.part(start, count * size), fold.operand.part(start, count * size));
+        // SAFETY: the promise of `fold`, on ranges that `part` has checked.
+        unsafe { (fold.kernel)(into.start, operand.start, bytes.as_ptr(), count) }
+    }
+}
+
+/// A shift, since a division would be felt in a small call.
+#[inline]
+fn elements(bytes: usize, size: u8) -> usize {
+    bytes >> size.trailing_zeros()
+}
