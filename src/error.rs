@@ -147,7 +147,11 @@ impl Error {
     }
 
     pub(crate) fn system(action: impl fmt::Display, error: &std::io::Error) -> Self {
-        Self::System { action: action.to_string(), kind: error.kind(), cause: error.to_string() }
+        Self::System {
+            action: action.to_string(),
+            kind: error.kind(),
+            cause: allfold_transport::sys::explain(error),
+        }
     }
 }
 

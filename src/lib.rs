@@ -2,15 +2,23 @@
 
 mod algorithm;
 mod bootstrap;
+mod context;
 mod dtype;
 mod error;
+mod execute;
+#[cfg(feature = "nccl")]
+pub mod nccl;
 mod options;
 mod reduce;
 pub mod store;
 mod tensor;
 
+pub use context::{
+    CallRecord, Context, LinkKind, Outcome, Pending, Request, Scope, Shrunk, TcpDevice, Traffic,
+};
 pub use dtype::*;
 pub use error::{Error, Operation, Peer, Result};
+pub use execute::Received;
 pub use options::*;
 pub use reduce::*;
 pub use tensor::*;

@@ -176,9 +176,10 @@ impl<'a> TensorMut<'a> {
         self.0.as_ptr()
     }
 
-    #[inline]
-    pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.as_ptr().cast_mut()
+    /// The bytes of a tensor that has passed its check. Only 0 and 1 may be written to a `bool`'s.
+    pub(crate) fn into_bytes(self) -> &'a mut [u8] {
+        // SAFETY: it is an exclusive borrow of initialised elements, which have no padding.
+        unsafe { std::slice::from_raw_parts_mut(self.as_ptr().cast_mut(), self.byte_len()) }
     }
 
     #[inline]
@@ -190,6 +191,13 @@ impl<'a> TensorMut<'a> {
     #[inline]
     pub(crate) fn check(&self) -> Result<(), String> {
         self.0.check()
+    }
+}
+
+impl<'a> From<TensorMut<'a>> for Tensor<'a> {
+    #[inline]
+    fn from(tensor: TensorMut<'a>) -> Self {
+        tensor.0
     }
 }
 
@@ -234,7 +242,7 @@ mod tests {
 
         let mut tensor = TensorMut::from(&mut vector[..2]);
         assert_eq!((tensor.dtype(), tensor.len(), tensor.byte_len()), (DType::I16, 2, 4));
-        assert_eq!(tensor.reborrow().as_mut_ptr().cast_const(), start);
+        assert_eq!(tensor.reborrow().as_ptr(), start);
         assert_eq!(TensorMut::from(&mut [true; 5]).len(), 5);
     }
 

@@ -1,0 +1,136 @@
+//! Checks a call's arguments, and describes it for the executor.
+
+mod bytes;
+mod many;
+mod movement;
+mod reductions;
+
+pub(crate) use self::bytes::{all_gather_bytes, broadcast_bytes};
+pub(crate) use self::many::all_reduce_many;
+pub(crate) use self::movement::*;
+pub(crate) use self::reductions::*;
+use crate::algorithm::{Blocks, Collective, Shape, Treatment};
+use crate::execute::{Call, Group, Signature, Stage, Work};
+use crate::reduce::Reducer;
+use crate::{DType, Reduction, Tensor, TensorMut};
+
+/// A value, or the reason to refuse the call.
+type Checked<T = ()> = Result<T, String>;
+
+#[inline]
+fn call<'a>(signature: Signature, stage: impl FnOnce() -> Checked<Stage<'a>>) -> Call<'a> {
+    Call::Collective(signature, stage().map(Work::One))
+}
+
+impl<'a> Stage<'a> {
+    /// A stage from `input` to `output`, each with its layout.
+    #[inline]
+    fn new(
+        group: &Group,
+        collective: Collective,
+        (input, input_blocks): (Tensor<'a>, Blocks),
+        (output, output_blocks): (TensorMut<'a>, Blocks),
+    ) -> Checked<Self> {
+        input.check()?;
+        output.check()?;
+        let dtype = output.dtype();
+        if input.dtype() != dtype {
+            return Err(format!("the input is {}, but the output is {dtype}", input.dtype()));
+        }
+        let shape = Shape {
+            collective,
+            rank: group.rank,
+            size: group.size(),
+            root: 0,
+            input: input_blocks,
+            output: output_blocks,
+            in_place: false,
+            element_bytes: dtype.size(),
+            treatment: Treatment::default(),
+        };
+        Ok(Self { shape, dtype, reducer: None, input, output })
+    }
+
+    /// A stage whose input lies in its output, in blocks of `len`.
+    #[inline]
+    fn in_place(
+        group: &Group,
+        collective: Collective,
+        data: TensorMut<'a>,
+        len: usize,
+    ) -> Checked<Self> {
+        let input = (absent(data.dtype()).into(), Blocks::Even(len));
+        let mut stage = Self::new(group, collective, input, (data, Blocks::Even(len)))?;
+        stage.shape.in_place = true;
+        Ok(stage)
+    }
+
+    #[inline]
+    fn rooted(mut self, root: usize) -> Checked<Self> {
+        check_root(root, self.shape.size)?;
+        self.shape.root = root;
+        Ok(self)
+    }
+
+    #[inline]
+    fn by(mut self, reduction: Reduction) -> Checked<Self> {
+        let reducer = Reducer::new(self.dtype, reduction, self.shape.size, false)?;
+        let (staged, finished, unfused) =
+            (reducer.is_staged(), reducer.is_finished(), reducer.kernel().is_none());
+        self.shape.treatment = Treatment { staged, finished, unfused };
+        self.shape.element_bytes = reducer.accumulator().size();
+        self.reducer = Some(reducer);
+        Ok(self)
+    }
+}
+
+/// Stands for the side of a call that this rank does not have.
+#[inline]
+fn absent(dtype: DType) -> TensorMut<'static> {
+    TensorMut::from_bytes(&mut [], dtype)
+}
+
+#[inline]
+fn check_root(root: usize, size: usize) -> Checked {
+    if root < size {
+        Ok(())
+    } else {
+        Err(format!("root {root} is out of range for a group of {size}"))
+    }
+}
+
+#[inline]
+fn check_len(side: &str, len: usize, expected: usize) -> Checked {
+    if len == expected {
+        Ok(())
+    } else {
+        Err(format!("the {side} has {len} elements, but should have {expected}"))
+    }
+}
+
+/// The length of each rank's block in a side of `len` elements.
+#[inline]
+fn share(side: &str, len: usize, group: &Group) -> Checked<usize> {
+    let size = group.size();
+    if len.is_multiple_of(size) {
+        Ok(len / size)
+    } else {
+        Err(format!("the {side} has {len} elements, which do not divide among {size} ranks"))
+    }
+}
+
+/// The layout of a side of `len` elements that is cut by `counts`.
+fn cut(side: &str, len: usize, counts: &[usize], group: &Group) -> Checked<Blocks> {
+    if counts.len() != group.size() {
+        return Err(format!(
+            "there are {} counts for the {side}, but {} ranks",
+            counts.len(),
+            group.size()
+        ));
+    }
+    let total: u128 = counts.iter().map(|&count| count as u128).sum();
+    if total != len as u128 {
+        return Err(format!("the {side} has {len} elements, but its counts add up to {total}"));
+    }
+    Ok(Blocks::uneven(counts))
+}

@@ -1,0 +1,107 @@
+//! The TCP device: one listener, and the connections and threads that contexts share.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use allfold_transport::connect::Config;
+use allfold_transport::{Card, Device, EndpointId, sys};
+
+use super::member::Guard;
+use crate::algorithm::Algorithm;
+use crate::bootstrap::{self, Listener};
+use crate::execute::Executor;
+use crate::{Error, Operation, Options, Result, Transport};
+
+/// This process's end of its connections.
+///
+/// It listens once its first context knows where the peers are, and connects to a peer when a call
+/// first needs to. Contexts made on one device, or on its clones, share its connections and its two
+/// threads. It closes when the last of them, and of its clones, is gone.
+#[derive(Clone)]
+pub struct TcpDevice(Arc<Lease>);
+
+/// Closes the endpoint when dropped. Requests may hold the endpoint for longer.
+struct Lease(Arc<Endpoint>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.device.close();
+    }
+}
+
+impl TcpDevice {
+    /// A device with these settings. It ignores those that only find a launcher's job: `rank`,
+    /// `size`, `store`, `master_addr` and `master_port`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setting`] for a value that cannot be used, and [`Error::System`] if a thread or a
+    /// descriptor cannot be had, or the TLS files cannot be read.
+    pub fn new(options: &Options) -> Result<Self> {
+        options.validate()?;
+        options.start_log();
+        let config = Config {
+            id: EndpointId(sys::random()),
+            host_id: bootstrap::host_id(options),
+            peer_timeout: options.peer_timeout,
+            shared_memory: options.transport == Transport::Auto,
+            streams: options.streams,
+            secret: options.secret.clone(),
+            tls: options.tls.clone(),
+        };
+        let device = Device::start(config, Executor::default())
+            .map_err(|error| Error::system("start a device", &error))?;
+        let endpoint =
+            Endpoint { device, algorithm: options.forced_algorithm()?, options: options.clone() };
+        Ok(Self(Arc::new(Lease(Arc::new(endpoint)))))
+    }
+
+    pub(super) fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.0.0
+    }
+
+    /// Drops this handle. If it was the last, returns the peers that did not confirm our goodbye.
+    pub(super) fn release(self) -> Vec<Card> {
+        Arc::into_inner(self.0).map(|lease| lease.0.device.close()).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for TcpDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpDevice").finish_non_exhaustive()
+    }
+}
+
+pub(super) struct Endpoint {
+    device: Device<Executor>,
+    pub options: Options,
+    pub algorithm: Option<Algorithm>,
+}
+
+impl Endpoint {
+    #[inline]
+    pub fn lock(&self, operation: Operation) -> Result<Guard<'_>> {
+        self.device.lock().ok_or_else(|| Error::Forked { operation })
+    }
+
+    pub fn shares_memory(&self) -> bool {
+        self.options.transport == Transport::Auto
+    }
+}
+
+impl Listener for Endpoint {
+    fn id(&self) -> EndpointId {
+        self.device.id()
+    }
+
+    fn listen(&self, on: &[IpAddr], ports: Option<RangeInclusive<u16>>) -> Result<Vec<SocketAddr>> {
+        drop(self.lock(Operation::RENDEZVOUS)?);
+        let within = ports
+            .as_ref()
+            .map(|ports| format!(" within ALLFOLD_PORTS={}-{}", ports.start(), ports.end()));
+        let action = format!("listen on {on:?}{}", within.unwrap_or_default());
+        self.device.listen(on, ports).map_err(|error| Error::system(action, &error))
+    }
+}

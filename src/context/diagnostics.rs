@@ -1,0 +1,122 @@
+//! What a context can tell about itself, before or after a failure.
+
+use std::fmt;
+use std::time::Duration;
+
+use allfold_transport::link;
+
+use super::Context;
+use crate::execute::Signature;
+use crate::{Operation, Peer};
+
+/// What has passed between this process and one peer, in all the groups of their devices.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The peer.
+    pub peer: Peer,
+    /// What connects the two, if anything has needed to.
+    pub link: Option<LinkKind>,
+    /// Bytes of messages sent to it, without their headers.
+    pub sent: u64,
+    /// Bytes of messages received from it.
+    pub received: u64,
+    /// Time that callers spent idle, waiting on it. Waits of a few microseconds go uncounted.
+    pub waited: Duration,
+}
+
+/// What connects two ranks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkKind {
+    /// A rank's queue to itself.
+    Local,
+    /// Memory that both map.
+    SharedMemory,
+    /// TCP.
+    Tcp,
+    /// TLS over TCP.
+    Tls,
+}
+
+impl fmt::Display for LinkKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+            Self::SharedMemory => "shm",
+            Self::Tcp => "tcp",
+            Self::Tls => "tls",
+        })
+    }
+}
+
+/// One of a rank's last few collective calls.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallRecord {
+    /// Its name and number.
+    pub operation: Operation,
+    /// The tag that it was numbered under.
+    pub tag: u32,
+    /// Its name and arguments, as in `all_reduce(1024 x f32, sum)`.
+    pub call: String,
+    /// Whether this rank did all its part, or refused the call.
+    pub finished: bool,
+}
+
+impl Context {
+    /// The traffic with each rank, this one included. Empty once the context is closed.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        let Ok(core) = self.member.lock(Operation::named("traffic")) else { return Vec::new() };
+        let with = |rank| {
+            let allfold_transport::protocol::Traffic { link, sent, received, waited } =
+                core.engine.traffic(self.member.key, rank);
+            let link = link.map(|link| match link {
+                link::LinkKind::Local => LinkKind::Local,
+                link::LinkKind::SharedMemory => LinkKind::SharedMemory,
+                link::LinkKind::Tcp => LinkKind::Tcp,
+                link::LinkKind::Tls => LinkKind::Tls,
+            });
+            Traffic { peer: self.member.group.peer(rank), link, sent, received, waited }
+        };
+        (0..self.size()).map(with).collect()
+    }
+
+    /// This rank's unfinished collectives and the 64 or so before them, under each tag, oldest
+    /// first. They can be read after a failure, until the context is closed.
+    pub fn recent_calls(&self) -> Vec<CallRecord> {
+        let Ok(core) = self.member.lock(Operation::named("recent_calls")) else {
+            return Vec::new();
+        };
+        let records =
+            core.engine.recent_calls(self.member.key).filter_map(|(id, label, finished)| {
+                let signature = Signature::from_label(label)?;
+                let operation =
+                    Operation { name: signature.method.name(), sequence: Some(id.sequence) };
+                Some(CallRecord { operation, tag: id.tag, call: signature.to_string(), finished })
+            });
+        records.collect()
+    }
+
+    /// What was detected and chosen when this rank started, and why: topics and sentences for
+    /// people to read, which may change between versions.
+    pub fn explain(&self) -> Vec<(&'static str, String)> {
+        let mut notes = self.member.notes.clone();
+        notes.push(("kernels", crate::reduce::instruction_set().to_owned()));
+        let hosts = &self.member.group.hosts;
+        let links = if hosts.shared_memory {
+            "shared memory within a host, else TCP"
+        } else {
+            "TCP only, as set"
+        };
+        notes.push(("links", links.to_owned()));
+        if hosts.crowded {
+            notes.push((
+                "cores",
+                "some machine has more ranks than cores, so ranks yield rather than spin"
+                    .to_owned(),
+            ));
+        }
+        notes
+    }
+}

@@ -1,0 +1,115 @@
+//! Groups made from a group. They share its connections and threads.
+
+use std::sync::PoisonError;
+
+use allfold_transport::wire;
+use allfold_transport::wire::Wire;
+use sha2::{Digest, Sha256};
+
+use super::member::Member;
+use super::{Context, describe};
+use crate::execute::Method;
+use crate::{Error, Operation, Result};
+
+struct Wish {
+    colour: Option<u64>,
+    key: u64,
+    /// Makes the new group's id differ from that of an earlier split with the same colours.
+    nonce: u64,
+}
+
+wire!(struct Wish { colour, key, nonce });
+
+impl Context {
+    /// Divides the group: the ranks that give the same `colour` form a new one, ordered by `key` and
+    /// then by their old rank. A rank that gives `None` joins none. All ranks must call it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any collective](Context#errors).
+    pub fn split(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
+        let operation = Operation::named(Method::Split.name());
+        let wish = Wish {
+            colour,
+            key: key.cast_unsigned(),
+            nonce: allfold_transport::sys::random() as u64,
+        };
+        let mut wishes = Vec::new();
+        self.run(describe::all_gather_bytes(
+            &self.member.group,
+            Method::Split,
+            &wish.encode(),
+            &mut wishes,
+        ))?;
+        let mut members = Vec::new();
+        for (rank, wish) in wishes.iter().enumerate() {
+            let wish = Wish::decode(wish).map_err(|error| self.garbled(operation, rank, error))?;
+            if colour.is_some() && wish.colour == colour {
+                members.push((wish.key.cast_signed(), rank, wish.nonce));
+            }
+        }
+        members.sort_unstable();
+        let Some(&(_, _, nonce)) = members.first() else { return Ok(None) };
+        let ranks: Vec<_> = members.iter().map(|&(_, rank, _)| rank).collect();
+        self.derive(operation, self.child_id(operation, &nonce), &ranks).map(Some)
+    }
+
+    /// The group of `ranks`, numbered in that order. Only they call it, each with the same list, and
+    /// it takes no communication.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the list lacks this rank, repeats one, or has one out of range.
+    pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
+        let operation = Operation::named("subgroup");
+        let mut sorted = ranks.to_vec();
+        sorted.sort_unstable();
+        let refuse = |reason| Err(Error::Refused { operation, reason });
+        if let Some(rank) = sorted.last().filter(|&&rank| rank >= self.size()) {
+            return refuse(format!("rank {rank} is out of range for a group of {}", self.size()));
+        } else if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
+            return refuse(format!("rank {} is listed twice", pair[0]));
+        } else if !ranks.contains(&self.rank()) {
+            return refuse(format!("the list lacks this rank, {}", self.rank()));
+        }
+        let kind = self.child_id(operation, &[&[self.tag as usize], ranks].concat());
+        let mut made = self.member.subgroups.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = made.entry(kind).or_default();
+        *count += 1;
+        self.derive(operation, self.child_id(operation, &vec![kind, *count]), ranks)
+    }
+
+    /// An id that every rank with the same `facts` computes alike.
+    pub(super) fn child_id(&self, operation: Operation, facts: &impl Wire) -> u64 {
+        let digest =
+            Sha256::new().chain_update(self.member.group.id.encode()).chain_update(operation.name);
+        u64::from_le_bytes(digest.chain_update(facts.encode()).finalize().as_chunks().0[0])
+    }
+
+    /// The group `id` of these ranks, among them this one.
+    pub(super) fn derive(&self, operation: Operation, id: u64, ranks: &[usize]) -> Result<Self> {
+        let cards = ranks.iter().map(|&rank| self.member.group.cards[rank].clone()).collect();
+        let rank = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
+        let member = Member::join(
+            self.member.device(operation)?,
+            id,
+            rank,
+            cards,
+            self.member.notes.clone(),
+        )?;
+        Ok(Self { member, tag: 0, timeout: self.timeout })
+    }
+
+    pub(super) fn garbled(
+        &self,
+        operation: Operation,
+        rank: usize,
+        error: wire::Malformed,
+    ) -> Error {
+        Error::PeerLost {
+            operation,
+            peer: self.member.group.peer(rank),
+            cause: format!("broke the protocol: {error}"),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What users call.
+
+pub(crate) mod describe;
+mod device;
+mod diagnostics;
+mod groups;
+mod member;
+mod operations;
+mod pending;
+mod recovery;
+mod request;
+mod scope;
+mod setup;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::device::TcpDevice;
+pub use self::diagnostics::{CallRecord, LinkKind, Traffic};
+use self::member::Member;
+pub use self::pending::Pending;
+pub use self::recovery::Shrunk;
+pub use self::request::{Outcome, Request};
+pub use self::scope::Scope;
+use crate::execute::Call;
+use crate::{Operation, Received, Result};
+
+/// One rank's handle on a group of processes.
+///
+/// It is cheap to clone, and may be used from any thread. Clones share the group, which closes when
+/// the last is dropped.
+///
+/// # Errors
+///
+/// Every call that communicates can fail in these ways:
+///
+/// - [`Refused`](crate::Error::Refused), if its arguments make no sense. Nothing was sent.
+/// - [`PeerLost`](crate::Error::PeerLost) or [`Unreachable`](crate::Error::Unreachable), if it needs
+///   a rank that is gone.
+/// - [`TimedOut`](crate::Error::TimedOut), after the [time limit](Self::with_timeout).
+/// - [`Mismatch`](crate::Error::Mismatch), if the ranks made different collective calls.
+/// - [`Aborted`](crate::Error::Aborted), [`Closed`](crate::Error::Closed) or
+///   [`Forked`](crate::Error::Forked).
+///
+/// A collective that fails after it has started ends the group on every rank: all later calls get
+/// the same cause, and [`shrink`](Self::shrink) makes the next group. Its inputs are unchanged. Each
+/// element of its output, or of an in-place tensor, holds its old value, a partial result or the result.
+#[derive(Clone)]
+pub struct Context {
+    member: Arc<Member>,
+    tag: u32,
+    timeout: Duration,
+}
+
+impl Context {
+    /// This process's number in the group, from 0.
+    pub fn rank(&self) -> usize {
+        self.member.group.rank
+    }
+
+    /// How many ranks the group has.
+    pub fn size(&self) -> usize {
+        self.member.group.size()
+    }
+
+    /// This process's number among the group's ranks on its host.
+    pub fn local_rank(&self) -> usize {
+        self.local_ranks().partition_point(|&rank| rank < self.rank())
+    }
+
+    /// How many of the group's ranks are on this host.
+    pub fn local_size(&self) -> usize {
+        self.local_ranks().len()
+    }
+
+    fn local_ranks(&self) -> &[usize] {
+        let hosts = &self.member.group.hosts;
+        &hosts.members[hosts.host_of[self.rank()]]
+    }
+
+    /// How long a call through this handle may take.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// A handle on the same group whose calls may take `timeout`. [`Duration::MAX`] is no limit.
+    ///
+    /// A collective takes up to 0.6 s longer to fail if some ranks do not say where they are.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// A handle on the same group whose collectives are ordered only among those under `tag`, so
+    /// that threads with different tags can use the group at once. The default is 0. These tags have
+    /// nothing to do with those of messages.
+    #[must_use]
+    pub fn with_tag(&self, tag: u32) -> Self {
+        Self { tag, ..self.clone() }
+    }
+
+    /// Closes the group for this handle and all its clones. Unfinished requests fail. No other rank
+    /// need close at the same time.
+    ///
+    /// # Errors
+    ///
+    /// What dropping cannot report: a failure of the group that no call here has returned, or
+    /// [`TimedOut`](crate::Error::TimedOut) if peers did not confirm, within the peer timeout, that
+    /// they have what was sent. That wait falls to the last group or handle that uses the device.
+    pub fn close(self) -> Result<()> {
+        self.member.close()
+    }
+
+    /// Makes a blocking call.
+    #[inline]
+    fn run(&self, call: Call<'_>) -> Result<Received> {
+        let member = &*self.member;
+        let mut guard = member.lock(Operation::named(call.name()))?;
+        let core = &mut *guard;
+        // SAFETY: the request is forgotten before this returns, and `Blocking` sees to it on a panic.
+        let id = unsafe {
+            core.scheduler.start(&mut core.engine, member.key, self.tag, self.timeout, call)
+        };
+        let mut blocking = member::Blocking { guard, id };
+        member
+            .wait(&mut blocking.guard, id, None)
+            .expect("a wait with no limit ends with its request")
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

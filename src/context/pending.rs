@@ -1,0 +1,152 @@
+//! Non-blocking calls that own their buffers.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{self, Poll, ready};
+use std::time::{Duration, Instant};
+
+use super::request::{Outcome, Request, Ticket};
+use super::scope::Ledger;
+use super::{Context, Scope};
+use crate::Result;
+
+/// Calls in flight, with the buffers `B` that they use. See [`Context::start`].
+///
+/// Await it on any executor, or wait for it on a thread. Dropping it cancels what is unfinished.
+#[must_use = "dropping it cancels its calls"]
+#[derive(Debug)]
+pub struct Pending<B, T = ()> {
+    /// Declared first, so that the calls end before their buffers are freed.
+    ledger: Ledger,
+    /// The calls to wait for. The last gives the outcome.
+    tickets: Vec<Arc<Ticket>>,
+    buffers: Lent<B>,
+    outcome: PhantomData<fn() -> T>,
+}
+
+impl Context {
+    /// Starts the calls that `calls` makes on `buffers`, and returns a future that owns both.
+    ///
+    /// It finishes when all the calls have, and gives back the buffers with the outcome of the
+    /// request that `calls` returned. The calls advance whether or not it is polled.
+    ///
+    /// ```
+    /// use allfold::{Context, ReduceOp};
+    ///
+    /// async fn total(context: &Context, values: Vec<f32>) -> allfold::Result<Vec<f32>> {
+    ///     let pending = context.start(values, |scope, values| scope.all_reduce(values, ReduceOp::Sum));
+    ///     let (values, ()) = pending.await?;
+    ///     Ok(values)
+    /// }
+    /// ```
+    pub fn start<B: 'static, T>(
+        &self,
+        buffers: B,
+        calls: impl for<'scope, 'a> FnOnce(&Scope<'scope, 'a>, &'a mut B) -> Request<'scope, T>,
+    ) -> Pending<B, T> {
+        let mut place = NonNull::from(Box::leak(Box::new(buffers)));
+        let mut pending = Pending {
+            ledger: Ledger::default(),
+            tickets: Vec::new(),
+            buffers: Lent(Some(place)),
+            outcome: PhantomData,
+        };
+        // SAFETY: nothing else reaches the buffers until the ledger has ended the calls. If `pending`
+        // is forgotten they are leaked, and being `'static` they stay valid.
+        let main = calls(&Scope::new(self, &pending.ledger), unsafe { place.as_mut() }).ticket;
+        pending.tickets = pending.ledger.tickets();
+        pending.tickets.retain(|ticket| !ticket.is_settled() && !Arc::ptr_eq(ticket, &main));
+        pending.tickets.push(main);
+        pending
+    }
+}
+
+impl<B, T: Outcome> Pending<B, T> {
+    /// Blocks until the calls have finished. Waiting again gives the same outcome.
+    ///
+    /// # Errors
+    ///
+    /// The first of the calls' errors.
+    pub fn wait(&self) -> Result<T> {
+        self.wait_until(None).expect("a wait with no limit ends with its request")
+    }
+
+    /// The outcome, if the calls have finished. It never blocks.
+    pub fn test(&self) -> Option<Result<T>> {
+        self.wait_for(Duration::ZERO)
+    }
+
+    /// The outcome, if the calls finish within `patience`. If they do not, they carry on.
+    pub fn wait_for(&self, patience: Duration) -> Option<Result<T>> {
+        self.wait_until(Instant::now().checked_add(patience))
+    }
+
+    fn wait_until(&self, limit: Option<Instant>) -> Option<Result<T>> {
+        let mut last = None;
+        for ticket in &self.tickets {
+            if last.insert(ticket.wait_until(limit)?).is_err() {
+                // An outcome means that the buffers are free.
+                self.cancel();
+                break;
+            }
+        }
+        Some(last?.map(T::from_received))
+    }
+}
+
+impl<B, T> Pending<B, T> {
+    /// Ends the unfinished calls now. Cancelling a collective ends its group.
+    pub fn cancel(&self) {
+        self.ledger.cancel();
+    }
+
+    /// Cancels what is unfinished, and gives back the buffers.
+    pub fn into_buffers(mut self) -> B {
+        self.take_buffers()
+    }
+
+    fn take_buffers(&mut self) -> B {
+        self.cancel();
+        self.buffers.take().expect("a future is not polled after it has finished")
+    }
+}
+
+impl<B, T: Outcome> Future for Pending<B, T> {
+    type Output = Result<(B, T)>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let pending = self.get_mut();
+        let mut last = None;
+        for ticket in &pending.tickets {
+            last = Some(ready!(ticket.poll(task.waker())).inspect_err(|_| pending.cancel())?);
+        }
+        let outcome =
+            T::from_received(last.expect("there is at least the request that was returned"));
+        Poll::Ready(Ok((pending.take_buffers(), outcome)))
+    }
+}
+
+/// A box that others point into, which a `Box` itself may not be.
+#[derive(Debug)]
+struct Lent<B>(Option<NonNull<B>>);
+
+// SAFETY: it owns a `B`, as a `Box` would.
+unsafe impl<B: Send> Send for Lent<B> {}
+// SAFETY: a shared reference to it gives no access to the `B`.
+unsafe impl<B> Sync for Lent<B> {}
+impl<B> Unpin for Lent<B> {}
+
+impl<B> Lent<B> {
+    fn take(&mut self) -> Option<B> {
+        // SAFETY: it came from a `Box`, and its owner has ended the calls that used it.
+        self.0.take().map(|place| *unsafe { Box::from_raw(place.as_ptr()) })
+    }
+}
+
+impl<B> Drop for Lent<B> {
+    fn drop(&mut self) {
+        self.take();
+    }
+}

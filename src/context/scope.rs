@@ -1,0 +1,134 @@
+//! Non-blocking calls on borrowed buffers.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Context;
+use super::request::{Request, Ticket};
+use crate::execute::Call;
+use crate::{Error, Result};
+
+/// Starts calls whose buffers are borrowed for `'a`. See [`Context::scope`].
+#[derive(Debug)]
+pub struct Scope<'scope, 'a> {
+    context: Context,
+    ledger: &'scope Ledger,
+    /// Invariant, or a shorter borrow could pass for `'a`.
+    borrows: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl Context {
+    /// Runs `body`, which may start many calls and compute while they advance.
+    ///
+    /// The calls' buffers stay borrowed until the scope ends. Whatever is unfinished then is
+    /// cancelled, on a panic too, so nothing touches them afterwards.
+    ///
+    /// ```
+    /// use allfold::{Context, ReduceOp};
+    ///
+    /// let context = Context::from_env()?;
+    /// let (mut early, mut late) = (vec![1.0f32; 1024], vec![0.0f32; 1024]);
+    /// context.scope(|scope| {
+    ///     let request = scope.all_reduce(&mut early, ReduceOp::Sum);
+    ///     late.fill(2.0); // overlaps the all-reduce
+    ///     request.wait()
+    /// })?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    ///
+    /// A buffer that does not outlive the scope cannot be lent:
+    ///
+    /// ```compile_fail,E0597
+    /// # let context = allfold::Context::from_env()?;
+    /// context.scope(|scope| {
+    ///     let mut local = [0u8; 4];
+    ///     std::mem::forget(scope.recv(&mut local, 0, 0));
+    ///     Ok::<(), allfold::Error>(())
+    /// })?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `body`'s. If it succeeds, the first error of a request that it neither saw nor cancelled,
+    /// which is [`Error::Cancelled`] for one that it left unfinished.
+    pub fn scope<'a, T, E: From<Error>>(
+        &self,
+        body: impl for<'scope> FnOnce(&Scope<'scope, 'a>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let ledger = Ledger::default();
+        let value = body(&Scope::new(self, &ledger))?;
+        let unseen: Vec<_> =
+            ledger.tickets().into_iter().filter(|ticket| !ticket.is_settled()).collect();
+        drop(ledger);
+        unseen.iter().try_for_each(|ticket| ticket.wait().map(drop))?;
+        Ok(value)
+    }
+}
+
+impl<'scope, 'a> Scope<'scope, 'a> {
+    /// The ledger must be dropped before `'a` ends.
+    pub(super) fn new(context: &Context, ledger: &'scope Ledger) -> Self {
+        Self { context: context.clone(), ledger, borrows: PhantomData }
+    }
+
+    /// The same scope, for calls through another handle: another group, tag or timeout.
+    #[must_use]
+    pub fn on(&self, context: &Context) -> Self {
+        Self::new(context, self.ledger)
+    }
+
+    /// Waits for every call that the scope has started, and has not yet waited for or cancelled.
+    ///
+    /// # Errors
+    ///
+    /// The first of theirs, in the order that they started.
+    pub fn wait_all(&self) -> Result<()> {
+        self.ledger
+            .tickets()
+            .iter()
+            .filter(|ticket| !ticket.is_settled())
+            .try_for_each(|ticket| ticket.wait().map(drop))
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(super) fn start<T>(&self, call: Call<'a>) -> Request<'scope, T> {
+        // SAFETY: the ledger cancels the ticket before `'a` ends, whatever becomes of the request.
+        let ticket = Arc::new(unsafe { Ticket::start(&self.context, call) });
+        let mut tickets = self.ledger.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if tickets.len() == tickets.capacity() {
+            // A long-lived scope holds only what is outstanding.
+            tickets.retain(|ticket| !ticket.is_settled());
+            let room = tickets.len();
+            tickets.reserve(room);
+        }
+        tickets.push(ticket.clone());
+        Request { ticket, marker: PhantomData }
+    }
+}
+
+/// The requests of one scope. Dropping it ends them all.
+#[derive(Debug, Default)]
+pub(super) struct Ledger(Mutex<Vec<Arc<Ticket>>>);
+
+impl Ledger {
+    pub fn tickets(&self) -> Vec<Arc<Ticket>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn cancel(&self) {
+        self.tickets()
+            .iter()
+            .filter(|ticket| !ticket.is_settled())
+            .for_each(|ticket| ticket.cancel());
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

@@ -1,0 +1,76 @@
+//! Runs schedules over the transport. One executor serves blocking and non-blocking calls, every
+//! dtype and every link.
+
+mod blame;
+mod call;
+mod collective;
+mod group;
+mod lane;
+mod message;
+mod request;
+mod signature;
+mod timer;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::task::Waker;
+use std::time::Instant;
+
+use allfold_transport::progress::Scheduler;
+use allfold_transport::protocol::{CallId, Engine, Event, GroupKey};
+
+pub(crate) use self::call::{Call, Direction, Stage, Stages, Work};
+pub(crate) use self::group::Group;
+pub use self::message::Received;
+pub(crate) use self::request::RequestId;
+pub(crate) use self::signature::{Method, Signature};
+use self::{group::Groups, request::Requests, workspace::Workspace};
+
+/// The requests of one device, and the memory that they work in.
+#[derive(Default)]
+pub(crate) struct Executor {
+    groups: Groups,
+    requests: Requests,
+    /// Collectives that wait for earlier ones of their group and tag.
+    queued: BTreeMap<(GroupKey, CallId), RequestId>,
+    /// Used workspaces, the warmest last.
+    #[allow(clippy::vec_box, reason = "a workspace moves between here and its call")]
+    workspaces: Vec<Box<Workspace>>,
+    /// Those of the requests that have just finished.
+    wakers: Vec<Waker>,
+}
+
+impl Scheduler for Executor {
+    #[inline]
+    fn handle_events(&mut self, engine: &mut Engine, wakers: &mut Vec<Waker>) {
+        while let Some(event) = engine.poll_event() {
+            match event {
+                Event::Finished { token, rank, len } => {
+                    self.handle_finished(engine, token, rank, len)
+                }
+                Event::Lost { token, rank } => self.handle_lost(engine, token, rank),
+                Event::TooLong { token, rank, len } => self.handle_too_long(token, rank, len),
+                Event::GroupFailed(key) => self.handle_group_failure(engine, key),
+                Event::Shrunk(_) => {}
+            }
+        }
+        if !self.wakers.is_empty() {
+            wakers.append(&mut self.wakers);
+        }
+        self.requests.has_news = false;
+    }
+
+    fn handle_time(&mut self, engine: &mut Engine, now: Instant) -> Option<Instant> {
+        self.run_timers(engine, now)
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.requests.has_news
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        self.requests.unfinished > 0
+    }
+}

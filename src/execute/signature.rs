@@ -1,0 +1,187 @@
+//! What a collective call says it is: as the label on its frames, and in words.
+
+use std::fmt;
+
+use allfold_transport::protocol::Label;
+
+use crate::{DType, Reduction};
+
+/// A row is a variant, its code on the wire, its name, and what else the label holds. `needs_all`
+/// marks the calls that no rank can finish before all have entered.
+macro_rules! methods {
+    ($($variant:ident = $code:literal, $name:literal, $detail:ident, needs_all: $needs_all:literal;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Method {
+            $($variant = $code,)*
+        }
+
+        impl Method {
+            fn from_code(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            #[inline]
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            fn detail(self) -> Detail {
+                match self { $(Self::$variant => Detail::$detail,)* }
+            }
+
+            pub fn needs_all(self) -> bool {
+                match self { $(Self::$variant => $needs_all,)* }
+            }
+        }
+    };
+}
+
+methods! {
+    Barrier             = 1,  "barrier",               Nothing,      needs_all: true;
+    Broadcast           = 2,  "broadcast",             CountAndRoot, needs_all: false;
+    BroadcastBytes      = 3,  "broadcast_bytes",       Root,         needs_all: false;
+    AllReduce           = 4,  "all_reduce",            Count,        needs_all: true;
+    AllReduceMany       = 5,  "all_reduce_many",       Counts,       needs_all: true;
+    Reduce              = 6,  "reduce",                CountAndRoot, needs_all: false;
+    AllGather           = 7,  "all_gather",            Count,        needs_all: true;
+    AllGatherUneven     = 8,  "all_gather_uneven",     Counts,       needs_all: true;
+    AllGatherBytes      = 9,  "all_gather_bytes",      Nothing,      needs_all: true;
+    Gather              = 10, "gather",                CountAndRoot, needs_all: false;
+    GatherUneven        = 11, "gather_uneven",         Root,         needs_all: false;
+    Scatter             = 12, "scatter",               CountAndRoot, needs_all: false;
+    ScatterUneven       = 13, "scatter_uneven",        Root,         needs_all: false;
+    ReduceScatter       = 14, "reduce_scatter",        Count,        needs_all: true;
+    ReduceScatterUneven = 15, "reduce_scatter_uneven", Counts,       needs_all: true;
+    AllToAll            = 16, "all_to_all",            Count,        needs_all: true;
+    AllToAllUneven      = 17, "all_to_all_uneven",     Nothing,      needs_all: true;
+    Scan                = 18, "scan",                  Count,        needs_all: false;
+    ExclusiveScan       = 19, "exclusive_scan",        Count,        needs_all: false;
+    Split               = 20, "split",                 Nothing,      needs_all: true;
+    Grow                = 21, "grow",                  Nothing,      needs_all: false;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detail {
+    Nothing,
+    Count,
+    Root,
+    CountAndRoot,
+    /// The total, and a digest of its parts in place of a root.
+    Counts,
+}
+
+/// Everything about a call that all ranks must agree on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Signature {
+    pub method: Method,
+    pub dtype: Option<DType>,
+    /// A [`Reduction::code`], or 0.
+    pub reduction: u8,
+    pub root: u32,
+    pub count: u64,
+    pub refused: bool,
+}
+
+impl Signature {
+    #[inline]
+    pub fn new(method: Method) -> Self {
+        Self { method, dtype: None, reduction: 0, root: 0, count: 0, refused: false }
+    }
+
+    #[inline]
+    pub fn of(self, count: usize, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), count: count as u64, ..self }
+    }
+
+    /// For a call whose counts every rank knows.
+    pub fn of_parts(self, counts: impl IntoIterator<Item = usize>, dtype: DType) -> Self {
+        // FNV-1a, by words.
+        let step = |(total, digest): (usize, u64), count| {
+            (
+                total.saturating_add(count),
+                (digest ^ count as u64).wrapping_mul(0x100_0000_01b3).rotate_left(23),
+            )
+        };
+        let (total, digest) = counts.into_iter().fold((0, 0xcbf2_9ce4_8422_2325), step);
+        Self { root: (digest ^ digest >> 32) as u32, ..self.of(total, dtype) }
+    }
+
+    #[inline]
+    pub fn by(self, reduction: &Reduction) -> Self {
+        Self { reduction: reduction.code(), ..self }
+    }
+
+    #[inline]
+    pub fn rooted(self, root: usize) -> Self {
+        Self { root: root.try_into().unwrap_or(u32::MAX), ..self }
+    }
+
+    #[inline]
+    pub fn label(&self) -> Label {
+        let kind = [
+            self.method as u8,
+            self.dtype.map_or(0, DType::code),
+            self.reduction,
+            self.refused.into(),
+        ];
+        Label(u64::from(u32::from_le_bytes(kind)) | u64::from(self.root) << 32, self.count)
+    }
+
+    pub fn from_label(Label(first, count): Label) -> Option<Self> {
+        let [method, dtype, reduction, refused] = (first as u32).to_le_bytes();
+        let (method, dtype) = (Method::from_code(method)?, DType::from_code(dtype));
+        Some(Self {
+            method,
+            dtype,
+            reduction,
+            root: (first >> 32) as u32,
+            count,
+            refused: refused != 0,
+        })
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let detail = self.method.detail();
+        let counted = matches!(detail, Detail::Count | Detail::CountAndRoot | Detail::Counts);
+        let arguments = [
+            self.dtype.map(|dtype| {
+                if counted { format!("{} x {dtype}", self.count) } else { dtype.to_string() }
+            }),
+            (detail == Detail::Counts).then(|| format!("counts with digest {:08x}", self.root)),
+            (self.reduction != 0).then(|| Reduction::name_of(self.reduction).to_owned()),
+            matches!(detail, Detail::Root | Detail::CountAndRoot)
+                .then(|| format!("root {}", self.root)),
+        ];
+        let arguments: Vec<_> = arguments.into_iter().flatten().collect();
+        write!(f, "{}({})", self.method.name(), arguments.join(", "))?;
+        if self.refused { f.write_str(" which it refused") } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ReduceOp;
+
+    #[test]
+    fn a_label_has_golden_bits_and_reads_back_in_words() {
+        let signature =
+            Signature::new(Method::Reduce).of(1024, DType::F16).by(&ReduceOp::Sum.into()).rooted(5);
+        assert_eq!(signature.label(), Label(0x5_0001_0306, 1024));
+        let words = Signature::from_label(signature.label()).unwrap().to_string();
+        assert_eq!(words, "reduce(1024 x f16, sum, root 5)");
+    }
+
+    #[test]
+    fn the_order_of_counts_is_part_of_the_label() {
+        let label = |counts: [usize; 3]| {
+            Signature::new(Method::AllGatherUneven).of_parts(counts, DType::U8).label()
+        };
+        assert_ne!(label([1, 2, 3]), label([2, 1, 3]));
+    }
+}

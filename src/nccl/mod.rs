@@ -1,0 +1,1 @@
+//! GPU tensors, through NCCL.
