@@ -1,0 +1,123 @@
+//! The command line, in the manner of nccl-tests.
+
+use std::iter::successors;
+use std::str::FromStr;
+
+use allfold::DType;
+use allfold::text::parse_size;
+use clap::value_parser;
+
+use super::operation::Operation;
+use super::operator::Operator;
+use super::timing::Method;
+use crate::Result;
+use crate::launch::Ranks;
+
+const DEFAULT_SMALLEST: usize = 8;
+const DEFAULT_LARGEST: usize = 128 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to time
+    #[arg(value_name = "OP", value_parser = Operation::parser())]
+    pub(super) operation: Operation,
+    #[command(flatten)]
+    pub(super) ranks: Ranks,
+    /// The smallest size [default: 8]
+    #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
+    minbytes: Option<usize>,
+    /// The largest size [default: 128M]
+    #[arg(short = 'e', long, value_name = "SIZE", value_parser = parse_size)]
+    maxbytes: Option<usize>,
+    /// What each size is multiplied by to give the next
+    #[arg(short = 'f', long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(2..))]
+    stepfactor: u32,
+    /// What is added to each size to give the next, in place of a factor
+    #[arg(short = 'i', long, value_name = "SIZE", value_parser = parse_step, conflicts_with = "stepfactor")]
+    stepbytes: Option<usize>,
+    /// Exactly these sizes, as in 8,1K,16M
+    #[arg(long, value_delimiter = ',', value_parser = parse_size)]
+    #[arg(conflicts_with_all = ["minbytes", "maxbytes", "stepfactor", "stepbytes"])]
+    sizes: Vec<usize>,
+    /// A dtype, a list of them, or `all`
+    #[arg(short = 'd', long, alias = "dtype", default_value = "f32", value_parser = |text: &str| parse_list(text, DType::ALL))]
+    datatype: List<DType>,
+    /// sum, prod, min, max, avg, band, bor, bxor, premul or custom, a list of them, or `all`
+    #[arg(short = 'o', long, default_value = "sum", value_parser = |text: &str| parse_list(text, &Operator::all()))]
+    op: List<Operator>,
+    /// The root, for operations that have one
+    #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
+    pub(super) root: usize,
+    /// How many tensors all_reduce_many cuts each size into
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    pub(super) tensors: u32,
+    #[command(flatten)]
+    pub(super) timing: Method,
+    /// 0 skips the check of the results
+    #[arg(short = 'c', long, value_name = "0|1", default_value = "1", action = clap::ArgAction::Set)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    pub(super) check: bool,
+    /// Print a JSON object for each size, and nothing else
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+/// Under this name, clap takes it for one value.
+type List<T> = Vec<T>;
+
+fn parse_list<T>(text: &str, all: &[T]) -> Result<Vec<T>, T::Err>
+where
+    T: FromStr + Clone,
+{
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(all.to_vec());
+    }
+    text.split(',').map(str::parse).collect()
+}
+
+fn parse_step(text: &str) -> Result<usize, &'static str> {
+    Some(parse_size(text)?).filter(|&step| step > 0).ok_or("a step must be above zero")
+}
+
+impl Arguments {
+    pub(super) fn validate(&self) -> Result<()> {
+        match self.bounds() {
+            (smallest, largest) if smallest > largest => {
+                Err(format!("-b is {smallest} bytes, which is more than -e's {largest}").into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A default gives way to the bound that was given.
+    fn bounds(&self) -> (usize, usize) {
+        let smallest =
+            self.minbytes.unwrap_or(DEFAULT_SMALLEST.min(self.maxbytes.unwrap_or(usize::MAX)));
+        (smallest, self.maxbytes.unwrap_or(DEFAULT_LARGEST.max(smallest)))
+    }
+
+    pub(super) fn sizes(&self) -> Box<dyn Iterator<Item = usize> + '_> {
+        if !self.sizes.is_empty() {
+            return Box::new(self.sizes.iter().copied());
+        }
+        if self.operation == Operation::Barrier {
+            return Box::new([0].into_iter());
+        }
+        let (smallest, largest) = self.bounds();
+        let next = |&size: &usize| match self.stepbytes {
+            Some(step) => size.checked_add(step),
+            None => Some(size.checked_mul(self.stepfactor as usize)?.max(1)),
+        };
+        Box::new(successors(Some(smallest), next).take_while(move |&size| size <= largest))
+    }
+
+    /// Each dtype with each operator, as far as the operation has them.
+    pub(super) fn variants(&self) -> Vec<(DType, Option<Operator>)> {
+        let dtypes = if self.operation.has_dtype() { &self.datatype[..] } else { &[DType::U8] };
+        let operators = match self.operation.reduces() {
+            true => self.op.iter().copied().map(Some).collect(),
+            false => vec![None],
+        };
+        dtypes.iter().flat_map(|&dtype| operators.iter().map(move |&it| (dtype, it))).collect()
+    }
+}

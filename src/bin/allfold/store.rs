@@ -1,0 +1,59 @@
+//! `allfold store`.
+
+use allfold::store::{TcpStoreOptions, TcpStoreServer};
+use allfold::text::{Expected, parse_host_port};
+use allfold::{Options, Secret};
+
+use crate::{Result, Status, output};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where to listen. Port 0 takes any free port
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse_address)]
+    listen: (String, u16),
+}
+
+fn parse_address(text: &str) -> Result<(String, u16), Expected> {
+    match parse_host_port(text) {
+        Ok((host, Some(port))) => Ok((host, port)),
+        _ => Err("expected an address and a port, such as 10.0.0.7:29500 or [::1]:0"),
+    }
+}
+
+pub fn main(arguments: &Arguments) -> Result<Status> {
+    let (host, port) = &arguments.listen;
+    let options = options()?;
+    // The library starts its log with a device, and a store has none.
+    if let Some(level) = options.log {
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    let server = serve(host, *port, &options)?;
+    output::print(format_args!("tcp://{}", server.address()))?;
+    if server.listens_widely() && options.secret.is_none() && options.tls.is_none() {
+        output::warn("the store listens on every interface, and ALLFOLD_SECRET is not set");
+    }
+    loop {
+        std::thread::park();
+    }
+}
+
+/// The settings of a process that is no rank, whatever launcher's variables it has inherited.
+pub fn options() -> allfold::Result<Options> {
+    let mut options = Options::from_variables(|name| {
+        let is_ours = name.starts_with("ALLFOLD_") || name.starts_with("GLOO_");
+        Some(std::env::var_os(name).filter(|_| is_ours)?.to_string_lossy().into_owned())
+    })?;
+    // A secret need not be text.
+    let secret = std::env::var_os("ALLFOLD_SECRET").filter(|it| it.to_str().is_none());
+    if let Some(secret) = secret {
+        options.secret = Some(Secret::new(secret.as_encoded_bytes().trim_ascii()));
+    }
+    Ok(options)
+}
+
+/// Starts a store that asks for the secret and the certificates in `options`.
+pub fn serve(host: &str, port: u16, options: &Options) -> allfold::Result<TcpStoreServer> {
+    let mut guards = TcpStoreOptions::default();
+    (guards.secret, guards.tls) = (options.secret.clone(), options.tls.clone());
+    TcpStoreServer::bind(host, port, &guards)
+}

@@ -1,0 +1,16 @@
+//! What differs between operating systems. Each provides:
+//!
+//! - `Family`: the ranks and all that they start. They are killed when it is dropped, or when this
+//!   process dies in any way.
+//! - `Signals`, and the `Signal`s that it yields: requests from outside to stop.
+//! - `describe`: a child's end as a status to exit with, and in words.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use unix::{Family, Signal, Signals, describe};
+#[cfg(windows)]
+pub use windows::{Family, Signal, Signals, describe};
