@@ -129,6 +129,16 @@ pub enum Error {
     #[non_exhaustive]
     Limit { what: String, size: u64, limit: u64 },
 
+    /// NCCL, the CUDA driver or the GPU is missing or unusable. The CPU's collectives still work.
+    #[error("no GPU can be used: {reason}")]
+    #[non_exhaustive]
+    NoGpu { reason: String },
+
+    /// A function of NCCL or of the CUDA driver gave the status `code`.
+    #[error("{operation} failed: {function} gave error {code}: {cause}")]
+    #[non_exhaustive]
+    Gpu { operation: Operation, function: &'static str, code: i32, cause: String },
+
     /// The operating system refused something.
     #[error("could not {action}: {cause}")]
     #[non_exhaustive]
@@ -220,7 +230,10 @@ impl fmt::Display for Stragglers<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(operation, ranks) = *self;
         if operation.sequence.is_none() && *operation != Operation::RENDEZVOUS {
-            return write!(f, "it was waiting for {}", Ranks(ranks));
+            return match ranks {
+                [] => f.write_str("it has not finished"),
+                _ => write!(f, "it was waiting for {}", Ranks(ranks)),
+            };
         }
         match ranks.len() {
             0 => f.write_str("every rank has entered it, but it has not finished"),

@@ -1,6 +1,7 @@
 //! Every setting, as a typed field.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tracing::Level;
@@ -60,6 +61,9 @@ pub struct Options {
     /// `ALLFOLD_LOG`: prints `tracing` events of this level and above to standard error, unless the
     /// program has a subscriber of its own.
     pub log: Option<Level>,
+    /// `ALLFOLD_NCCL_PATH`: NCCL's library, or its directory. The default is the `libnccl.so.2` that
+    /// the system's loader finds. Only the feature `nccl` reads it.
+    pub nccl_path: Option<PathBuf>,
     pub(crate) launch: Launch,
 }
 
@@ -96,6 +100,7 @@ impl Default for Options {
             algorithm: None,
             streams: 1,
             log: None,
+            nccl_path: None,
             launch: Launch::default(),
         }
     }
@@ -146,6 +151,7 @@ impl Options {
                 .filter(|name| !name.eq_ignore_ascii_case("auto")),
             streams: variables.number("ALLFOLD_STREAMS")?.unwrap_or(default.streams),
             log: variables.parse("ALLFOLD_LOG", parse_level)?.flatten(),
+            nccl_path: variables.text("ALLFOLD_NCCL_PATH")?.map(PathBuf::from),
             launch,
         };
         options.validate()?;

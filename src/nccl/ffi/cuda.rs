@@ -1,0 +1,77 @@
+//! What is used of `cuda.h`.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ptr;
+
+use super::{Handle, functions};
+use crate::{Error, Operation, Result};
+
+const FILE: &str = "libcuda.so.1";
+
+pub const NOT_READY: c_int = 600;
+pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+/// A stream that neither waits for the default stream nor holds it up.
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+
+functions!(Cuda {
+    fn cuInit(flags: c_uint);
+    fn cuGetErrorString(status: c_int, text: *mut *const c_char);
+    fn cuDeviceGetCount(count: *mut c_int);
+    fn cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    fn cuDeviceGetName(name: *mut u8, capacity: c_int, device: c_int);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: c_int);
+    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
+    fn cuCtxPushCurrent_v2(context: Handle);
+    fn cuCtxPopCurrent_v2(context: *mut Handle);
+    fn cuCtxSynchronize();
+    fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    fn cuStreamQuery(stream: Handle);
+    fn cuStreamSynchronize(stream: Handle);
+    fn cuStreamDestroy_v2(stream: Handle);
+    fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    fn cuMemFree_v2(address: u64);
+    fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Handle);
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Handle);
+    fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Handle);
+});
+
+impl Cuda {
+    /// Loads and starts the driver.
+    pub fn load() -> Result<Self> {
+        let cuda = super::open(FILE.as_ref()).and_then(Self::find).map_err(|cause| {
+            let reason = format!(
+                "could not load the CUDA driver from {FILE}: {cause}. \
+                 Install NVIDIA's driver, or add its directory to LD_LIBRARY_PATH"
+            );
+            Error::NoGpu { reason }
+        })?;
+        // SAFETY: it has no preconditions.
+        match unsafe { (cuda.cuInit)(0) } {
+            0 => Ok(cuda),
+            status => Err(Error::NoGpu {
+                reason: format!(
+                    "the CUDA driver did not start: {}. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+                    cuda.explain(status)
+                ),
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn check(&self, operation: Operation, function: &'static str, code: c_int) -> Result<()> {
+        match code {
+            0 => Ok(()),
+            _ => Err(Error::Gpu { operation, function, code, cause: self.explain(code) }),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, status: c_int) -> String {
+        let mut text = ptr::null();
+        // SAFETY: the driver leaves `text` null, or points it at a static string.
+        unsafe {
+            (self.cuGetErrorString)(status, &mut text);
+            super::owned(text)
+        }
+    }
+}

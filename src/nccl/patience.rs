@@ -1,0 +1,57 @@
+//! Waiting with a limit, for libraries that offer only polling or waiting for ever.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::{Error, Operation, Result};
+
+/// How long each step of a clean-up may hold up its caller.
+pub(super) const GRACE: Duration = Duration::from_secs(3);
+
+/// Polls `is_done` until it says so or fails, or `limit` has passed.
+pub(super) fn poll(
+    operation: Operation,
+    limit: Duration,
+    mut is_done: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    const EAGER: Duration = Duration::from_millis(2);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(4);
+    let start = Instant::now();
+    while !is_done()? {
+        match start.elapsed() {
+            waited if waited >= limit => {
+                return Err(Error::TimedOut { operation, after: limit, ranks: Vec::new() });
+            }
+            waited if waited < EAGER => thread::yield_now(),
+            // Oversleeping adds about 3% to a wait at most.
+            waited => thread::sleep((waited / 32).min(LONGEST_SLEEP)),
+        }
+    }
+    Ok(())
+}
+
+/// Runs `jobs` at once, each on a thread, and leaves behind those that outlast [`GRACE`].
+///
+/// Whatever frees GPU memory waits for every kernel, among them any that wait for a dead rank.
+pub(super) fn clean_up(
+    jobs: impl IntoIterator<Item = impl FnOnce() -> Result<()> + Send + 'static>,
+) {
+    let (running, finished) = mpsc::channel::<()>();
+    for job in jobs {
+        let running = running.clone();
+        let spawned = thread::Builder::new().name("allfold-cleanup".into()).spawn(move || {
+            if let Err(error) = job() {
+                tracing::warn!("{error}");
+            }
+            drop(running);
+        });
+        if let Err(error) = spawned {
+            tracing::warn!("GPU resources are leaked, for want of a thread to free them: {error}");
+        }
+    }
+    drop(running);
+    if finished.recv_timeout(GRACE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        tracing::warn!("the GPU is still busy after {GRACE:?}: freeing goes on in the background");
+    }
+}

@@ -1,0 +1,94 @@
+//! Borrowed elements in GPU memory.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::{Checked, refused};
+use crate::{DType, Result, Tensor};
+
+/// Elements in GPU memory that a call reads or writes.
+///
+/// A [`&DeviceBuffer`](super::DeviceBuffer) converts to it. The host never touches the elements
+/// through it, so copies may overlap, and streams alone order what happens to them.
+#[derive(Debug, Clone, Copy)]
+pub struct DeviceTensor<'a> {
+    address: usize,
+    len: usize,
+    dtype: DType,
+    borrow: PhantomData<&'a ()>,
+}
+
+impl DeviceTensor<'_> {
+    /// Views the `count` elements of `dtype` at the device address `start`, which may be null if
+    /// `count` is 0. A call refuses the tensor if `start` is otherwise null, or is misaligned.
+    ///
+    /// # Safety
+    ///
+    /// The elements must be memory that the GPU may read, and write if a call outputs to them. That
+    /// must hold until each call that is given them has finished on its stream.
+    #[inline]
+    pub unsafe fn from_raw_parts(start: *mut c_void, count: usize, dtype: DType) -> Self {
+        Self { address: start.expose_provenance(), len: count, dtype, borrow: PhantomData }
+    }
+
+    /// The device address of the first element.
+    #[inline]
+    pub fn as_raw(&self) -> *mut c_void {
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The elements in `range`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`](crate::Error::Refused) if it is not within the tensor.
+    pub fn slice(&self, range: Range<usize>) -> Result<Self> {
+        self.check().map_err(refused("slice"))?;
+        if range.start > range.end || range.end > self.len {
+            return Err(refused("slice")(format!("{range:?} is not within {} elements", self.len)));
+        }
+        Ok(self.part(range.start, range.len()))
+    }
+
+    /// The `index`th of `count` equal blocks of a tensor that has passed its check.
+    #[inline]
+    pub(super) fn block(&self, index: usize, count: usize) -> Self {
+        let len = self.len / count;
+        self.part(index * len, len)
+    }
+
+    fn part(&self, start: usize, len: usize) -> Self {
+        Self { address: self.address.wrapping_add(start * self.dtype.size()), len, ..*self }
+    }
+
+    #[inline]
+    pub(super) fn byte_len(&self) -> usize {
+        self.len * self.dtype.size()
+    }
+
+    /// Gives the reason to refuse this tensor, if there is one.
+    #[inline]
+    pub(super) fn check(&self) -> Checked {
+        // SAFETY: the check looks at the address and the length, and never at an element.
+        unsafe { Tensor::from_raw_parts(self.as_raw().cast(), self.len, self.dtype) }.check()
+    }
+}
