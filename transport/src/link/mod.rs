@@ -5,8 +5,6 @@ mod shm;
 mod socket;
 mod staging;
 mod tcp;
-#[cfg(test)]
-mod tests;
 #[cfg(feature = "tls")]
 mod tls;
 

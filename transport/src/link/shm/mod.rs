@@ -2,6 +2,8 @@
 
 mod memory;
 mod ring;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, ErrorKind};
 

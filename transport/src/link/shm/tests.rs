@@ -1,0 +1,45 @@
+use std::io::ErrorKind;
+use std::sync::atomic::Ordering::Release;
+
+use super::Rings;
+use super::memory::BULK;
+use super::ring::{Reader, Writer};
+
+#[test]
+fn impossible_lengths_are_an_error() {
+    for lengths in [0, 57, 255, (BULK as u64 + 1) << 8, u32::MAX.into()] {
+        let (rings, _) = Rings::create().unwrap();
+        rings.incoming().cells[0].stamp.store(1 << 32 | lengths, Release);
+        let error = Reader::default().peek(rings.incoming()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidData, "{lengths:x}");
+    }
+}
+
+#[test]
+fn a_header_and_eight_bytes_share_one_cache_line() {
+    let (rings, _) = Rings::create().unwrap();
+    let (ring, mut reader) = (rings.outgoing(), Reader::default());
+    assert_eq!(Writer::default().write(ring, &[1; 48], &[2; 8], || ()), 56);
+    let bytes = reader.peek(ring).unwrap();
+    assert_eq!((bytes.len(), bytes.as_ptr() as usize % 64), (56, 8));
+}
+
+#[test]
+fn pieces_are_aligned_and_whole_but_for_the_last_even_past_four_gibibytes() {
+    let (rings, _) = Rings::create().unwrap();
+    let (ring, mut writer, mut reader) = (rings.outgoing(), Writer::default(), Reader::default());
+    let body: Vec<u8> = (0..100_003).map(|at| (at % 251) as u8).collect();
+    for _ in 0..(1u64 << 32) / 100_000 + 10 {
+        assert_eq!(writer.write(ring, &[], &body, || ()), body.len());
+        let mut at = 0;
+        while at < body.len() {
+            let piece = reader.peek(ring).unwrap();
+            let len = piece.len();
+            assert_eq!((piece[0], piece[len - 1]), (body[at], body[at + len - 1]));
+            at += len;
+            assert!(piece.as_ptr().cast::<u64>().is_aligned());
+            assert!(at == body.len() || (piece.as_ptr() as usize | len) & 63 == 0);
+            reader.consume(ring, len, || ());
+        }
+    }
+}

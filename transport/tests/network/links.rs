@@ -1,0 +1,194 @@
+//! Every kind of link keeps the same contract.
+
+use std::io::{self, ErrorKind};
+use std::thread;
+
+use allfold_transport::link::{Link, LinkKind, local};
+use mio::{Events, Interest, Poll, Token};
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+use crate::rig::{PATIENCE, Pair, config, eventually, fill, pair, read_to_end, sharing};
+
+fn every_kind(test: impl Fn(&dyn Fn() -> Pair)) {
+    let of_kind = |kind, pair: Pair| {
+        assert_eq!((pair.0.kind(), pair.1.kind()), (kind, kind));
+        pair
+    };
+    test(&|| of_kind(LinkKind::Tcp, pair(config(), config())));
+    test(&|| of_kind(LinkKind::SharedMemory, pair(sharing(), sharing())));
+    #[cfg(feature = "tls")]
+    {
+        let authority = crate::security::tls::Authority::new();
+        test(&|| of_kind(LinkKind::Tls, pair(authority.config(), authority.config())));
+    }
+}
+
+/// Head length, body length, and whether to lend.
+type Writes = Vec<(usize, usize, bool)>;
+/// How much to ask for, and whether by `peek`. Used in a cycle.
+type Reads = Vec<(usize, bool)>;
+
+fn for_random_traffic(test: impl Fn(Writes, Reads)) {
+    let head = prop_oneof![Just(0), Just(48), 0..200usize];
+    let body = prop_oneof![0..70usize, 0..5000usize, 0..700_000usize];
+    let read = prop_oneof![1..100usize, 1..400_000usize];
+    let traffic = (
+        prop::collection::vec((head, body, any::<bool>()), 0..40),
+        prop::collection::vec((read, any::<bool>()), 0..5),
+    );
+    let config = ProptestConfig {
+        cases: 12,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Default::default()
+    };
+    let run = |(writes, mut reads): (Writes, Reads)| {
+        reads.push((30_001, true));
+        test(writes, reads);
+        Ok(())
+    };
+    TestRunner::new(config).run(&traffic, run).unwrap();
+}
+
+fn stream_for(writes: &Writes) -> Vec<u8> {
+    let len: usize = writes.iter().map(|(head, body, _)| head + body).sum();
+    (0..len as u32).map(|at| (at.wrapping_mul(0x9e37_79b1) >> 24) as u8).collect()
+}
+
+/// Makes `writes` and then finishes, while it reads the same to the end. It sleeps whenever it can
+/// do neither, so a lost signal fails it.
+fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) -> io::Result<()> {
+    let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(4));
+    if let Some(socket) = link.socket() {
+        poll.registry().register(socket, Token(0), Interest::READABLE | Interest::WRITABLE)?;
+    }
+    let (mut writes, mut reads) = (writes.iter(), reads.iter().cycle());
+    let (mut head, mut body, mut rest, mut lend) = (&[][..], &[][..], stream, false);
+    let (mut writing, mut reading, mut received) = (true, true, 0);
+    let mut buffer = vec![0; 400_000];
+    while writing || reading {
+        let mut progress = 0;
+        if head.len() + body.len() > 0 {
+            progress = if lend { link.lend(head, body) } else { link.write(head, body) }?;
+            (head, body) =
+                (&head[progress.min(head.len())..], &body[progress.saturating_sub(head.len())..]);
+        } else if let Some(next) = writes.next() {
+            (head, rest) = rest.split_at(next.0);
+            (body, rest) = rest.split_at(next.1);
+            (lend, progress) = (next.2, 1);
+        } else if writing && link.flush()? {
+            link.finish();
+            (writing, progress) = (false, 1);
+        }
+        if reading {
+            match read_some(link, *reads.next().unwrap(), &mut buffer) {
+                Ok(len) => {
+                    assert!(
+                        buffer[..len] == stream[received..][..len],
+                        "wrong bytes at {received}"
+                    );
+                    (received, progress) = (received + len, progress + len);
+                }
+                Err(error) => {
+                    assert_eq!((error.kind(), received), (ErrorKind::UnexpectedEof, stream.len()));
+                    (reading, progress) = (false, 1);
+                }
+            }
+        }
+        if progress == 0 && link.arm(writing) {
+            poll.poll(&mut events, Some(PATIENCE))?;
+            assert!(!events.is_empty(), "no signal came");
+            link.handle_signal();
+        }
+    }
+    Ok(())
+}
+
+fn read_some(
+    link: &mut dyn Link,
+    (wanted, peek): (usize, bool),
+    into: &mut [u8],
+) -> io::Result<usize> {
+    if !peek {
+        return link.read(&mut into[..wanted]);
+    }
+    let bytes = link.peek(wanted)?;
+    let len = bytes.len().min(wanted);
+    into[..len].copy_from_slice(&bytes[..len]);
+    link.consume(len);
+    Ok(len)
+}
+
+fn swap((mut near, mut far): Pair, writes: &Writes, reads: &Reads) {
+    let stream = stream_for(writes);
+    thread::scope(|scope| {
+        scope.spawn(|| converse(&mut *far, writes, reads, &stream).unwrap());
+        converse(&mut *near, writes, reads, &stream).unwrap();
+    });
+}
+
+#[test]
+fn any_traffic_arrives_in_order_both_ways() {
+    every_kind(|pair| for_random_traffic(|writes, reads| swap(pair(), &writes, &reads)));
+}
+
+#[test]
+fn many_small_writes_arrive() {
+    every_kind(|pair| swap(pair(), &vec![(48, 8, false); 5000], &vec![(20, true)]));
+}
+
+#[test]
+fn lent_pages_that_outrun_the_socket_come_before_later_writes() {
+    let writes = vec![(48, 12 << 20, true), (48, 8, false), (0, 3 << 20, true)];
+    every_kind(|pair| swap(pair(), &writes, &vec![(4096, false)]));
+}
+
+#[test]
+fn the_local_link_reads_back_any_traffic() {
+    for_random_traffic(|writes, reads| {
+        converse(&mut *local(), &writes, &reads, &stream_for(&writes)).unwrap()
+    });
+    assert_eq!(fill(&mut *local()), 256 << 10);
+}
+
+#[test]
+fn a_full_link_delivers_all_that_it_took_before_the_end() {
+    every_kind(|pair| {
+        let (mut near, mut far) = pair();
+        let taken = fill(&mut *near);
+        assert!(near.arm(true), "there is neither room nor anything to read");
+        let reader = thread::spawn(move || read_to_end(&mut *far));
+        eventually(|| near.flush().unwrap().then_some(()));
+        drop(near);
+        let (bytes, end) = reader.join().unwrap();
+        assert!(bytes == vec![7; taken]);
+        assert_eq!(end.kind(), ErrorKind::UnexpectedEof);
+    });
+}
+
+#[test]
+fn writing_to_a_dropped_link_fails() {
+    every_kind(|pair| {
+        let (mut near, _) = pair();
+        eventually(|| {
+            near.handle_signal();
+            near.write(b"anyone", b"there?").err()
+        });
+    });
+}
+
+// Only Linux lends.
+#[cfg(target_os = "linux")]
+#[test]
+fn lending_does_not_copy() {
+    let (mut near, mut far) = pair(config(), config());
+    assert!(near.lends(128 << 10) && !near.lends(64 << 10));
+    let mut body = vec![1; 4096];
+    assert_eq!(near.lend(b"head", &body).unwrap(), 4100);
+    assert!(near.flush().unwrap());
+    body.fill(2);
+    drop(near);
+    assert!(read_to_end(&mut *far).0 == [b"head", &body[..]].concat());
+}

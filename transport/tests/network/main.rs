@@ -1,0 +1,13 @@
+//! Connectors and their links, over real sockets.
+
+mod dialling;
+mod links;
+// Windows has no fork, SIGPIPE, SIGSTOP or descriptor limit.
+#[cfg(unix)]
+mod processes;
+mod rig;
+mod security;
+mod strays;
+// Only Linux has network namespaces.
+#[cfg(target_os = "linux")]
+mod vanishing;

@@ -1,0 +1,239 @@
+//! An endpoint whose switchboard reports what it is told.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use allfold_transport::connect::{Admission, Config, Connector, Switchboard};
+use allfold_transport::link::Link;
+use allfold_transport::{Card, EndpointId, Loss, sys};
+
+/// Longer than anything here should take.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub type Pair = (Box<dyn Link>, Box<dyn Link>);
+
+enum Event {
+    Link(Box<dyn Link>),
+    Stream(Box<dyn Link>),
+    Failed(Loss),
+    Abandoned,
+}
+
+pub struct Board {
+    events: mpsc::Sender<Event>,
+    /// The next answers to callers, after which all are welcome.
+    pub admissions: Mutex<VecDeque<Admission>>,
+    pub callers: Mutex<Vec<Card>>,
+    pub wanted: AtomicBool,
+}
+
+impl Switchboard for Board {
+    fn admit(&self, caller: &Card) -> Admission {
+        self.callers.lock().unwrap().push(caller.clone());
+        self.admissions.lock().unwrap().pop_front().unwrap_or(Admission::Welcome)
+    }
+
+    fn abandon(&self, _caller: EndpointId) {
+        let _ = self.events.send(Event::Abandoned);
+    }
+
+    fn attach(&self, _peer: EndpointId, link: Box<dyn Link>) {
+        let _ = self.events.send(Event::Link(link));
+    }
+
+    fn attach_stream(&self, _peer: EndpointId, link: Box<dyn Link>) {
+        let _ = self.events.send(Event::Stream(link));
+    }
+
+    fn is_wanted(&self, _peer: EndpointId) -> bool {
+        self.wanted.load(Ordering::SeqCst)
+    }
+
+    fn dial_failed(&self, _peer: EndpointId, loss: Loss) {
+        let _ = self.events.send(Event::Failed(loss));
+    }
+}
+
+pub fn config() -> Config {
+    Config {
+        id: EndpointId(sys::random()),
+        host_id: "here".to_owned(),
+        peer_timeout: PATIENCE,
+        shared_memory: false,
+        streams: 1,
+        secret: None,
+        tls: None,
+    }
+}
+
+pub fn sharing() -> Config {
+    Config { shared_memory: true, ..config() }
+}
+
+pub fn impatient() -> Config {
+    Config { peer_timeout: Duration::from_secs(2), ..config() }
+}
+
+pub fn card(id: EndpointId, addresses: &[SocketAddr]) -> Card {
+    Card {
+        id,
+        host: "h".to_owned(),
+        host_id: "here".to_owned(),
+        pid: 7,
+        cores: 2,
+        addresses: addresses.to_vec(),
+    }
+}
+
+pub struct Node {
+    pub connector: Connector,
+    pub board: Arc<Board>,
+    pub card: Card,
+    events: mpsc::Receiver<Event>,
+}
+
+impl Node {
+    pub fn try_new(config: Config) -> io::Result<Self> {
+        let (sender, events) = mpsc::channel();
+        let board = Arc::new(Board {
+            events: sender,
+            admissions: Mutex::default(),
+            callers: Mutex::default(),
+            wanted: true.into(),
+        });
+        let connector = Connector::start(config.clone(), board.clone())?;
+        let addresses = connector.listen(&[Ipv4Addr::LOCALHOST.into()], None)?;
+        Ok(Self {
+            connector,
+            board,
+            card: Card { host_id: config.host_id, ..card(config.id, &addresses) },
+            events,
+        })
+    }
+
+    pub fn new(config: Config) -> Self {
+        Self::try_new(config).unwrap()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.card.addresses[0]
+    }
+
+    pub fn dial(&self, peer: &Card) -> &Self {
+        self.connector.dial(Arc::new(self.card.clone()), Arc::new(peer.clone()));
+        self
+    }
+
+    pub fn outcome(&self) -> Result<Box<dyn Link>, Loss> {
+        match self.events.recv_timeout(PATIENCE).unwrap() {
+            Event::Link(link) => Ok(link),
+            Event::Failed(loss) => Err(loss),
+            _ => panic!("neither a first link nor a loss"),
+        }
+    }
+
+    pub fn link(&self) -> Box<dyn Link> {
+        self.outcome().unwrap()
+    }
+
+    pub fn loss(&self) -> Loss {
+        self.outcome().map(|link| link.kind()).unwrap_err()
+    }
+
+    pub fn stream(&self) -> Box<dyn Link> {
+        match self.events.recv_timeout(PATIENCE).unwrap() {
+            Event::Stream(link) => link,
+            _ => panic!("not a stream"),
+        }
+    }
+
+    pub fn link_unless_abandoned(&self) -> Option<Box<dyn Link>> {
+        match self.events.recv_timeout(PATIENCE).unwrap() {
+            Event::Link(link) => Some(link),
+            Event::Abandoned => None,
+            _ => panic!("neither a first link nor an abandoned one"),
+        }
+    }
+
+    pub fn hears_nothing_for(&self, time: Duration) -> bool {
+        self.events.recv_timeout(time).is_err()
+    }
+}
+
+pub fn pair(caller: Config, callee: Config) -> Pair {
+    let (caller, callee) = (Node::new(caller), Node::new(callee));
+    (caller.dial(&callee.card).link(), callee.link())
+}
+
+/// The words of the loss that `caller` meets, which must not suggest that the callee has exited.
+pub fn failure(caller: &Node, callee: &Card) -> String {
+    match caller.dial(callee).loss() {
+        Loss::Unreachable { error, .. } => error,
+        loss => panic!("{loss:?}"),
+    }
+}
+
+pub fn listener() -> (TcpListener, SocketAddr) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let address = listener.local_addr().unwrap();
+    (listener, address)
+}
+
+/// What the other end sends before it closes `stream`.
+pub fn read_to_close(mut stream: &TcpStream) -> Vec<u8> {
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut bytes = Vec::new();
+    if let Err(error) = stream.read_to_end(&mut bytes) {
+        assert!(
+            matches!(
+                error.kind(),
+                io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted
+            ),
+            "{error}"
+        );
+    }
+    bytes
+}
+
+/// Polls until there is a value.
+pub fn eventually<T>(mut poll: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = poll() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE);
+        std::thread::yield_now();
+    }
+}
+
+/// Checks that the two are the ends of one link.
+pub fn assert_joined((mut near, mut far): Pair) {
+    assert_eq!(near.write(b"to ", b"you").unwrap(), 6);
+    assert_eq!(far.write(b"", b"and me").unwrap(), 6);
+    for (link, expected) in [(&mut far, b"to you"), (&mut near, b"and me")] {
+        eventually(|| (link.peek(6).unwrap() == expected).then_some(()));
+    }
+}
+
+/// Writes sevens until the link takes no more, and returns how many.
+pub fn fill(link: &mut dyn Link) -> usize {
+    let sevens = [7; 50_000];
+    std::iter::repeat_with(|| link.write(&[], &sevens).unwrap())
+        .take_while(|&taken| taken > 0)
+        .sum()
+}
+
+/// Reads until the link fails, and returns the bytes and the error.
+pub fn read_to_end(link: &mut dyn Link) -> (Vec<u8>, io::Error) {
+    let (mut bytes, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
+    let error = eventually(|| {
+        link.handle_signal();
+        link.read(&mut buffer).map(|len| bytes.extend_from_slice(&buffer[..len])).err()
+    });
+    (bytes, error)
+}

@@ -1,0 +1,94 @@
+//! Model-checks the shared-memory ring and its sleep protocol: the real source, on loom's atomics.
+//!
+//! A byte used out of turn is reported as a race, and a lost wake-up as a deadlock.
+
+// The model does not depend on the system, so loom is built for one.
+#![cfg(target_os = "linux")]
+
+mod memory;
+#[path = "../../src/link/shm/ring.rs"]
+mod ring;
+
+use std::rc::Rc;
+
+use loom::sync::{Condvar, Mutex};
+use memory::Bytes;
+use ring::{Cell, Reader, Ring, Writer};
+
+/// Stands for the socket: a ring is remembered until someone sleeps.
+#[derive(Default)]
+struct Doorbell(Mutex<bool>, Condvar);
+
+impl Doorbell {
+    fn ring(&self) {
+        *self.0.lock().unwrap() = true;
+        self.1.notify_one();
+    }
+
+    fn sleep(&self) {
+        let mut rung = self.0.lock().unwrap();
+        while !std::mem::take(&mut *rung) {
+            rung = self.1.wait(rung).unwrap();
+        }
+    }
+}
+
+fn empty_ring() -> Ring {
+    let cells = std::array::from_fn(|_| Cell { stamp: Default::default(), inline: Bytes::new() });
+    Ring { consumed: Default::default(), flags: Default::default(), cells, bulk: Bytes::new() }
+}
+
+/// Checks that writes of these head and body lengths arrive, and then the end of the stream.
+fn check(preemptions: usize, writes: &'static [(usize, usize)]) {
+    let total: usize = writes.iter().map(|(head, body)| head + body).sum();
+    let stream = move || (1..=total).map(|at| at as u8).collect::<Vec<_>>();
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(preemptions);
+    model.check(move || {
+        let shared = Rc::new((empty_ring(), Doorbell::default(), Doorbell::default()));
+        let theirs = shared.clone();
+        loom::thread::spawn(move || {
+            let (ring, for_bytes, for_room) = &*theirs;
+            let (mut writer, stream, mut at) = (Writer::default(), stream(), 0);
+            for (head, body) in writes {
+                let (middle, end) = (at + head, at + head + body);
+                while at < end {
+                    let (head, body) = stream[at..end].split_at(middle.saturating_sub(at));
+                    let taken = writer.write(ring, head, body, || for_bytes.ring());
+                    if taken == 0 && writer.arm(ring) {
+                        for_room.sleep();
+                    }
+                    at += taken;
+                }
+            }
+            writer.finish(ring, || for_bytes.ring());
+        });
+
+        let (ring, for_bytes, for_room) = &*shared;
+        let (mut reader, mut received) = (Reader::default(), Vec::new());
+        while let Ok(bytes) = reader.peek(ring) {
+            received.extend_from_slice(bytes);
+            match bytes.len() {
+                0 if reader.arm(ring) => for_bytes.sleep(),
+                0 => loom::thread::yield_now(),
+                len => reader.consume(ring, len, || for_room.ring()),
+            }
+        }
+        assert_eq!(received, stream());
+    });
+}
+
+#[test]
+fn one_message_and_the_end_wake_the_reader() {
+    check(5, &[(48, 8)]);
+}
+
+#[test]
+fn cells_are_reused_only_after_they_are_read() {
+    check(2, &[(1, 1); 5]);
+}
+
+#[test]
+fn bulk_bytes_are_reused_only_after_they_are_read() {
+    check(2, &[(48, 190)]);
+}

@@ -1,0 +1,39 @@
+//! A tiny ring's parts, each of which tells loom how it is used.
+
+use loom::cell::UnsafeCell;
+pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+pub const CELLS: usize = 4;
+pub const BULK: usize = 128;
+pub const PIECE: usize = 64;
+
+pub struct Bytes<const N: usize> {
+    bytes: std::cell::UnsafeCell<[u8; N]>,
+    /// Stands for each 64 bytes, so that loom sees a race on them.
+    lines: Vec<UnsafeCell<()>>,
+}
+
+impl<const N: usize> Bytes<N> {
+    pub fn new() -> Self {
+        let lines = (0..N.div_ceil(64)).map(|_| UnsafeCell::new(())).collect();
+        Self { bytes: [0; N].into(), lines }
+    }
+
+    fn lines(&self, at: usize, len: usize) -> &[UnsafeCell<()>] {
+        &self.lines[at / 64..(at + len).div_ceil(64)]
+    }
+
+    pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
+        self.lines(at, bytes.len()).iter().for_each(|line| line.with_mut(drop));
+        // SAFETY: loom runs one thread at a time, and no slice is held across a switch.
+        let all = unsafe { &mut *self.bytes.get() };
+        all[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    pub unsafe fn read(&self, at: usize, len: usize) -> &[u8] {
+        self.lines(at, len).iter().for_each(|line| line.with(drop));
+        // SAFETY: as in `write`.
+        let all = unsafe { &*self.bytes.get() };
+        &all[at..][..len]
+    }
+}
