@@ -54,8 +54,9 @@ impl Executor {
 
     /// Ends the group's unfinished requests, and forgets it.
     pub fn leave(&mut self, engine: &mut Engine, key: GroupKey) {
-        self.end_requests(key, |_, operation| Error::Closed { operation });
+        // The engine copies half-written frames out of memory that ending a request frees.
         engine.release(key);
+        self.end_requests(key, |_, operation| Error::Closed { operation });
         // A shrink has no request, yet its caller must look again.
         self.requests.has_news = true;
         self.groups.0[key.index()] = None;
