@@ -17,6 +17,8 @@ use crate::{Card, EndpointId, Loss};
 pub const MAX_STREAMS: usize = 64;
 /// How long a failed dial waits for news of an earlier cause.
 const SUSPICION: Duration = Duration::from_millis(200);
+/// How long the first stream may outlive an extra one.
+const PARTING: Duration = Duration::from_millis(500);
 
 /// Names one stream of one peer, as a number that a poller can carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -159,15 +161,32 @@ impl Engine {
         self.peer_indices.get(&id).copied().filter(|&peer| wanted(&self.peers[peer].state))
     }
 
-    /// Gives up on a suspect whose time has come, or says when that is.
-    pub(super) fn judge_suspect(&mut self, peer: usize, now: Instant) -> Option<Instant> {
-        let State::Suspect { loss, until } = &mut self.peers[peer].state else { return None };
-        let until = *until.get_or_insert(now + SUSPICION);
+    /// An extra stream has closed. Its end may have overtaken messages, a notice or a goodbye on the
+    /// first, which therefore gets time to end too.
+    pub(super) fn drop_extra_streams(&mut self, peer: usize) {
+        let peer = &mut self.peers[peer];
+        peer.streams.truncate(1);
+        peer.next_stream = 0;
+        peer.parting.get_or_insert(None);
+    }
+
+    /// Gives up on a peer whose dial or extra stream has failed, or says when that is due.
+    pub(super) fn judge_suspect(&mut self, index: usize, now: Instant) -> Option<Instant> {
+        let peer = &mut self.peers[index];
+        let until = match (&mut peer.state, &mut peer.parting) {
+            (State::Suspect { until, .. }, _) => *until.get_or_insert(now + SUSPICION),
+            (_, Some(until)) => *until.get_or_insert(now + PARTING),
+            _ => return None,
+        };
         if now < until {
             return Some(until);
         }
-        let loss = loss.clone();
-        self.lose(peer, loss);
+        if let State::Suspect { loss, .. } = &peer.state {
+            let loss = loss.clone();
+            self.lose(index, loss);
+        } else if let Some(first) = peer.streams.first_mut() {
+            (first.broken, first.signalled) = (Some(Loss::Closed), true);
+        }
         None
     }
 

@@ -49,6 +49,8 @@ pub(super) struct Peer {
     /// A message that we reported as sent may still be on its way.
     pub owes_delivery: bool,
     pub said_goodbye: bool,
+    /// Set once an extra stream has closed: until when the first may still bring its last frames.
+    pub parting: Option<Option<Instant>>,
     pub traffic: Traffic,
 }
 
@@ -110,6 +112,7 @@ impl Peer {
             next_arrival: 0,
             owes_delivery: false,
             said_goodbye: false,
+            parting: None,
             traffic: Traffic::default(),
         }
     }

@@ -114,21 +114,18 @@ impl Engine {
         Ok(Read::Progress)
     }
 
-    /// Loses a peer over one stream, having read all that the first stream holds.
+    /// One of a peer's streams can be read no further.
     #[cold]
     fn hang_up_on(&mut self, peer: usize, index: usize, mut loss: Loss) {
         // A failed write uses up the socket's error, and leaves the read a plain end of file.
         if loss == Loss::Closed {
             loss = self.peers[peer].streams[index].broken.take().unwrap_or(loss);
         }
-        while index != 0 {
-            match self.read(peer, 0, Early::Hold) {
-                Ok(Read::Progress) => {}
-                Err(Loss::Left) => return self.lose(peer, Loss::Left),
-                Ok(_) | Err(_) => break,
-            }
+        if index != 0 && loss == Loss::Closed {
+            self.drop_extra_streams(peer);
+        } else {
+            self.lose(peer, loss);
         }
-        self.lose(peer, loss);
     }
 
     /// A stream's socket has become readable, or has closed.
