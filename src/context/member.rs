@@ -91,6 +91,14 @@ impl Member {
         self.closed.load(Relaxed)
     }
 
+    /// Sees a blocking call's request to its end, and forgets it, on a panic too.
+    #[inline(never)]
+    pub fn finish(&self, guard: Guard<'_>, id: RequestId) -> Result<Received> {
+        let mut blocking = Blocking { guard, id };
+        self.wait(&mut blocking.guard, id, None)
+            .expect("a wait with no limit ends with its request")
+    }
+
     /// Drives until the request finishes, or else until `limit`.
     #[inline]
     pub fn wait(
@@ -164,9 +172,9 @@ fn crowded_machines(cards: &[Arc<Card>]) -> Vec<&str> {
 }
 
 /// A blocking call's request, which must not outlive the call.
-pub(super) struct Blocking<'a> {
-    pub guard: Guard<'a>,
-    pub id: RequestId,
+struct Blocking<'a> {
+    guard: Guard<'a>,
+    id: RequestId,
 }
 
 impl Drop for Blocking<'_> {

@@ -23,7 +23,7 @@ pub use self::pending::Pending;
 pub use self::recovery::Shrunk;
 pub use self::request::{Outcome, Request};
 pub use self::scope::Scope;
-use crate::execute::Call;
+use crate::execute::{Call, Terms};
 use crate::{Operation, Received, Result};
 
 /// One rank's handle on a group of processes.
@@ -113,19 +113,23 @@ impl Context {
     }
 
     /// Makes a blocking call.
-    #[inline]
+    #[inline(never)]
     fn run(&self, call: Call<'_>) -> Result<Received> {
         let member = &*self.member;
         let mut guard = member.lock(Operation::named(call.name()))?;
-        let core = &mut *guard;
-        // SAFETY: the request is forgotten before this returns, and `Blocking` sees to it on a panic.
-        let id = unsafe {
-            core.scheduler.start(&mut core.engine, member.key, self.tag, self.timeout, call)
+        guard.check_in();
+        let terms = Terms {
+            key: member.key,
+            tag: self.tag,
+            limit: self.timeout,
+            polls: guard.express_polls(),
         };
-        let mut blocking = member::Blocking { guard, id };
-        member
-            .wait(&mut blocking.guard, id, None)
-            .expect("a wait with no limit ends with its request")
+        let core = &mut *guard;
+        // SAFETY: `finish` forgets the request before it returns.
+        match unsafe { core.scheduler.attempt(&mut core.engine, terms, call) } {
+            Some(id) => member.finish(guard, id),
+            None => Ok(Received::NOTHING),
+        }
     }
 }
 

@@ -1,11 +1,25 @@
 //! A call, as the executor takes it.
 
+use std::time::Duration;
+
 use allfold_transport::UnboundBuffer;
+use allfold_transport::protocol::GroupKey;
 
 use super::Signature;
 use crate::algorithm::Shape;
 use crate::reduce::Reducer;
 use crate::{DType, Tensor, TensorMut};
+
+/// What a call takes from its context.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terms {
+    pub key: GroupKey,
+    /// What a collective is numbered under.
+    pub tag: u32,
+    pub limit: Duration,
+    /// How often it may poll for a small message, in the hope of needing no request at all.
+    pub polls: u32,
+}
 
 /// A call whose buffers are borrowed for `'a`.
 pub(crate) enum Call<'a> {

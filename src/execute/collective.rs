@@ -1,14 +1,12 @@
 //! A collective request: numbered, perhaps queued, then run stage by stage.
 
-use std::time::Duration;
-
 use allfold_transport::protocol::{CallId, Engine, Envelope, GroupKey, Slot};
 
-use super::call::{Stages, Work};
+use super::call::{Stages, Terms, Work};
 use super::lane::Site;
 use super::request::{Request, RequestId, State};
-use super::workspace::Workspace;
-use super::{Executor, Received, Signature};
+use super::workspace::{Workspace, Workspaces};
+use super::{Executor, Group, Received, Signature};
 use crate::{Error, Operation};
 
 /// How many collectives of one group and tag run at once. More would only share the same links,
@@ -18,124 +16,160 @@ const AT_ONCE: u64 = 4;
 pub(super) struct Running {
     pub call: CallId,
     pub signature: Signature,
-    /// What has not been started. Boxed, since most calls start at once.
-    work: Option<Box<Work<'static>>>,
+    /// What waits for its turn. Boxed, since most calls start at once.
+    queued: Option<Box<Work<'static>>>,
     stages: Option<Box<dyn Stages>>,
     /// Present from the call's turn until its end.
     pub workspace: Option<Box<Workspace>>,
 }
 
-impl Executor {
+/// How far a collective got.
+enum Reached {
+    Transfers,
+    End,
+    /// This rank cannot go on, for this reason.
+    Trouble(String),
+}
+
+impl Running {
+    #[inline(always)]
+    fn begin(&mut self, group: &Group, workspaces: &mut Workspaces, work: Work<'static>) {
+        let workspace = self.workspace.insert(workspaces.take());
+        match work {
+            Work::One(stage) => workspace.load(group, stage),
+            Work::Several(stages) => self.stages = Some(stages),
+        }
+    }
+
+    /// Runs `lane`, or all lanes of a new stage, as far as they go without waiting.
     #[inline]
+    fn advance(
+        &mut self,
+        engine: &mut Engine,
+        group: &Group,
+        (id, key): (RequestId, GroupKey),
+        mut lane: Option<usize>,
+        polls: u32,
+    ) -> Reached {
+        // If the group has failed, its event is on the way, and the other transfers are dropped.
+        let Some(workspace) = self.workspace.as_mut().filter(|_| engine.failure(key).is_none())
+        else {
+            return Reached::Transfers;
+        };
+        let slot =
+            Slot { group: group.id, sequence: self.call.sequence, tag: self.call.tag, pass: 0 };
+        let site =
+            Site { id, key, envelope: Envelope { slot, label: self.signature.label() }, polls };
+        loop {
+            match workspace.advance(engine, group, &site, lane.take()) {
+                Ok(false) => return Reached::Transfers,
+                Ok(true) => {}
+                Err(_) => return Reached::Trouble("its reduction function panicked".into()),
+            }
+            let Some(stages) = &mut self.stages else { break };
+            match stages.next() {
+                // SAFETY: the stage borrows from `stages`, which is not touched until it has finished.
+                Ok(Some(stage)) => workspace.load(group, unsafe { stage.unbound() }),
+                Ok(None) => break,
+                Err(reason) => return Reached::Trouble(reason),
+            }
+        }
+        engine.finish(key, self.call);
+        Reached::End
+    }
+}
+
+impl Executor {
+    /// `None` if the call has succeeded already, and so needs no request.
+    #[inline(always)]
     pub(super) fn start_collective(
         &mut self,
         engine: &mut Engine,
-        key: GroupKey,
-        tag: u32,
-        limit: Duration,
+        Terms { key, tag, limit, polls }: Terms,
         mut signature: Signature,
         work: Result<Work<'static>, String>,
-    ) -> RequestId {
+    ) -> Option<RequestId> {
         signature.refused = work.is_err();
         let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
-        let operation = Operation { name: signature.method.name(), sequence: Some(call.sequence) };
-        let error = match work {
-            Ok(work) if engine.failure(key).is_none() => {
-                let running =
-                    Running { call, signature, work: None, stages: None, workspace: None };
-                let id = self.requests.insert(key, operation, limit, State::Collective(running));
-                if call.sequence <= engine.completed(key, tag) + AT_ONCE {
-                    self.begin(engine, id, work);
-                } else if let Some(running) = self.running(id) {
-                    running.work = Some(Box::new(work));
-                    self.queued.insert((key, call), id);
-                }
-                return id;
+        let operation =
+            || Operation { name: signature.method.name(), sequence: Some(call.sequence) };
+        let work = match work {
+            Ok(work) if engine.failure(key).is_none() => work,
+            other => {
+                let error = self.turn_away(engine, key, call, operation(), other.err());
+                return Some(self.requests.insert(
+                    key,
+                    operation(),
+                    limit,
+                    State::Finished(Err(error)),
+                ));
             }
-            Ok(_) => self.failure(engine, key, operation).unwrap_or(Error::Closed { operation }),
-            Err(reason) => {
+        };
+        let mut running = Running { call, signature, queued: None, stages: None, workspace: None };
+        let (id, group) = (self.requests.next_id(), &self.groups[key]);
+        let reached = if call.sequence <= engine.completed(key, tag) + AT_ONCE {
+            running.begin(group, &mut self.workspaces, work);
+            running.advance(engine, group, (id, key), None, polls)
+        } else {
+            running.queued = Some(Box::new(work));
+            self.queued.insert((key, call), id);
+            Reached::Transfers
+        };
+        if let Some(workspace) = running.workspace.take_if(|_| matches!(reached, Reached::End)) {
+            self.workspaces.keep(workspace);
+            return None;
+        }
+        self.requests.insert(key, operation(), limit, State::Collective(running));
+        self.conclude(engine, id, reached);
+        Some(id)
+    }
+
+    /// The error of a call that was refused, or whose group has failed.
+    #[cold]
+    fn turn_away(
+        &self,
+        engine: &mut Engine,
+        key: GroupKey,
+        call: CallId,
+        operation: Operation,
+        refusal: Option<String>,
+    ) -> Box<Error> {
+        Box::new(match refusal {
+            Some(reason) => {
                 engine.finish(key, call);
                 Error::Refused { operation, reason }
             }
-        };
-        self.requests.insert(key, operation, limit, State::Finished(Err(Box::new(error))))
-    }
-
-    #[inline]
-    fn running(&mut self, id: RequestId) -> Option<&mut Running> {
-        if let State::Collective(running) = &mut self.requests.get(id)?.state {
-            Some(running)
-        } else {
-            None
-        }
-    }
-
-    #[inline]
-    fn begin(&mut self, engine: &mut Engine, id: RequestId, work: Work<'static>) {
-        let Some(Request { group, state: State::Collective(running), .. }) = self.requests.get(id)
-        else {
-            return;
-        };
-        let workspace = running.workspace.insert(self.workspaces.pop().unwrap_or_default());
-        workspace.clear();
-        match work {
-            Work::One(stage) => workspace.load(&self.groups[*group], stage),
-            Work::Several(stages) => running.stages = Some(stages),
-        }
-        self.advance(engine, id, None);
+            None => self.failure(engine, key, operation).unwrap_or(Error::Closed { operation }),
+        })
     }
 
     /// One of `lane`'s transfers has finished.
     #[inline]
     pub(super) fn resume(&mut self, engine: &mut Engine, id: RequestId, lane: usize) {
-        let Some(Request { group: key, state: State::Collective(Running { call, .. }), .. }) =
+        let Some(&mut Request { group: key, state: State::Collective(ref mut running), .. }) =
             self.requests.get(id)
         else {
             return;
         };
-        let (key, tag) = (*key, call.tag);
-        self.advance(engine, id, Some(lane));
+        let tag = running.call.tag;
+        let reached = running.advance(engine, &self.groups[key], (id, key), Some(lane), 0);
+        self.conclude(engine, id, reached);
         if !self.queued.is_empty() {
             self.begin_queued(engine, key, tag);
         }
     }
 
-    /// Runs `lane`, or all lanes of a new stage, as far as they go without waiting.
-    fn advance(&mut self, engine: &mut Engine, id: RequestId, mut lane: Option<usize>) {
-        let Some(&mut Request {
-            group: key,
-            operation,
-            state: State::Collective(ref mut running),
-            ..
-        }) = self.requests.get(id)
-        else {
-            return;
-        };
-        let (group, call) = (&self.groups[key], running.call);
-        let Some(workspace) = &mut running.workspace else { return };
-        // The failure's event is on its way, and the engine has already dropped the other transfers.
-        if engine.failure(key).is_some() {
-            return;
-        }
-        let slot = Slot { group: group.id, sequence: call.sequence, tag: call.tag, pass: 0 };
-        let site = Site { id, key, envelope: Envelope { slot, label: running.signature.label() } };
-        let trouble = loop {
-            match workspace.advance(engine, group, &site, lane.take()) {
-                Ok(false) => return,
-                Ok(true) => {}
-                Err(_) => break "its reduction function panicked".to_owned(),
-            }
-            match running.stages.as_mut().map_or(Ok(None), |stages| stages.next()) {
-                // SAFETY: the stage borrows from `stages`, which is not touched until it has finished.
-                Ok(Some(stage)) => workspace.load(group, unsafe { stage.unbound() }),
-                Ok(None) => {
-                    engine.finish(key, call);
-                    return self.finish(id, Ok(Received::NOTHING));
+    #[inline]
+    fn conclude(&mut self, engine: &mut Engine, id: RequestId, reached: Reached) {
+        match reached {
+            Reached::Transfers => {}
+            Reached::End => self.finish(id, Ok(Received::NOTHING)),
+            Reached::Trouble(reason) => {
+                if let Some(&mut Request { group, operation, .. }) = self.requests.get(id) {
+                    self.abort(engine, group, format!("in {operation}, {reason}"));
                 }
-                Err(reason) => break reason,
             }
-        };
-        self.abort(engine, key, format!("in {operation}, {trouble}"));
+        }
     }
 
     fn begin_queued(&mut self, engine: &mut Engine, key: GroupKey, tag: u32) {
@@ -144,8 +178,12 @@ impl Executor {
             let due = due(0)..=due(engine.completed(key, tag) + AT_ONCE);
             let Some((&place, &id)) = self.queued.range(due).next() else { return };
             self.queued.remove(&place);
-            if let Some(work) = self.running(id).and_then(|running| running.work.take()) {
-                self.begin(engine, id, *work);
+            if let Some(Request { state: State::Collective(running), .. }) = self.requests.get(id)
+                && let Some(work) = running.queued.take()
+            {
+                running.begin(&self.groups[key], &mut self.workspaces, *work);
+                let reached = running.advance(engine, &self.groups[key], (id, key), None, 0);
+                self.conclude(engine, id, reached);
             }
         }
     }

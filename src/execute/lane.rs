@@ -16,6 +16,8 @@ pub(super) struct Site {
     pub id: RequestId,
     pub key: GroupKey,
     pub envelope: Envelope,
+    /// See [`Terms::polls`](super::Terms::polls).
+    pub polls: u32,
 }
 
 #[derive(Default)]
@@ -118,8 +120,15 @@ impl Lane {
                     continue;
                 }
             };
-            engine.receive(owner, &[from], envelope, sink);
-            self.in_flight += 1;
+            let is_all_that_is_left = self.in_flight == 0
+                && matches!(self.schedule.steps.get(self.next_step), None | Some(Step::Wait));
+            if !(is_all_that_is_left
+                && site.polls > 0
+                && engine.try_receive(site.key, from, envelope, sink, site.polls))
+            {
+                engine.receive(owner, &[from], envelope, sink);
+                self.in_flight += 1;
+            }
         }
         Ok(self.in_flight == 0)
     }
@@ -165,7 +174,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The region's address, and its length in bytes.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, region: Region) -> (*mut u8, usize) {
         let Stage { input, output, .. } = self.stage;
         let (start, room) = match region.space {
@@ -185,7 +194,7 @@ impl<'a> Memory<'a> {
         self.locate(region).0
     }
 
-    #[inline]
+    #[inline(always)]
     fn lend(&self, region: Region) -> UnboundBuffer {
         let (start, len) = self.locate(region);
         // SAFETY: see the top of the file. The request outlives its transfers.
@@ -202,7 +211,7 @@ impl<'a> Memory<'a> {
         copying_sink(self.lend(into), self.dtype(into))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reducing(&self, with: Region, into: Region) -> Sink {
         let kernel = self.reducer().kernel().expect("a user's function is never fused");
         let size = self.dtype(into).size() as u8;

@@ -25,7 +25,7 @@ pub struct Received {
 
 impl Received {
     /// The outcome of a request that is not a receive.
-    pub(super) const NOTHING: Self = Self { source: 0, len: 0, bytes: 0 };
+    pub(crate) const NOTHING: Self = Self { source: 0, len: 0, bytes: 0 };
 }
 
 /// A message that has not finished.

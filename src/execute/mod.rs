@@ -19,12 +19,12 @@ use std::time::Instant;
 use allfold_transport::progress::Scheduler;
 use allfold_transport::protocol::{CallId, Engine, Event, GroupKey};
 
-pub(crate) use self::call::{Call, Direction, Stage, Stages, Work};
+pub(crate) use self::call::{Call, Direction, Stage, Stages, Terms, Work};
 pub(crate) use self::group::Group;
 pub use self::message::Received;
 pub(crate) use self::request::RequestId;
 pub(crate) use self::signature::{Method, Signature};
-use self::{group::Groups, request::Requests, workspace::Workspace};
+use self::{group::Groups, request::Requests, workspace::Workspaces};
 
 /// The requests of one device, and the memory that they work in.
 #[derive(Default)]
@@ -33,9 +33,7 @@ pub(crate) struct Executor {
     requests: Requests,
     /// Collectives that wait for earlier ones of their group and tag.
     queued: BTreeMap<(GroupKey, CallId), RequestId>,
-    /// Used workspaces, the warmest last.
-    #[allow(clippy::vec_box, reason = "a workspace moves between here and its call")]
-    workspaces: Vec<Box<Workspace>>,
+    workspaces: Workspaces,
     /// Those of the requests that have just finished.
     wakers: Vec<Waker>,
 }

@@ -8,7 +8,7 @@ use allfold_transport::protocol::{Engine, Failure, GroupKey};
 use super::collective::Running;
 use super::message::Waiting;
 use super::timer::Timer;
-use super::{Call, Executor, Group, Received, blame};
+use super::{Call, Executor, Group, Received, Terms, blame};
 use crate::{Error, Operation};
 
 /// Names a request until it is forgotten. With a lane's number, it is a transfer's token.
@@ -68,15 +68,27 @@ impl Requests {
         limit: Duration,
         state: State,
     ) -> RequestId {
-        let index = self.free.pop().unwrap_or_else(|| {
+        let id = self.next_id();
+        if self.free.pop().is_none() {
             self.places.push((0, None));
-            self.places.len() as u32 - 1
-        });
-        let (generation, place) = &mut self.places[index as usize];
-        *generation = (*generation + 1) % RequestId::GENERATIONS;
+        }
+        let (generation, place) = &mut self.places[id.index as usize];
+        *generation = id.generation;
         self.unfinished += usize::from(!matches!(state, State::Finished(_)));
         *place = Some(Request { group, operation, timer: Timer::new(limit), state, waker: None });
-        RequestId { index, generation: *generation }
+        id
+    }
+
+    /// The id that the next request will have.
+    #[inline]
+    pub fn next_id(&self) -> RequestId {
+        let Some(&index) = self.free.last() else {
+            return RequestId { index: self.places.len() as u32, generation: 0 };
+        };
+        RequestId {
+            index,
+            generation: (self.places[index as usize].0 + 1) % RequestId::GENERATIONS,
+        }
     }
 
     #[inline]
@@ -114,13 +126,34 @@ impl Executor {
         limit: Duration,
         call: Call<'_>,
     ) -> RequestId {
+        let operation = Operation::named(call.name());
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.attempt(engine, Terms { key, tag, limit, polls: 0 }, call) };
+        id.unwrap_or_else(|| {
+            self.requests.insert(key, operation, limit, State::Finished(Ok(Received::NOTHING)))
+        })
+    }
+
+    /// Like [`start`](Self::start), but gives no request for a call that has succeeded already and
+    /// has nothing to report.
+    ///
+    /// # Safety
+    ///
+    /// As for `start`.
+    #[inline(always)]
+    pub unsafe fn attempt(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        call: Call<'_>,
+    ) -> Option<RequestId> {
         // SAFETY: the caller's promise. A finished request holds no buffer.
         match unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) } {
             Call::Collective(signature, work) => {
-                self.start_collective(engine, key, tag, limit, signature, work)
+                self.start_collective(engine, terms, signature, work)
             }
             Call::Message { tag, direction } => {
-                self.start_message(engine, key, tag, limit, direction)
+                Some(self.start_message(engine, terms.key, tag, terms.limit, direction))
             }
         }
     }
@@ -182,7 +215,7 @@ impl Executor {
         self.wakers.extend(request.waker.take());
         if let State::Collective(running) = &mut request.state {
             match running.workspace.take() {
-                Some(workspace) => workspace.retire(&mut self.workspaces),
+                Some(workspace) => self.workspaces.keep(workspace),
                 None => drop(self.queued.remove(&(key, running.call))),
             }
         }

@@ -23,29 +23,28 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    /// Readies it for a new call.
-    #[inline]
-    pub fn clear(&mut self) {
-        (self.busy, self.passes) = (0, 0..0);
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, group: &Group, stage: Stage<'static>) {
-        let plan = match &self.stage {
-            Some((last, id, plan)) if *id == group.id && last.shape == stage.shape => *plan,
-            _ => {
-                self.lanes.iter_mut().for_each(Lane::forget_steps);
-                select(&stage.shape, &group.hosts, group.algorithm)
+        match &mut self.stage {
+            Some((last, id, _)) if *id == group.id && last.shape == stage.shape => {
+                (last.dtype, last.input, last.output) = (stage.dtype, stage.input, stage.output);
+                last.reducer = stage.reducer;
             }
-        };
-        if self.lanes.len() < plan.window {
-            self.lanes.resize_with(plan.window, Lane::default);
+            _ => self.plan(group, stage),
         }
+        let Some((stage, _, plan)) = &self.stage else { return };
         for (pass, lane) in self.lanes[..plan.window].iter_mut().enumerate() {
-            lane.load(group, &stage, &plan, pass);
+            lane.load(group, stage, plan, pass);
         }
         self.busy = plan.window;
         self.passes = self.passes.end..self.passes.end + plan.passes;
+    }
+
+    #[inline(never)]
+    fn plan(&mut self, group: &Group, stage: Stage<'static>) {
+        let plan = select(&stage.shape, &group.hosts, group.algorithm);
+        self.lanes.iter_mut().for_each(Lane::forget_steps);
+        self.lanes.resize_with(plan.window.max(self.lanes.len()), Lane::default);
         self.stage = Some((stage, group.id, plan));
     }
 
@@ -80,17 +79,28 @@ impl Workspace {
         }
         Ok(self.busy == 0)
     }
+}
 
-    /// Puts it back among the idle ones.
+/// Idle workspaces, the warmest last.
+#[derive(Default)]
+#[allow(clippy::vec_box, reason = "a workspace moves between here and its call")]
+pub(super) struct Workspaces(Vec<Box<Workspace>>);
+
+impl Workspaces {
     #[inline]
-    #[allow(clippy::vec_box, reason = "a workspace moves between there and its call")]
-    pub fn retire(mut self: Box<Self>, idle: &mut Vec<Box<Self>>) {
-        if let Some((stage, ..)) = &mut self.stage {
+    pub fn take(&mut self) -> Box<Workspace> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn keep(&mut self, mut workspace: Box<Workspace>) {
+        (workspace.busy, workspace.passes) = (0, 0..0);
+        if let Some((stage, ..)) = &mut workspace.stage {
             // A user's function may own anything, and should go when its call does.
             stage.reducer = None;
         }
-        if idle.len() < KEPT {
-            idle.push(self);
+        if self.0.len() < KEPT {
+            self.0.push(workspace);
         }
     }
 }

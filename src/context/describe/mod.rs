@@ -17,14 +17,14 @@ use crate::{DType, Reduction, Tensor, TensorMut};
 /// A value, or the reason to refuse the call.
 type Checked<T = ()> = Result<T, String>;
 
-#[inline]
+#[inline(always)]
 fn call<'a>(signature: Signature, stage: impl FnOnce() -> Checked<Stage<'a>>) -> Call<'a> {
     Call::Collective(signature, stage().map(Work::One))
 }
 
 impl<'a> Stage<'a> {
     /// A stage from `input` to `output`, each with its layout.
-    #[inline]
+    #[inline(always)]
     fn new(
         group: &Group,
         collective: Collective,
@@ -52,7 +52,7 @@ impl<'a> Stage<'a> {
     }
 
     /// A stage whose input lies in its output, in blocks of `len`.
-    #[inline]
+    #[inline(always)]
     fn in_place(
         group: &Group,
         collective: Collective,
@@ -65,14 +65,14 @@ impl<'a> Stage<'a> {
         Ok(stage)
     }
 
-    #[inline]
+    #[inline(always)]
     fn rooted(mut self, root: usize) -> Checked<Self> {
         check_root(root, self.shape.size)?;
         self.shape.root = root;
         Ok(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn by(mut self, reduction: Reduction) -> Checked<Self> {
         let reducer = Reducer::new(self.dtype, reduction, self.shape.size, false)?;
         let (staged, finished, unfused) =

@@ -68,8 +68,13 @@ impl<S: Scheduler> Core<S> {
     }
 
     /// Acts on all that the engine has asked for. True if there were events.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self) -> bool {
+        (self.engine.has_events() || self.engine.has_dials() || self.scheduler.has_news())
+            && self.act()
+    }
+
+    fn act(&mut self) -> bool {
         let eventful = self.engine.has_events() || self.scheduler.has_news();
         if eventful {
             self.scheduler.handle_events(&mut self.engine, &mut self.wakers);

@@ -8,6 +8,8 @@ use super::{Core, Guard, Scheduler};
 
 /// Polls between looks at the clock, which costs as much as a poll of shared memory.
 const POLLS_A_LOOK: u32 = 32;
+/// A few microseconds on shared memory, and a few tens on a socket.
+const EXPRESS_POLLS: u32 = 128;
 /// An idle driver offers its core to others after this long.
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
@@ -16,6 +18,22 @@ const SLEEP_AFTER: Duration = Duration::from_micros(1000);
 const CHORES_EVERY: Duration = Duration::from_millis(5);
 
 impl<S: Scheduler> Guard<'_, S> {
+    /// Tells the background thread that a caller is here, and does the chores if it has asked.
+    #[inline]
+    pub fn check_in(&mut self) {
+        self.note_activity();
+        if self.progress.chores_due.load(Relaxed) {
+            self.progress.chores_due.store(false, Relaxed);
+            self.do_chores(Instant::now());
+        }
+    }
+
+    /// How often a blocking call may poll for its next message before it joins the wait.
+    #[inline]
+    pub fn express_polls(&self) -> u32 {
+        if self.crowded || self.driven || self.scheduler.is_busy() { 1 } else { EXPRESS_POLLS }
+    }
+
     /// Makes progress until `ready` gives a value, or else until `limit`.
     #[inline]
     pub fn wait_until<T>(
@@ -23,11 +41,7 @@ impl<S: Scheduler> Guard<'_, S> {
         limit: Option<Instant>,
         mut ready: impl FnMut(&mut Core<S>) -> Option<T>,
     ) -> Option<T> {
-        self.note_activity();
-        if self.progress.chores_due.load(Relaxed) {
-            self.progress.chores_due.store(false, Relaxed);
-            self.do_chores(Instant::now());
-        }
+        self.check_in();
         self.settle();
         loop {
             if let Some(value) = ready(self) {

@@ -97,10 +97,16 @@ impl Account {
         left.is_some()
     }
 
+    /// Whether the peer has the credit for a message.
+    #[inline]
+    pub fn allows(&self, len: usize) -> bool {
+        self.held + self.owed + cost(len) <= self.granted
+    }
+
     /// Records a message from the peer.
     #[inline]
     pub fn charge(&mut self, len: usize) -> Result<(), Malformed> {
-        if self.held + self.owed + cost(len) > self.granted {
+        if !self.allows(len) {
             return Err(Malformed("it sent more than its credit allows"));
         }
         self.held += cost(len);

@@ -51,8 +51,15 @@ pub(super) enum Frame {
 }
 
 impl Frame {
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, credit: u16) -> [u8; HEADER_LEN] {
+        let mut header = [0; HEADER_LEN];
+        header.copy_from_slice(self.words(credit).map(u64::to_le_bytes).as_flattened());
+        header
+    }
+
+    #[inline(always)]
+    fn words(&self, credit: u16) -> [u64; 6] {
         let address = |Envelope { slot, label }: Envelope| {
             [
                 slot.group,
@@ -78,10 +85,20 @@ impl Frame {
             Self::Signal { group, len } => (13, len, [group, 0, 0, 0, 0]),
             Self::Goodbye => (14, 0, [0; 5]),
         };
-        let words = [kind | u64::from(credit) << 8 | (len as u64) << 24, a, b, c, d, e];
-        let mut header = [0; HEADER_LEN];
-        header.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        header
+        [kind | u64::from(credit) << 8 | (len as u64) << 24, a, b, c, d, e]
+    }
+
+    /// The credit that `header` returns, if it is this frame's. Quicker than decoding it.
+    #[inline(always)]
+    pub fn recognise(&self, header: &[u8; HEADER_LEN]) -> Option<u16> {
+        let credit = u16::from_le_bytes([header[1], header[2]]);
+        let word = |index: usize| u64::from_le_bytes(header.as_chunks().0[index]);
+        let differences = self
+            .words(credit)
+            .iter()
+            .enumerate()
+            .fold(0, |all, (index, ours)| all | ours ^ word(index));
+        (differences == 0).then_some(credit)
     }
 
     /// The frame, and the credit that it returns.

@@ -61,6 +61,17 @@ pub(super) enum Early {
 }
 
 impl Inbox {
+    /// Whether the link's next byte is the first of a frame.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        matches!(self.expecting, Expecting::Header) && self.partial.is_empty()
+    }
+
+    /// Leaves a message whose header has been read in the link.
+    pub fn await_receive(&mut self, envelope: Envelope, len: usize, lent: bool) {
+        self.expecting = Expecting::Receive { envelope, len, lent };
+    }
+
     /// Moves bytes from the link until `partial` has `len`. False if the link ran dry first.
     fn gather(&mut self, link: &mut dyn Link, len: usize) -> io::Result<bool> {
         while self.partial.len() < len {
@@ -188,8 +199,7 @@ impl Engine {
     ) -> Result<Read, Loss> {
         let posted = self.posted_for(index, &envelope.slot);
         if posted.is_none() && early == Early::Leave {
-            self.peers[index].streams[0].inbox.expecting =
-                Expecting::Receive { envelope, len, lent };
+            self.peers[index].streams[0].inbox.await_receive(envelope, len, lent);
             return Ok(Read::Unmatched);
         }
         let taker = posted.filter(|posted| !lent && self.fits(posted.key, &envelope, len));
@@ -316,7 +326,7 @@ impl Engine {
 }
 
 /// A longer message is better read straight to its place than peeked at.
-const AT_ONCE: usize = 16 << 10;
+pub(super) const AT_ONCE: usize = 16 << 10;
 
 fn payload(id: u64, attempt: u64, offset: usize, left: usize) -> Expecting {
     if left == 0 { Expecting::Header } else { Expecting::Payload { id, attempt, offset, left } }

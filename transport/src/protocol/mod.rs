@@ -9,6 +9,7 @@ mod connection;
 mod credit;
 mod election;
 mod envelope;
+mod express;
 mod frame;
 mod group;
 mod inbound;
@@ -117,6 +118,12 @@ impl Engine {
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
+    }
+
+    /// Whether there are peers to dial.
+    #[inline]
+    pub fn has_dials(&self) -> bool {
+        !self.dials.is_empty()
     }
 
     /// A peer to dial. The result comes back through `attach` or `handle_dial_failure`.

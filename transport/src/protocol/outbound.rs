@@ -109,7 +109,7 @@ impl Peer {
     }
 
     /// Numbers a message that goes unasked, and makes its header.
-    #[inline]
+    #[inline(always)]
     fn stamp(&mut self, send: &Send, lent: bool) -> (u64, [u8; HEADER_LEN]) {
         let (envelope, len) = (send.envelope, send.source.len());
         self.traffic.sent += len as u64;
@@ -179,7 +179,7 @@ impl Peer {
 
 impl Engine {
     /// Writes a send at once if nothing is ahead of it, or else queues it. True if it has finished.
-    #[inline]
+    #[inline(always)]
     pub(super) fn submit(&mut self, index: usize, send: Send) -> bool {
         let peer = &mut self.peers[index];
         let len = send.source.len();
