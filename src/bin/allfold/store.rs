@@ -37,10 +37,10 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     }
 }
 
-/// The settings of a process that is no rank, whatever launcher's variables it has inherited.
+/// Only the settings that a store has. The rest are for ranks, whose build may differ from ours.
 pub fn options() -> allfold::Result<Options> {
     let mut options = Options::from_variables(|name| {
-        let is_ours = name.starts_with("ALLFOLD_") || name.starts_with("GLOO_");
+        let is_ours = matches!(name, "ALLFOLD_SECRET" | "ALLFOLD_LOG") || name.contains("_TLS_");
         Some(std::env::var_os(name).filter(|_| is_ours)?.to_string_lossy().into_owned())
     })?;
     // A secret need not be text.

@@ -8,6 +8,8 @@ mod layout;
 mod operation;
 mod operator;
 mod report;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod values;
 

@@ -33,7 +33,7 @@ impl Meeting {
             (server.address().port(), "True")
         } else {
             // PyTorch cannot enter a guarded store, so it is left a port on which to host its own.
-            if options.store.is_none() {
+            if std::env::var("ALLFOLD_STORE").unwrap_or_default().trim().is_empty() {
                 shared.push(("ALLFOLD_STORE", format!("tcp://{}", server.address())));
             }
             (TcpListener::bind((LOOPBACK, 0))?.local_addr()?.port(), "False")

@@ -1,0 +1,12 @@
+//! The `allfold` program and the examples, as real processes.
+#![cfg(feature = "cli")]
+
+mod bench;
+mod doctor;
+mod examples;
+mod run;
+// They need signals, process groups and a POSIX shell.
+#[cfg(unix)]
+mod signals;
+mod store;
+mod support;
