@@ -10,6 +10,8 @@ mod execute;
 pub mod nccl;
 mod options;
 mod reduce;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 mod tensor;
 

@@ -1,0 +1,113 @@
+//! Plays the connector: dials that cross, break off, are refused or go unanswered.
+
+use std::time::Duration;
+
+use allfold_transport::connect::Admission;
+use allfold_transport::link::LinkKind;
+use allfold_transport::{Card, Loss};
+
+use super::link::End;
+use super::network::{Happening, PEER_TIMEOUT};
+use super::world::World;
+
+/// Something that the connector of rank `at` learns about `peer`.
+#[derive(Debug)]
+pub struct Handshake {
+    pub at: usize,
+    pub peer: usize,
+    pub step: Step,
+}
+
+#[derive(Debug)]
+pub enum Step {
+    Dial,
+    Called,
+    BrokenOff,
+    Failed(Loss),
+    /// The pipes of the streams that are left to attach, the next one last.
+    Attach {
+        pipes: Vec<usize>,
+        first: bool,
+    },
+}
+
+impl World<'_> {
+    pub fn shake_hands(&mut self, Handshake { at, peer, step }: Handshake) {
+        let (now, is_cut) = {
+            let network = self.network.lock();
+            (network.now, network.cut_since(at, peer).is_some())
+        };
+        let (id, address) = (self.cards[peer].id, self.cards[at].addresses[0]);
+        let network = self.network.clone();
+        let tell = |pause: Duration, at, peer, step| {
+            let network = &mut *network.lock();
+            let when = network.soon() + pause;
+            network.schedule(when, Happening::Handshake(Handshake { at, peer, step }));
+        };
+        if is_cut && matches!(step, Step::Called) {
+            let loss = Loss::Unreachable { address, error: "timed out".into() };
+            return tell(PEER_TIMEOUT, peer, at, Step::Failed(loss));
+        }
+        let rank = &mut self.ranks[at];
+        if now < rank.stopped_until && rank.exited.is_none() {
+            let later = Happening::Handshake(Handshake { at, peer, step });
+            return network.lock().schedule(rank.stopped_until, later);
+        }
+        let is_alive = rank.exited.is_none();
+        let engine = &mut rank.engine;
+        match step {
+            Step::Dial if is_alive && engine.is_wanted(id) => {
+                return tell(Duration::ZERO, peer, at, Step::Called);
+            }
+            Step::Dial => return,
+            Step::Called if !is_alive => {
+                return tell(
+                    Duration::ZERO,
+                    peer,
+                    at,
+                    Step::Failed(Loss::Refused { address, error: "refused".into() }),
+                );
+            }
+            Step::Called => match engine
+                .admit(&Card { addresses: Vec::new(), ..Card::clone(&self.cards[peer]) })
+            {
+                Admission::Gone => tell(Duration::ZERO, peer, at, Step::Failed(Loss::Left)),
+                Admission::Crossed => tell(Duration::from_millis(2), peer, at, Step::Dial),
+                Admission::Welcome
+                    if self.ranks[peer].exited.is_some() || self.random.one_in(8) =>
+                {
+                    tell(Duration::ZERO, at, peer, Step::BrokenOff);
+                    tell(Duration::ZERO, peer, at, Step::Dial);
+                }
+                Admission::Welcome => {
+                    let is_near = self.scenario.shared_memory
+                        && self.cards[at].host_id == self.cards[peer].host_id;
+                    let (kind, streams) = if is_near {
+                        (LinkKind::SharedMemory, 1)
+                    } else {
+                        (LinkKind::Tcp, self.scenario.weather.streams)
+                    };
+                    let pipes: Vec<_> =
+                        (0..streams).map(|_| network.lock().connect(peer, at, kind)).collect();
+                    let twins = pipes.iter().map(|pipe| pipe ^ 1).collect();
+                    tell(Duration::ZERO, peer, at, Step::Attach { pipes, first: true });
+                    tell(Duration::ZERO, at, peer, Step::Attach { pipes: twins, first: true });
+                }
+            },
+            Step::BrokenOff => engine.abandon(id),
+            Step::Failed(loss) => engine.handle_dial_failure(id, loss),
+            Step::Attach { mut pipes, first } => {
+                let Some(pipe) = pipes.pop() else { return };
+                let link = Box::new(End::new(&network, pipe));
+                if is_alive
+                    && let Some(stream) =
+                        if first { engine.attach(id, link) } else { engine.attach_stream(id, link) }
+                {
+                    rank.streams.insert(pipe, stream);
+                }
+                tell(Duration::ZERO, at, peer, Step::Attach { pipes, first: false });
+            }
+        }
+        self.ranks[at].rouse(now);
+    }
+}

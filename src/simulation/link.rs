@@ -1,0 +1,162 @@
+//! A link that takes every liberty that the trait allows.
+
+use std::io;
+
+use allfold_transport::link::{Link, LinkKind};
+
+use super::network::{Happening, Network, PEER_TIMEOUT, Segment, Shared};
+
+/// Reads one pipe, and writes its twin.
+pub struct End {
+    network: Shared,
+    kind: LinkKind,
+    inbound: usize,
+    outbound: usize,
+    /// The last peek. Bytes that are not consumed are read afresh by the next.
+    window: Vec<u8>,
+}
+
+impl End {
+    pub fn new(network: &Shared, inbound: usize) -> Self {
+        let kind = network.lock().pipes[inbound].kind;
+        Self { network: network.clone(), kind, inbound, outbound: inbound ^ 1, window: Vec::new() }
+    }
+
+    fn take(&mut self, head: &[u8], body: &[u8], lent: bool) -> io::Result<usize> {
+        let network = &mut *self.network.lock();
+        if self.kind == LinkKind::Tcp && network.pipes[self.inbound].ends <= network.now {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        let room = network.weather.capacity - network.pipes[self.outbound].unread;
+        let len = network.stutter((head.len() + body.len()).min(room));
+        let (head, body) = (&head[..len.min(head.len())], &body[..len.saturating_sub(head.len())]);
+        let place = body.as_ptr() as usize..body.as_ptr_range().end as usize;
+        let lent = lent && network.lendable.iter().any(|buffer| buffer.contains(&place.start));
+        let pipe = &mut network.pipes[self.outbound];
+        let segments = if lent {
+            [Segment::Copied(head.to_vec()), Segment::Lent(place)]
+        } else {
+            [Segment::Copied([head, body].concat()), Segment::Copied(Vec::new())]
+        };
+        pipe.held.extend(segments.into_iter().filter(|segment| !segment.bytes().is_empty()));
+        pipe.unread += len;
+        pipe.writer_waits |= len == 0 && self.kind == LinkKind::Tcp;
+        if len == 0 || self.kind != LinkKind::Tcp || !network.random.one_in(network.weather.stutter)
+        {
+            network.push(self.outbound);
+        }
+        Ok(len)
+    }
+}
+
+impl Network {
+    fn stutter(&mut self, len: usize) -> usize {
+        if len > 1 && self.random.one_in(self.weather.stutter) {
+            self.random.within(1..=len)
+        } else {
+            len
+        }
+    }
+
+    fn push(&mut self, index: usize) {
+        if !self.pipes[index].held.is_empty() {
+            let at = self.dispatch(index);
+            let pipe = &mut self.pipes[index];
+            pipe.sent.extend(pipe.held.drain(..).map(|segment| (at, segment)));
+        }
+    }
+}
+
+impl Link for End {
+    fn kind(&self) -> LinkKind {
+        self.kind
+    }
+
+    fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        self.take(head, body, false)
+    }
+
+    fn lends(&self, len: usize) -> bool {
+        self.kind == LinkKind::Tcp && len >= self.network.lock().weather.lends_from
+    }
+
+    fn lend(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        self.take(head, body, true)
+    }
+
+    fn flush(&mut self) -> io::Result<bool> {
+        let network = &mut *self.network.lock();
+        if !network.pipes[self.outbound].held.is_empty() && network.random.one_in(2) {
+            network.schedule_soon(Happening::Room(network.pipes[self.outbound].writer));
+            return Ok(false);
+        }
+        network.push(self.outbound);
+        Ok(true)
+    }
+
+    fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
+        let network = &mut *self.network.lock();
+        let (now, limit) = (network.now, network.stutter(wanted + 64));
+        let pipe = &mut network.pipes[self.inbound];
+        self.window.clear();
+        let mut offset = pipe.offset;
+        for (_, segment) in pipe.sent.iter().take_while(|(at, _)| *at <= now) {
+            let bytes = &segment.bytes()[std::mem::take(&mut offset)..];
+            self.window.extend_from_slice(&bytes[..bytes.len().min(limit - self.window.len())]);
+            if self.window.len() == limit {
+                break;
+            }
+        }
+        if self.window.is_empty() && pipe.ends <= now {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        pipe.reader_waits |= self.window.is_empty() && self.kind == LinkKind::Tcp;
+        Ok(&self.window)
+    }
+
+    fn consume(&mut self, len: usize) {
+        assert!(len <= self.window.len(), "consumed more than was peeked");
+        let network = &mut *self.network.lock();
+        let pipe = &mut network.pipes[self.inbound];
+        (pipe.offset, pipe.unread) = (pipe.offset + len, pipe.unread - len);
+        while let Some(rest) =
+            pipe.sent.front().and_then(|(_, first)| pipe.offset.checked_sub(first.bytes().len()))
+        {
+            pipe.offset = rest;
+            pipe.sent.pop_front();
+        }
+        if len > 0 && std::mem::take(&mut pipe.writer_waits) {
+            let writer = pipe.writer;
+            network.schedule_soon(Happening::Room(writer));
+        }
+    }
+
+    fn arm(&mut self, writing: bool) -> bool {
+        if self.kind == LinkKind::Tcp {
+            return true;
+        }
+        let Network { now, pipes, weather, .. } = &mut *self.network.lock();
+        pipes[self.inbound].reader_waits = true;
+        pipes[self.outbound].writer_waits |= writing;
+        let has_bytes = pipes[self.inbound].sent.front().is_some_and(|(at, _)| at <= now);
+        !(has_bytes || writing && pipes[self.outbound].unread < weather.capacity)
+    }
+
+    fn check_host(&mut self) -> io::Result<()> {
+        let network = self.network.lock();
+        let pipe = &network.pipes[self.inbound];
+        match network.cut_since(pipe.writer, pipe.reader) {
+            Some(since) if since + PEER_TIMEOUT <= network.now => {
+                Err(io::ErrorKind::TimedOut.into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let network = &mut *self.network.lock();
+        network.pipes[self.outbound].ends = network.dispatch(self.outbound);
+    }
+}

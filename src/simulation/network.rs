@@ -1,0 +1,178 @@
+//! The virtual clock, its agenda, and the bytes that are on their way.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use allfold_transport::link::LinkKind;
+
+use super::dial::Handshake;
+use super::random::Random;
+
+/// How long a host may be silent.
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(5);
+pub const NEVER: Duration = Duration::MAX;
+
+/// How the links of one run behave.
+#[derive(Debug, Clone, Copy)]
+pub struct Weather {
+    /// The most bytes that a pipe holds.
+    pub capacity: usize,
+    /// The longest delay, in microseconds.
+    pub latency: usize,
+    /// One read or write in this many is cut short, and one flush is held back.
+    pub stutter: usize,
+    /// The shortest body that a TCP link lends.
+    pub lends_from: usize,
+    pub streams: usize,
+}
+
+#[derive(Debug)]
+pub enum Happening {
+    /// Bytes, or the end of the stream, reach this pipe's reader.
+    Arrival(usize),
+    /// A link of this rank has room again.
+    Room(usize),
+    Handshake(Handshake),
+}
+
+pub enum Segment {
+    Copied(Vec<u8>),
+    /// Addresses in a caller's buffer, read only when the peer gets to them.
+    Lent(Range<usize>),
+}
+
+impl Segment {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            // SAFETY: only `Network::lendable` memory is lent, which lives until the run is over.
+            Self::Lent(place) => unsafe {
+                std::slice::from_raw_parts(place.start as *const u8, place.len())
+            },
+        }
+    }
+}
+
+/// One direction of a stream. Pipe `n ^ 1` is the other.
+pub struct Pipe {
+    pub kind: LinkKind,
+    pub writer: usize,
+    pub reader: usize,
+    /// Taken by the link, but still in the writer's process.
+    pub held: Vec<Segment>,
+    /// With the time at which each arrives.
+    pub sent: VecDeque<(Duration, Segment)>,
+    /// How much of the first has been read.
+    pub offset: usize,
+    pub unread: usize,
+    /// When the end of the stream arrives.
+    pub ends: Duration,
+    /// Signals are edges: each side gets one only if it has asked since the last.
+    pub reader_waits: bool,
+    pub writer_waits: bool,
+}
+
+pub struct Network {
+    pub now: Duration,
+    pub random: Random,
+    pub weather: Weather,
+    pub pipes: Vec<Pipe>,
+    /// The callers' buffers. The executor's own may be freed, so links copy those.
+    pub lendable: Vec<Range<usize>>,
+    /// From when, and the ranks on one side.
+    pub partition: Option<(Duration, Vec<usize>)>,
+    agenda: BTreeMap<(Duration, u64), Happening>,
+    scheduled: u64,
+}
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Network>>);
+
+impl Shared {
+    pub fn new(random: Random, weather: Weather) -> Self {
+        Self(Arc::new(Mutex::new(Network {
+            now: Duration::ZERO,
+            random,
+            weather,
+            pipes: Vec::new(),
+            lendable: Vec::new(),
+            partition: None,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Network> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Network {
+    pub fn schedule(&mut self, at: Duration, happening: Happening) {
+        if at != NEVER {
+            self.scheduled += 1;
+            self.agenda.insert((at, self.scheduled), happening);
+        }
+    }
+
+    /// When something that leaves now would arrive.
+    pub fn soon(&mut self) -> Duration {
+        self.now + self.random.micros(self.weather.latency)
+    }
+
+    pub fn schedule_soon(&mut self, happening: Happening) {
+        let at = self.soon();
+        self.schedule(at, happening);
+    }
+
+    /// Moves the clock to the next happening, or to `limit` if that is sooner.
+    pub fn advance(&mut self, limit: Duration) -> Option<Happening> {
+        let next = self.agenda.first_entry().filter(|entry| entry.key().0 <= limit);
+        self.now = self.now.max(next.as_ref().map_or(limit, |entry| entry.key().0));
+        next.map(|entry| entry.remove())
+    }
+
+    /// Since when these two ranks cannot hear each other.
+    pub fn cut_since(&self, one: usize, other: usize) -> Option<Duration> {
+        let (since, side) = self.partition.as_ref()?;
+        (side.contains(&one) != side.contains(&other)).then_some(*since)
+    }
+
+    /// Makes a stream, and returns the pipe that `caller` reads.
+    pub fn connect(&mut self, caller: usize, callee: usize, kind: LinkKind) -> usize {
+        self.pipes.extend([(callee, caller), (caller, callee)].map(|(writer, reader)| Pipe {
+            kind,
+            writer,
+            reader,
+            held: Vec::new(),
+            sent: VecDeque::new(),
+            offset: 0,
+            unread: 0,
+            ends: NEVER,
+            reader_waits: false,
+            writer_waits: false,
+        }));
+        self.pipes.len() - 2
+    }
+
+    /// Announces the arrival of the next thing that goes into `pipe`, and says when that is.
+    pub fn dispatch(&mut self, pipe: usize) -> Duration {
+        let Pipe { writer, reader, .. } = self.pipes[pipe];
+        let at =
+            self.soon().max(self.pipes[pipe].sent.back().map_or(Duration::ZERO, |last| last.0));
+        let at = if self.cut_since(writer, reader).is_some() { NEVER } else { at };
+        self.schedule(at, Happening::Arrival(pipe));
+        at
+    }
+
+    /// A reset destroys what `rank` has written to its sockets and has yet to arrive.
+    pub fn reset_sockets(&mut self, rank: usize) {
+        for pipe in
+            self.pipes.iter_mut().filter(|pipe| pipe.writer == rank && pipe.kind == LinkKind::Tcp)
+        {
+            pipe.sent.retain(|&(at, _)| at <= self.now);
+        }
+    }
+}

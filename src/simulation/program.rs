@@ -1,0 +1,229 @@
+//! A rank's user: it follows the items, then shrinks if it must, and leaves, as a context would.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allfold_transport::protocol::{GroupKey, Outcome};
+
+use super::collective::{Collective, Kind};
+use super::network::{NEVER, PEER_TIMEOUT};
+use super::random::Random;
+use super::scenario::{APPOINTMENT, Plot, Work};
+use super::task::Task;
+use super::world::World;
+use crate::algorithm::Hosts;
+use crate::execute::Group;
+
+const FAREWELL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Program {
+    pub phase: Phase,
+    /// The scenario's groups, if it is in them, and then those that its shrinks have made.
+    pub groups: Vec<Option<Membership>>,
+    pub next_item: usize,
+    pub tasks: Vec<Task>,
+    pub elections: Vec<Election>,
+    /// Its step count when it first shrank.
+    pub shrank_at_step: Option<usize>,
+    /// When the first call failed.
+    pub troubled: Option<Duration>,
+    /// How many peers never confirmed its goodbye.
+    pub unconfirmed: usize,
+    thinks_until: Duration,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Working,
+    Electing,
+    /// Tries out the group that a shrink has made.
+    Trying,
+    Closing(Duration),
+}
+
+#[derive(Clone)]
+pub struct Membership {
+    pub group: Arc<Group>,
+    pub key: GroupKey,
+    /// Each member's rank in the world.
+    pub members: Vec<usize>,
+    /// When it left the group, and whether it knew by then that the group had failed.
+    pub left: Option<(Duration, bool)>,
+}
+
+#[derive(Debug)]
+pub struct Election {
+    /// An index into `Program::groups`.
+    pub group: usize,
+    pub entered: Duration,
+    pub outcome: Option<(Duration, Outcome)>,
+}
+
+impl Program {
+    pub fn group(&self, index: usize) -> &Membership {
+        self.groups[index].as_ref().expect("it is a member")
+    }
+
+    fn in_flight(&self) -> usize {
+        self.tasks.iter().filter(|task| task.ended.is_none()).count()
+    }
+}
+
+impl World<'_> {
+    pub fn join(&mut self, me: usize, id: u64, members: &[usize]) {
+        let rank = &mut self.ranks[me];
+        let membership = members.iter().position(|&member| member == me).map(|own| {
+            let cards: Vec<_> = members.iter().map(|&member| self.cards[member].clone()).collect();
+            let hosts =
+                Hosts::new(cards.iter().map(|card| &card.host_id), self.scenario.shared_memory);
+            let group =
+                Arc::new(Group { id, rank: own, cards, hosts, algorithm: self.scenario.algorithm });
+            let key = rank.executor.join(&mut rank.engine, group.clone());
+            Membership { group, key, members: members.to_vec(), left: None }
+        });
+        rank.program.groups.push(membership);
+    }
+
+    /// Does all that the user can do now, and says when it wants to look again.
+    pub fn follow_program(&mut self, me: usize) -> Duration {
+        loop {
+            self.ranks[me].settle();
+            let next_cancellation = self.reap(me);
+            let program = &self.ranks[me].program;
+            let wait = match program.phase {
+                Phase::Working => self.work(me),
+                Phase::Electing => self.await_verdict(me),
+                Phase::Trying => self.await_trial(me),
+                Phase::Closing(began) => Some(self.await_farewell(me, began)),
+            };
+            if let Some(until) = wait {
+                return until.min(next_cancellation);
+            }
+            self.ranks[me].engine.flush();
+        }
+    }
+
+    fn work(&mut self, me: usize) -> Option<Duration> {
+        let (scenario, now) = (self.scenario, self.now);
+        let program = &mut self.ranks[me].program;
+        let (index, in_flight) = (program.next_item, program.in_flight());
+        let quits =
+            matches!(scenario.plot, Plot::Leave { rank, item } if (rank, item) == (me, index));
+        if program.troubled.is_some() && scenario.recovery.is_some() {
+            self.leave_groups(me, 1);
+            return self.shrink(me, 0);
+        } else if program.troubled.is_some()
+            || quits
+            || index == scenario.items.len() && in_flight == 0
+        {
+            return self.close(me);
+        }
+        let Some(item) = scenario.items.get(index).filter(|_| in_flight < scenario.window) else {
+            return Some(NEVER);
+        };
+        let (mut not_before, mut time_limit) = (program.thinks_until, NEVER);
+        if let Plot::Straggle { ref ranks, limit, until, .. } = scenario.plot
+            && index + 1 == scenario.items.len()
+        {
+            (not_before, time_limit) =
+                (if ranks.contains(&me) { until } else { APPOINTMENT }, limit);
+        }
+        if now < not_before {
+            return Some(not_before);
+        }
+        program.next_item += 1;
+        if self.random.one_in(4) {
+            program.thinks_until = now + self.random.micros(5000);
+        }
+        match (&item.work, &scenario.plot) {
+            _ if program.groups[item.group].is_none() => {}
+            (_, &Plot::Mismatch { rank, item: odd, call }) if (rank, odd) == (me, index) => {
+                self.start_collective(me, item.group, item.tag, time_limit, call);
+            }
+            (&Work::Collective(call), _) => {
+                self.start_collective(me, item.group, item.tag, time_limit, call)
+            }
+            (Work::Conversation(_), _) => self.start_conversation(me, index),
+        }
+        None
+    }
+
+    fn shrink(&mut self, me: usize, group: usize) -> Option<Duration> {
+        let rank = &mut self.ranks[me];
+        rank.engine.shrink(
+            rank.program.group(group).key,
+            0,
+            self.scenario.recovery?,
+            self.epoch + self.now,
+        );
+        rank.program.shrank_at_step.get_or_insert(rank.steps);
+        rank.program.elections.push(Election { group, entered: self.now, outcome: None });
+        rank.program.phase = Phase::Electing;
+        None
+    }
+
+    fn await_verdict(&mut self, me: usize) -> Option<Duration> {
+        let rank = &mut self.ranks[me];
+        let old = rank.program.group(rank.program.elections.last()?.group).clone();
+        let Some(outcome) = rank.engine.shrink_outcome(old.key).cloned() else {
+            return Some(NEVER);
+        };
+        rank.program.elections.last_mut()?.outcome = Some((self.now, outcome.clone()));
+        let Outcome::Decided(verdict) = outcome else { return self.close(me) };
+        let members: Vec<_> = verdict.ranks().into_iter().map(|rank| old.members[rank]).collect();
+        if !members.contains(&me) {
+            return self.close(me);
+        }
+        let (id, group) = (Random(old.group.id).next(), rank.program.groups.len());
+        rank.program.phase = Phase::Trying;
+        self.join(me, id, &members);
+        let trial = Collective { kind: Kind::AllReduce, len: 3, root: 0, maximum: false, salt: id };
+        self.start_collective(me, group, 0, self.scenario.recovery?, trial);
+        None
+    }
+
+    fn await_trial(&mut self, me: usize) -> Option<Duration> {
+        let trial = self.ranks[me].program.tasks.last()?;
+        match trial.ended {
+            None => Some(NEVER),
+            Some((_, Ok(_))) => self.close(me),
+            Some((_, Err(_))) => self.shrink(me, trial.group),
+        }
+    }
+
+    fn leave_groups(&mut self, me: usize, from: usize) {
+        let rank = &mut self.ranks[me];
+        rank.do_chores(self.epoch + self.now);
+        for membership in rank.program.groups[from..]
+            .iter_mut()
+            .flatten()
+            .filter(|membership| membership.left.is_none())
+        {
+            membership.left = Some((self.now, rank.engine.failure(membership.key).is_some()));
+            rank.executor.leave(&mut rank.engine, membership.key);
+        }
+    }
+
+    fn close(&mut self, me: usize) -> Option<Duration> {
+        self.leave_groups(me, 0);
+        self.ranks[me].engine.close();
+        self.ranks[me].program.phase = Phase::Closing(self.now);
+        None
+    }
+
+    fn await_farewell(&mut self, me: usize, began: Duration) -> Duration {
+        let rank = &mut self.ranks[me];
+        rank.program.unconfirmed = rank.engine.unconfirmed().count();
+        if !rank.engine.is_flushed() && self.now < began + FAREWELL {
+            return began + FAREWELL;
+        } else if rank.program.unconfirmed > 0 && self.now < began + PEER_TIMEOUT {
+            return began + PEER_TIMEOUT;
+        }
+        // What it reported as sent must survive even a reset.
+        let is_reset = matches!(self.scenario.plot, Plot::Healthy);
+        self.exit(me, is_reset);
+        NEVER
+    }
+}

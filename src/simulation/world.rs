@@ -1,0 +1,192 @@
+//! Runs the ranks, the network and the plot, one thing at a time.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_transport::{Card, EndpointId};
+
+use super::dial::{Handshake, Step};
+use super::network::{Happening, NEVER, Shared};
+use super::program::Phase;
+use super::random::Random;
+use super::rank::Rank;
+use super::scenario::{APPOINTMENT, Plot, Scenario};
+
+/// No run that makes progress takes this long, or this many steps of one rank.
+const HORIZON: Duration = Duration::from_secs(120);
+const MOST_STEPS: usize = 200_000;
+
+pub struct World<'a> {
+    pub scenario: &'a Scenario,
+    pub random: Random,
+    pub network: Shared,
+    pub cards: Vec<Arc<Card>>,
+    pub ranks: Vec<Rank>,
+    /// Time zero, for the code that wants an `Instant`. Only differences from it matter.
+    pub epoch: Instant,
+    pub now: Duration,
+    /// When the plot last struck.
+    pub struck: Option<Duration>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(scenario: &'a Scenario, mut random: Random) -> Self {
+        let card = |(rank, host): (usize, &usize)| {
+            let (id, host) = (EndpointId(random.next().into()), format!("host{host}"));
+            let addresses = vec![SocketAddr::from(([127, 0, 0, 1], rank as u16))];
+            Arc::new(Card {
+                id,
+                host_id: host.clone(),
+                host,
+                pid: rank as u32,
+                cores: 64,
+                addresses,
+            })
+        };
+        let cards: Vec<_> = scenario.hosts.iter().enumerate().map(card).collect();
+        let (network, ranks) = (
+            Shared::new(Random(random.next()), scenario.weather),
+            cards.iter().map(Rank::new).collect(),
+        );
+        Self {
+            scenario,
+            random,
+            network,
+            cards,
+            ranks,
+            epoch: Instant::now(),
+            now: Duration::ZERO,
+            struck: None,
+        }
+    }
+
+    pub fn run(&mut self) {
+        for rank in &mut self.ranks {
+            rank.due = self.random.micros(2000);
+        }
+        // A rank that is stopped for good never exits.
+        while self.ranks.iter().any(|rank| rank.exited.is_none() && rank.stopped_until != NEVER) {
+            let (due, me) =
+                self.ranks.iter().map(Rank::next_turn).zip(0..).min().expect("there are ranks");
+            let happening = self.network.lock().advance(due);
+            self.now = self.network.lock().now;
+            assert!(self.now < HORIZON, "the job hangs");
+            match happening {
+                None => self.take_turn(me),
+                Some(Happening::Arrival(pipe)) => self.signal(pipe),
+                Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now),
+                Some(Happening::Handshake(handshake)) => self.shake_hands(handshake),
+            }
+        }
+    }
+
+    fn signal(&mut self, index: usize) {
+        let pipe = &mut self.network.lock().pipes[index];
+        let rank = &mut self.ranks[pipe.reader];
+        if let Some(&stream) = rank.streams.get(&index)
+            && (std::mem::take(&mut pipe.reader_waits) || pipe.ends <= self.now)
+        {
+            rank.readable.push(stream);
+            rank.rouse(self.now);
+        }
+    }
+
+    fn take_turn(&mut self, me: usize) {
+        assert!(self.ranks[me].steps < MOST_STEPS, "rank {me} spins");
+        if self.ranks[me].steps == 0 {
+            for (id, members) in (1..).zip(&self.scenario.groups) {
+                self.join(me, id, members);
+            }
+        }
+        self.strike(me);
+        let limit = if self.ranks[me].exited.is_none() { self.follow_program(me) } else { NEVER };
+        let rank = &mut self.ranks[me];
+        if rank.exited.is_some() {
+            return;
+        }
+        rank.drive(self.epoch, self.now, limit, &mut self.random);
+        while let Some(card) = rank.engine.poll_dial() {
+            let dial = Handshake { at: me, peer: card.pid as usize, step: Step::Dial };
+            self.network.lock().schedule_soon(Happening::Handshake(dial));
+        }
+    }
+
+    /// Does to `me` what the plot has in store for this step.
+    fn strike(&mut self, me: usize) {
+        let rank = &mut self.ranks[me];
+        let here = (me, rank.steps);
+        let in_shrink = rank.program.shrank_at_step.map(|began| (me, rank.steps - began));
+        match self.scenario.plot {
+            _ if in_shrink.is_some() && in_shrink == self.scenario.late_crash => self.crash(me),
+            Plot::Crash(ref victims) if victims.contains(&here) => self.crash(me),
+            Plot::Pause { rank: victim, step } if (victim, step) == here => {
+                rank.stopped_until =
+                    self.now + Duration::from_millis(self.random.within(1..=3000) as u64);
+            }
+            Plot::Abort { rank: victim, step }
+                if (victim, step) == here && rank.program.phase == Phase::Working =>
+            {
+                if self.random.one_in(2) || !self.cancel_collective(me) {
+                    let rank = &mut self.ranks[me];
+                    rank.executor.abort(
+                        &mut rank.engine,
+                        rank.program.group(0).key,
+                        "the plot says so".into(),
+                    );
+                }
+            }
+            Plot::Partition { ref side, step } if (0, step) == here => {
+                self.network.lock().partition = Some((self.now, side.clone()));
+            }
+            Plot::Straggle { ref ranks, until, stopped: true, .. }
+                if ranks.contains(&me) && self.now >= APPOINTMENT / 2 =>
+            {
+                return rank.stopped_until = until;
+            }
+            _ => return,
+        }
+        self.struck = Some(self.now);
+    }
+
+    fn crash(&mut self, me: usize) {
+        self.ranks[me].crashed = true;
+        let is_reset = self.random.one_in(2);
+        self.exit(me, is_reset);
+    }
+
+    pub fn exit(&mut self, me: usize, is_reset: bool) {
+        if is_reset {
+            self.network.lock().reset_sockets(me);
+        }
+        self.ranks[me].exited = Some(self.now);
+        self.ranks[me].engine.hang_up();
+    }
+}
+
+/// All that happened, for whoever must understand a failure.
+impl fmt::Display for World<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:?}\nat {:?}, struck at {:?}", self.scenario, self.now, self.struck)?;
+        for (me, Rank { program, exited, crashed, .. }) in self.ranks.iter().enumerate() {
+            writeln!(
+                f,
+                "rank {me}: {:?}, exited {exited:?}, crashed {crashed}, {:?}",
+                program.phase, program.elections
+            )?;
+            for task in &program.tasks {
+                let end = task
+                    .ended
+                    .as_ref()
+                    .map(|(at, outcome)| (at, outcome.as_ref().map_err(ToString::to_string).err()));
+                writeln!(
+                    f,
+                    "  group {} tag {} {:?} from {:?} to {end:?}",
+                    task.group, task.tag, task.purpose, task.began
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
