@@ -1,6 +1,5 @@
 //! Decides whether the shrinks of a run kept their promises.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use allfold_transport::protocol::{Outcome, Verdict};
@@ -14,18 +13,13 @@ use crate::Error;
 
 impl World<'_> {
     pub fn judge_elections(&self) {
-        let mut verdicts = BTreeMap::new();
         for (me, rank) in self.ranks.iter().enumerate() {
             for election in &rank.program.elections {
                 let Some((at, outcome)) = &election.outcome else { continue };
                 let membership = rank.program.group(election.group);
                 let mut is_kept = false;
                 if let Outcome::Decided(verdict) = outcome {
-                    assert_eq!(
-                        *verdicts.entry(membership.group.id).or_insert(verdict),
-                        verdict,
-                        "there are two groups"
-                    );
+                    self.judge_agreement(me, election, *at, verdict);
                     self.judge_verdict(verdict, election.group, &membership.members);
                     is_kept = verdict.ranks().contains(&membership.group.rank);
                 }
@@ -48,6 +42,19 @@ impl World<'_> {
 
     fn election(&self, me: usize, group: usize) -> Option<&Election> {
         self.ranks[me].program.elections.iter().find(|election| election.group == group)
+    }
+
+    /// A verdict binds all while anyone who knows it is there to tell. After that, a rank that wakes
+    /// cannot know that the others did more than die.
+    fn judge_agreement(&self, me: usize, election: &Election, at: Duration, verdict: &Verdict) {
+        for &other in &self.ranks[me].program.group(election.group).members {
+            if let Some(Election { outcome: Some((then, Outcome::Decided(theirs))), .. }) = self.election(other, election.group)
+                && *then <= at
+                && self.ranks[other].exited.is_none_or(|exited| exited > at)
+            {
+                assert_eq!(theirs, verdict, "ranks {other} and {me} are in two groups");
+            }
+        }
     }
 
     fn judge_verdict(&self, verdict: &Verdict, group: usize, members: &[usize]) {

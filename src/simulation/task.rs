@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::collective::{Collective, pattern};
 use super::network::NEVER;
-use super::scenario::{Conversation, Work};
+use super::scenario::{Conversation, Plot, Work};
 use super::world::World;
 use crate::execute::{Call, Direction, RequestId};
 use crate::{Error, Received};
@@ -117,10 +117,22 @@ impl<'a> World<'a> {
             };
             self.start(me, task);
         }
-        let receives = if talk.fickle { 1 } else { talk.count * talk.senders.len() };
+        let receives = if self.receives_singly(talk) { 1 } else { talk.count * talk.senders.len() };
         for _ in (0..receives).filter(|_| talk.receiver == own) {
             self.start_receive(me, item);
         }
+    }
+
+    /// A receive from several ranks fails only once all are lost. So where one may be, each receive
+    /// names just those that have more to say.
+    fn receives_singly(&self, talk: &Conversation) -> bool {
+        talk.fickle || talk.senders.len() > 1 && !matches!(self.scenario.plot, Plot::Healthy)
+    }
+
+    fn awaited(&self, me: usize, item: usize) -> Vec<usize> {
+        let talk = self.conversation(item);
+        let has_more = |&sender: &usize| self.heard(me, item, sender).last() != Some(&(talk.count - 1));
+        talk.senders.iter().copied().filter(has_more).collect()
     }
 
     fn start_receive(&mut self, me: usize, item: usize) {
@@ -166,7 +178,7 @@ impl<'a> World<'a> {
                 },
             },
             Purpose::Receive { item } => {
-                let direction = match &self.conversation(item).senders[..] {
+                let direction = match &self.awaited(me, item)[..] {
                     &[from] => Direction::Recv { tensor: output.into(), from },
                     from => Direction::RecvAny { tensor: output.into(), from: from.to_vec() },
                 };
@@ -249,12 +261,9 @@ impl<'a> World<'a> {
         let carries_on =
             program.troubled.is_none() && program.group(program.tasks[index].group).left.is_none();
         if let Purpose::Receive { item } = purpose
-            && let talk = self.conversation(item)
-            && (talk.fickle && carries_on)
-            && talk
-                .senders
-                .iter()
-                .any(|&sender| self.heard(me, item, sender).last() != Some(&(talk.count - 1)))
+            && carries_on
+ && self.receives_singly(self.conversation(item))
+ && !self.awaited(me, item).is_empty()
         {
             self.start_receive(me, item);
         }
