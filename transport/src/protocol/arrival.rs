@@ -257,7 +257,8 @@ impl Engine {
                     self.receives[key].sink.absorb(0, held);
                 }
                 if offered {
-                    peer.tell(Frame::Done { id });
+                    // The send fails without this, so closing must see it delivered.
+                    peer.owes_delivery |= peer.tell(Frame::Done { id });
                 }
                 self.remove_arrival(index, id);
                 self.finish_receive(index, key, rank, len);
