@@ -114,6 +114,8 @@ impl World<'_> {
                     && matches!(plot, Plot::Mismatch { rank, .. } if ranks.contains(rank))
             }
             Error::TimedOut { ranks: named, .. } => match plot {
+                // It wakes to the news that all have entered, and they are gone.
+                Plot::Straggle { ranks, stopped: true, .. } if ranks.contains(&me) => true,
                 Plot::Straggle { ranks, .. } if task.group == 0 => {
                     named.len() == ranks.len() && named.iter().all(|rank| ranks.contains(rank))
                 }

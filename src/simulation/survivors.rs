@@ -48,7 +48,8 @@ impl World<'_> {
     /// cannot know that the others did more than die.
     fn judge_agreement(&self, me: usize, election: &Election, at: Duration, verdict: &Verdict) {
         for &other in &self.ranks[me].program.group(election.group).members {
-            if let Some(Election { outcome: Some((then, Outcome::Decided(theirs))), .. }) = self.election(other, election.group)
+            if let Some(Election { outcome: Some((then, Outcome::Decided(theirs))), .. }) =
+                self.election(other, election.group)
                 && *then <= at
                 && self.ranks[other].exited.is_none_or(|exited| exited > at)
             {

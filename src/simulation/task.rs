@@ -131,7 +131,8 @@ impl<'a> World<'a> {
 
     fn awaited(&self, me: usize, item: usize) -> Vec<usize> {
         let talk = self.conversation(item);
-        let has_more = |&sender: &usize| self.heard(me, item, sender).last() != Some(&(talk.count - 1));
+        let has_more =
+            |&sender: &usize| self.heard(me, item, sender).last() != Some(&(talk.count - 1));
         talk.senders.iter().copied().filter(has_more).collect()
     }
 
@@ -262,8 +263,8 @@ impl<'a> World<'a> {
             program.troubled.is_none() && program.group(program.tasks[index].group).left.is_none();
         if let Purpose::Receive { item } = purpose
             && carries_on
- && self.receives_singly(self.conversation(item))
- && !self.awaited(me, item).is_empty()
+            && self.receives_singly(self.conversation(item))
+            && !self.awaited(me, item).is_empty()
         {
             self.start_receive(me, item);
         }

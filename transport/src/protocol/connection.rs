@@ -123,6 +123,9 @@ impl Engine {
         peer.streams.push(Stream::new(link));
         peer.account.grant(&mut self.budget);
         peer.backlog.splice(..0, Frame::Credit.encode(peer.account.repay()));
+        for group in self.groups.ended_with(index) {
+            self.repeat_last_words(index, group);
+        }
         Some(StreamId(index * MAX_STREAMS))
     }
 

@@ -85,12 +85,19 @@ impl Group {
     }
 }
 
+/// A group that has been dropped.
+struct Retired {
+    id: u64,
+    last_words: Vec<Signal>,
+    /// The peers that had no link to hear them by.
+    untold: RankSet,
+}
+
 #[derive(Default)]
 pub(super) struct Groups {
     live: Slab<Group>,
     keys: HashMap<u64, GroupKey>,
-    /// Dropped groups, with their last words.
-    retired: VecDeque<(u64, Vec<Signal>)>,
+    retired: VecDeque<Retired>,
     /// The peer, group and signal.
     premature: VecDeque<(usize, u64, Signal)>,
 }
@@ -112,11 +119,16 @@ impl Groups {
     }
 
     pub fn retired(&self, id: u64) -> Option<&[Signal]> {
-        self.retired
-            .iter()
-            .rev()
-            .find(|(other, _)| *other == id)
-            .map(|(_, last_words)| &last_words[..])
+        let retired = self.retired.iter().rev().find(|retired| retired.id == id)?;
+        Some(&retired.last_words)
+    }
+
+    /// The groups that have ended, and in which a newly linked `peer` may still be waiting for us.
+    pub fn ended_with(&self, peer: usize) -> Vec<u64> {
+        let live = self.live.iter().map(|(_, group)| group);
+        let failed = live.filter(|group| group.failure.is_some() && group.members.contains(&peer));
+        let dropped = self.retired.iter().filter(|retired| retired.untold.contains(peer));
+        failed.map(|group| group.id).chain(dropped.map(|retired| retired.id)).collect()
     }
 
     /// Whether no receive will ever be posted in group `id` again.
@@ -188,9 +200,10 @@ impl Engine {
         if self.groups.retired.len() == MAX_RETIRED {
             self.groups.retired.pop_front();
         }
-        self.groups
-            .retired
-            .push_back((group.id, [group.last_words(), vec![Signal::Left]].concat()));
+        let last_words = [group.last_words(), vec![Signal::Left]].concat();
+        let untold = (0..).zip(group.members).filter(|&(rank, _)| !connected.contains(rank));
+        let untold = untold.map(|(_, peer)| peer).collect();
+        self.groups.retired.push_back(Retired { id: group.id, last_words, untold });
     }
 
     /// Takes back a group's transfers, and drops its early messages.
@@ -212,7 +225,7 @@ impl Engine {
         if !group.inquiries.is_empty() {
             self.answer_inquiry(key, CallId { tag, sequence });
         }
-        self.check_oldest_early_labels();
+        self.check_early_labels_of(CallId { tag, sequence });
         sequence
     }
 

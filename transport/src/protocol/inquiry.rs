@@ -12,6 +12,8 @@ use super::{CallId, Caller, Engine, Envelope, Failure, GroupKey, Stragglers};
 
 /// The most calls of one group that are inquired into at once.
 const MAX_INQUIRIES: usize = 4096;
+/// How many of a peer's early messages a new call compares itself with.
+const EARLY_LOOK: usize = 32;
 /// How long an inquiry outlives its call here, so that its echoes are known for what they are.
 const AFTERLIFE: Duration = Duration::from_secs(5);
 /// A roll call's news is passed on in batches this far apart.
@@ -123,17 +125,29 @@ impl Engine {
         }
     }
 
-    /// A message that no call will take soon becomes its peer's oldest, so this finds most at once.
+    /// We have entered `call`, perhaps after a message of it came. The patrol finds one that lies
+    /// too deep for this.
     #[inline]
-    pub(super) fn check_oldest_early_labels(&mut self) {
+    pub(super) fn check_early_labels_of(&mut self, call: CallId) {
         let mut at = 0;
         while let Some(&peer) = self.active.get(at) {
-            if !self.peers[peer].arrivals.is_empty()
-                && let Some(oldest) = self.peers[peer].arrivals.values().next()
-            {
-                self.check_early_label(peer, oldest.envelope);
+            let arrivals = &self.peers[peer].arrivals;
+            if !arrivals.is_empty() {
+                self.check_oldest_labels(peer, call);
             }
             at += 1;
+        }
+    }
+
+    fn check_oldest_labels(&mut self, peer: usize, call: CallId) {
+        let oldest = self.peers[peer].arrivals.values().take(EARLY_LOOK);
+        let differing = oldest.map(|arrival| arrival.envelope).find(|Envelope { slot, label }| {
+            let own = || self.groups[self.groups.key(slot.group)?].label(call);
+            (slot.tag, slot.sequence) == (call.tag, call.sequence)
+                && own().is_some_and(|own| own != *label)
+        });
+        if let Some(envelope) = differing {
+            self.check_early_label(peer, envelope);
         }
     }
 
