@@ -6,7 +6,7 @@ use super::collective::{Collective, pattern};
 use super::network::NEVER;
 use super::scenario::{Conversation, Plot, Work};
 use super::world::World;
-use crate::execute::{Call, Direction, RequestId};
+use crate::execute::{Call, Direction, RequestId, Terms};
 use crate::{Error, Received};
 
 /// Fills a buffer that its caller has back.
@@ -186,11 +186,16 @@ impl<'a> World<'a> {
                 Call::Message { tag, direction }
             }
         };
+        let terms = Terms { key, tag, limit: task.limit, polls: self.random.below(3) as u32 };
         let rank = &mut self.ranks[me];
         // SAFETY: the task keeps its buffers until the run is over, and leaves them alone until its end.
-        let id = unsafe { rank.executor.start(&mut rank.engine, key, tag, task.limit, call) };
-        rank.executor.start_timer(id, self.epoch + self.now);
-        rank.program.tasks.push(Task { id: Some(id), began: self.now, ..task });
+        let id = unsafe { rank.executor.attempt(&mut rank.engine, terms, call) };
+        let ended = id.is_none().then_some((self.now, Ok(Received::NOTHING)));
+        rank.program.tasks.push(Task { id, began: self.now, ended, ..task });
+        match (id, rank.program.tasks.len() - 1) {
+            (Some(id), _) => rank.executor.start_timer(id, self.epoch + self.now),
+            (None, index) => self.end(me, index),
+        }
     }
 
     /// Cancels the newest unfinished collective. False if there is none.
