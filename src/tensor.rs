@@ -76,6 +76,12 @@ impl<'a> Tensor<'a> {
         self.byte_len
     }
 
+    /// Whether the address would pass `check`, on any platform.
+    #[inline]
+    pub(crate) fn is_well_placed(&self) -> bool {
+        !self.start.is_null() && self.start.addr() & (self.dtype.size() - 1) == 0
+    }
+
     /// Gives the reason to refuse this tensor, if there is one.
     #[inline]
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -174,6 +180,11 @@ impl<'a> TensorMut<'a> {
     #[inline]
     pub(crate) fn as_ptr(&self) -> *const u8 {
         self.0.as_ptr()
+    }
+
+    #[inline]
+    pub(crate) fn is_well_placed(&self) -> bool {
+        self.0.is_well_placed()
     }
 
     /// The bytes of a tensor that has passed its check. Only 0 and 1 may be written to a `bool`'s.

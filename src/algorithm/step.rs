@@ -64,6 +64,16 @@ pub(crate) enum Step {
     Finish { from: Region, into: Region },
 }
 
+impl Step {
+    #[inline]
+    pub fn is_transfer(&self) -> bool {
+        matches!(
+            self,
+            Self::Send { .. } | Self::Recv { .. } | Self::RecvReduce { .. } | Self::Exchange { .. }
+        )
+    }
+}
+
 /// One rank's part in one pass.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Schedule {

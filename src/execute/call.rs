@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use allfold_transport::UnboundBuffer;
-use allfold_transport::protocol::GroupKey;
+use allfold_transport::protocol::{GroupKey, Label};
 
-use super::Signature;
+use super::{Group, Signature};
 use crate::algorithm::Shape;
 use crate::reduce::Reducer;
-use crate::{DType, Tensor, TensorMut};
+use crate::{DType, Reduction, Tensor, TensorMut};
 
 /// What a call takes from its context.
 #[derive(Debug, Clone, Copy)]
@@ -23,8 +23,9 @@ pub(crate) struct Terms {
 
 /// A call whose buffers are borrowed for `'a`.
 pub(crate) enum Call<'a> {
+    Plain(Plain<'a>),
     /// If the work is an error, the call is refused for that reason, but still takes its number.
-    Collective(Signature, Result<Work<'a>, String>),
+    Collective(Signature, Box<Result<Work<'a>, String>>),
     Message {
         tag: u32,
         direction: Direction<'a>,
@@ -35,10 +36,61 @@ impl Call<'_> {
     #[inline]
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Collective(signature, _) => signature.method.name(),
+            Self::Plain(Plain { signature, .. }) | Self::Collective(signature, _) => {
+                signature.method.name()
+            }
             Self::Message { direction: Direction::Send { .. }, .. } => "send",
             Self::Message { .. } => "recv",
         }
+    }
+}
+
+/// A collective on two tensors with even blocks. Training repeats such calls exactly, so their
+/// arguments are checked and planned only when they differ from the last call's.
+pub(crate) struct Plain<'a> {
+    pub signature: Signature,
+    pub operands: Operands<'a>,
+    pub describe: Describe,
+}
+
+pub(crate) struct Operands<'a> {
+    pub input: Tensor<'a>,
+    pub output: TensorMut<'a>,
+    /// Ignored unless the call reduces.
+    pub op: Reduction,
+    pub root: usize,
+}
+
+/// Gives a stage over the two tensors as they are, or the reason to refuse the call.
+pub(crate) type Describe = for<'a> fn(&Group, Operands<'a>) -> Result<Stage<'a>, String>;
+
+/// All that a plain call's stage depends on, but for the group and the tensors' addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Recipe {
+    describe: usize,
+    label: Label,
+    lengths: (usize, usize),
+    dtypes: (DType, DType),
+}
+
+impl<'a> Plain<'a> {
+    /// `None` if the reduction holds a factor or a function, which the label does not show.
+    #[inline(always)]
+    pub(super) fn recipe(&self) -> Option<Recipe> {
+        let Operands { input, output, op, .. } = &self.operands;
+        let (lengths, dtypes) =
+            ((input.byte_len(), output.byte_len()), (input.dtype(), output.dtype()));
+        op.is_built_in().then(|| Recipe {
+            describe: self.describe as usize,
+            label: self.signature.label(),
+            lengths,
+            dtypes,
+        })
+    }
+
+    pub(super) fn into_work(self, group: &Group) -> Result<Work<'a>, String> {
+        let recipe = self.recipe();
+        (self.describe)(group, self.operands).map(|stage| Work::One(Stage { recipe, ..stage }))
     }
 }
 
@@ -61,6 +113,7 @@ pub(crate) struct Stage<'a> {
     /// Empty where the shape has none.
     pub input: Tensor<'a>,
     pub output: TensorMut<'a>,
+    pub recipe: Option<Recipe>,
 }
 
 /// A call in which one stage depends on the last: lengths before bytes, or one bucket at a time.

@@ -2,7 +2,7 @@
 
 use allfold_transport::protocol::{CallId, Engine, Envelope, GroupKey, Slot};
 
-use super::call::{Stages, Terms, Work};
+use super::call::{Plain, Stages, Terms, Work};
 use super::lane::Site;
 use super::request::{Request, RequestId, State};
 use super::workspace::{Workspace, Workspaces};
@@ -33,6 +33,14 @@ enum Reached {
 
 impl Running {
     #[inline(always)]
+    fn new(call: CallId, signature: Signature) -> Self {
+        Self { call, signature, queued: None, stages: None, workspace: None }
+    }
+
+    fn operation(&self) -> Operation {
+        Operation { name: self.signature.method.name(), sequence: Some(self.call.sequence) }
+    }
+
     fn begin(&mut self, group: &Group, workspaces: &mut Workspaces, work: Work<'static>) {
         let workspace = self.workspace.insert(workspaces.take());
         match work {
@@ -80,46 +88,76 @@ impl Running {
 }
 
 impl Executor {
-    /// `None` if the call has succeeded already, and so needs no request.
+    /// Like [`Self::start_collective`], and quicker if the call repeats the last one.
     #[inline(always)]
+    pub(super) fn start_plain(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut plain: Plain<'static>,
+    ) -> Option<RequestId> {
+        let (Terms { key, tag, .. }, signature) = (terms, plain.signature);
+        let group = &self.groups[key];
+        if self.requests.unfinished == 0
+            && engine.failure(key).is_none()
+            && let Some(workspace) = self.workspaces.take_for_repeat(group, &mut plain)
+        {
+            let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
+            let running = Running { workspace: Some(workspace), ..Running::new(call, signature) };
+            return self.launch(engine, terms, running);
+        }
+        self.start_collective(engine, terms, signature, plain.into_work(group))
+    }
+
+    /// `None` if the call has succeeded already, and so needs no request.
     pub(super) fn start_collective(
         &mut self,
         engine: &mut Engine,
-        Terms { key, tag, limit, polls }: Terms,
+        terms: Terms,
         mut signature: Signature,
         work: Result<Work<'static>, String>,
     ) -> Option<RequestId> {
+        let Terms { key, tag, limit, .. } = terms;
         signature.refused = work.is_err();
         let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
-        let operation =
-            || Operation { name: signature.method.name(), sequence: Some(call.sequence) };
-        let work = match work {
-            Ok(work) if engine.failure(key).is_none() => work,
+        let mut running = Running::new(call, signature);
+        match work {
+            Ok(work) if engine.failure(key).is_none() => {
+                if call.sequence <= engine.completed(key, tag) + AT_ONCE {
+                    running.begin(&self.groups[key], &mut self.workspaces, work);
+                } else {
+                    running.queued = Some(Box::new(work));
+                    self.queued.insert((key, call), self.requests.next_id());
+                }
+                self.launch(engine, terms, running)
+            }
             other => {
-                let error = self.turn_away(engine, key, call, operation(), other.err());
-                return Some(self.requests.insert(
+                let error = self.turn_away(engine, key, call, running.operation(), other.err());
+                Some(self.requests.insert(
                     key,
-                    operation(),
+                    running.operation(),
                     limit,
                     State::Finished(Err(error)),
-                ));
+                ))
             }
-        };
-        let mut running = Running { call, signature, queued: None, stages: None, workspace: None };
-        let (id, group) = (self.requests.next_id(), &self.groups[key]);
-        let reached = if call.sequence <= engine.completed(key, tag) + AT_ONCE {
-            running.begin(group, &mut self.workspaces, work);
-            running.advance(engine, group, (id, key), None, polls)
-        } else {
-            running.queued = Some(Box::new(work));
-            self.queued.insert((key, call), id);
-            Reached::Transfers
-        };
+        }
+    }
+
+    /// Runs a new call as far as it goes, and makes it a request unless that is the end.
+    #[inline(always)]
+    fn launch(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut running: Running,
+    ) -> Option<RequestId> {
+        let (id, key) = (self.requests.next_id(), terms.key);
+        let reached = running.advance(engine, &self.groups[key], (id, key), None, terms.polls);
         if let Some(workspace) = running.workspace.take_if(|_| matches!(reached, Reached::End)) {
             self.workspaces.keep(workspace);
             return None;
         }
-        self.requests.insert(key, operation(), limit, State::Collective(running));
+        self.requests.insert(key, running.operation(), terms.limit, State::Collective(running));
         self.conclude(engine, id, reached);
         Some(id)
     }

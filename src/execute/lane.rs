@@ -48,12 +48,18 @@ impl Lane {
         self.built.unwrap_or(0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, pass: usize) {
         if self.built != Some(pass) {
-            plan.build(&stage.shape, &group.hosts, pass, &mut self.schedule);
-            self.built = Some(pass);
+            self.build(group, stage, plan, pass);
         }
+        (self.next_step, self.in_flight) = (0, 0);
+        self.deferred.clear();
+    }
+
+    fn build(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, pass: usize) {
+        plan.build(&stage.shape, &group.hosts, pass, &mut self.schedule);
+        self.built = Some(pass);
         let lines = |bytes: usize| bytes.div_ceil(size_of::<CacheLine>());
         self.wide_at = lines(self.schedule.scratch * stage.dtype.size());
         let needed = self.wide_at + lines(self.schedule.wide * accumulator(stage).size());
@@ -62,8 +68,6 @@ impl Lane {
             self.scratch = Vec::new();
             self.scratch = vec![CacheLine([0; 64]); needed];
         }
-        (self.next_step, self.in_flight) = (0, 0);
-        self.deferred.clear();
     }
 
     /// True if that was the last transfer in flight.
@@ -120,9 +124,10 @@ impl Lane {
                     continue;
                 }
             };
-            let is_all_that_is_left = self.in_flight == 0
-                && matches!(self.schedule.steps.get(self.next_step), None | Some(Step::Wait));
-            if !(is_all_that_is_left
+            // With no other transfer to start or to serve, nothing is lost by looking for it here.
+            let is_alone = self.in_flight == 0
+                && !self.schedule.steps.get(self.next_step).is_some_and(Step::is_transfer);
+            if !(is_alone
                 && site.polls > 0
                 && engine.try_receive(site.key, from, envelope, sink, site.polls))
             {

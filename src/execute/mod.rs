@@ -19,7 +19,9 @@ use std::time::Instant;
 use allfold_transport::progress::Scheduler;
 use allfold_transport::protocol::{CallId, Engine, Event, GroupKey};
 
-pub(crate) use self::call::{Call, Direction, Stage, Stages, Terms, Work};
+pub(crate) use self::call::{
+    Call, Describe, Direction, Operands, Plain, Stage, Stages, Terms, Work,
+};
 pub(crate) use self::group::Group;
 pub use self::message::Received;
 pub(crate) use self::request::RequestId;

@@ -149,8 +149,9 @@ impl Executor {
     ) -> Option<RequestId> {
         // SAFETY: the caller's promise. A finished request holds no buffer.
         match unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) } {
+            Call::Plain(plain) => self.start_plain(engine, terms, plain),
             Call::Collective(signature, work) => {
-                self.start_collective(engine, terms, signature, work)
+                self.start_collective(engine, terms, signature, *work)
             }
             Call::Message { tag, direction } => {
                 Some(self.start_message(engine, terms.key, tag, terms.limit, direction))

@@ -4,7 +4,7 @@
 use allfold_transport::protocol::Engine;
 
 use super::lane::{Lane, Site};
-use super::{Group, Stage};
+use super::{Group, Operands, Plain, Stage};
 use crate::algorithm::{Plan, select};
 use crate::reduce::Panicked;
 
@@ -23,29 +23,32 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    #[inline(always)]
     pub fn load(&mut self, group: &Group, stage: Stage<'static>) {
-        match &mut self.stage {
-            Some((last, id, _)) if *id == group.id && last.shape == stage.shape => {
-                (last.dtype, last.input, last.output) = (stage.dtype, stage.input, stage.output);
-                last.reducer = stage.reducer;
+        let plan = match &self.stage {
+            Some((last, id, plan))
+                if *id == group.id && last.shape == stage.shape && last.dtype == stage.dtype =>
+            {
+                *plan
             }
-            _ => self.plan(group, stage),
-        }
+            _ => {
+                self.lanes.iter_mut().for_each(Lane::forget_steps);
+                select(&stage.shape, &group.hosts, group.algorithm)
+            }
+        };
+        self.lanes.resize_with(plan.window.max(self.lanes.len()), Lane::default);
+        self.stage = Some((stage, group.id, plan));
+        self.rewind(group);
+    }
+
+    /// Puts the lanes at the start of the stage.
+    #[inline(always)]
+    fn rewind(&mut self, group: &Group) {
         let Some((stage, _, plan)) = &self.stage else { return };
         for (pass, lane) in self.lanes[..plan.window].iter_mut().enumerate() {
             lane.load(group, stage, plan, pass);
         }
         self.busy = plan.window;
         self.passes = self.passes.end..self.passes.end + plan.passes;
-    }
-
-    #[inline(never)]
-    fn plan(&mut self, group: &Group, stage: Stage<'static>) {
-        let plan = select(&stage.shape, &group.hosts, group.algorithm);
-        self.lanes.iter_mut().for_each(Lane::forget_steps);
-        self.lanes.resize_with(plan.window.max(self.lanes.len()), Lane::default);
-        self.stage = Some((stage, group.id, plan));
     }
 
     /// Runs every lane of a new stage, or the one that has seen a transfer finish. True once the
@@ -92,10 +95,33 @@ impl Workspaces {
         self.0.pop().unwrap_or_default()
     }
 
-    #[inline]
+    /// The warmest, loaded with `plain`, if that differs from its last stage only by its addresses.
+    #[inline(always)]
+    pub fn take_for_repeat(
+        &mut self,
+        group: &Group,
+        plain: &mut Plain<'static>,
+    ) -> Option<Box<Workspace>> {
+        let Operands { input, output, .. } = &plain.operands;
+        let (stage, id, _) = self.0.last_mut()?.stage.as_mut()?;
+        if *id != group.id
+            || stage.recipe? != plain.recipe()?
+            || !input.is_well_placed()
+            || !output.is_well_placed()
+        {
+            return None;
+        }
+        stage.input = *input;
+        std::mem::swap(&mut stage.output, &mut plain.operands.output);
+        let mut workspace = self.0.pop()?;
+        workspace.rewind(group);
+        Some(workspace)
+    }
+
+    #[inline(always)]
     pub fn keep(&mut self, mut workspace: Box<Workspace>) {
         (workspace.busy, workspace.passes) = (0, 0..0);
-        if let Some((stage, ..)) = &mut workspace.stage {
+        if let Some((stage @ Stage { recipe: None, .. }, ..)) = &mut workspace.stage {
             // A user's function may own anything, and should go when its call does.
             stage.reducer = None;
         }

@@ -131,6 +131,12 @@ impl Reduction {
         }
     }
 
+    /// Whether its code says all there is to it.
+    #[inline]
+    pub(crate) fn is_built_in(&self) -> bool {
+        matches!(self.0, Kind::BuiltIn(_))
+    }
+
     /// The name for a code, which may be a peer's and mean nothing.
     pub(crate) fn name_of(code: u8) -> &'static str {
         match code {

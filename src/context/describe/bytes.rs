@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::movement::{even, gathering};
-use super::{Checked, check_root};
+use super::movement::gathering;
+use super::{Checked, check_root, even, whole};
 use crate::algorithm::Collective;
 use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
 
@@ -17,7 +17,7 @@ pub(crate) fn broadcast_bytes<'a>(
     let stages =
         Broadcast { group: group.clone(), length: [bytes.len() as u64], bytes, root, started: 0 };
     let work = check_root(root, group.size()).map(|()| Work::Several(Box::new(stages)));
-    Call::Collective(Signature::new(method).rooted(root), work)
+    Call::Collective(Signature::new(method).rooted(root), Box::new(work))
 }
 
 pub(crate) fn all_gather_bytes<'a>(
@@ -36,7 +36,7 @@ pub(crate) fn all_gather_bytes<'a>(
         joined: Vec::new(),
         started: 0,
     };
-    Call::Collective(Signature::new(method), Ok(Work::Several(Box::new(stages))))
+    Call::Collective(Signature::new(method), Box::new(Ok(Work::Several(Box::new(stages)))))
 }
 
 struct Broadcast<'a> {
@@ -55,8 +55,7 @@ impl Stages for Broadcast<'_> {
             2 => resize(self.bytes, self.length[0].into())?.into(),
             _ => return Ok(None),
         };
-        let len = data.len();
-        Stage::in_place(&self.group, Collective::Broadcast, data, len)?.rooted(self.root).map(Some)
+        whole(&self.group, Collective::Broadcast, data)?.rooted(self.root).map(Some)
     }
 }
 

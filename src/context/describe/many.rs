@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Checked, absent};
+use super::{Checked, absent, whole};
 use crate::algorithm::Collective;
 use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
 use crate::{DType, Reduction, TensorMut};
@@ -36,7 +36,7 @@ pub(crate) fn all_reduce_many<'a>(
         };
         Work::Several(Box::new(stages))
     });
-    Call::Collective(signature, work)
+    Call::Collective(signature, Box::new(work))
 }
 
 fn check(group: &Group, tensors: &[TensorMut<'_>], dtype: DType, op: &Reduction) -> Checked {
@@ -47,7 +47,7 @@ fn check(group: &Group, tensors: &[TensorMut<'_>], dtype: DType, op: &Reduction)
         }
     }
     if !tensors.is_empty() {
-        Stage::in_place(group, Collective::AllReduce, absent(dtype), 0)?.by(op.clone())?;
+        whole(group, Collective::AllReduce, absent(dtype))?.by(op.clone())?;
     }
     Ok(())
 }
@@ -99,7 +99,7 @@ impl Stages for Buckets<'_> {
         if self.tensors.is_empty() {
             // A rank that has tensors must still meet our label.
             self.next = Some(0);
-            return Stage::in_place(&group, Collective::Barrier, absent(DType::U8), 0).map(Some);
+            return whole(&group, Collective::Barrier, absent(DType::U8)).map(Some);
         }
         self.next = Some(self.packed.end.max(first + 1));
         let data = if self.packed.is_empty() {
@@ -107,7 +107,6 @@ impl Stages for Buckets<'_> {
         } else {
             self.visit(|tensor, place| place.copy_from_slice(tensor))
         };
-        let len = data.len();
-        Stage::in_place(&group, Collective::AllReduce, data, len)?.by(op).map(Some)
+        whole(&group, Collective::AllReduce, data)?.by(op).map(Some)
     }
 }

@@ -10,21 +10,37 @@ pub(crate) use self::many::all_reduce_many;
 pub(crate) use self::movement::*;
 pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, Shape, Treatment};
-use crate::execute::{Call, Group, Signature, Stage, Work};
+use crate::execute::{Call, Describe, Group, Operands, Plain, Signature, Stage, Work};
 use crate::reduce::Reducer;
-use crate::{DType, Reduction, Tensor, TensorMut};
+use crate::{DType, ReduceOp, Reduction, Tensor, TensorMut};
 
 /// A value, or the reason to refuse the call.
 type Checked<T = ()> = Result<T, String>;
 
+/// A call whose arguments `describe` checks when it must.
 #[inline(always)]
+fn plain<'a>(signature: Signature, operands: Operands<'a>, describe: Describe) -> Call<'a> {
+    Call::Plain(Plain { signature, operands, describe })
+}
+
 fn call<'a>(signature: Signature, stage: impl FnOnce() -> Checked<Stage<'a>>) -> Call<'a> {
-    Call::Collective(signature, stage().map(Work::One))
+    Call::Collective(signature, Box::new(stage().map(Work::One)))
+}
+
+impl<'a> Operands<'a> {
+    #[inline(always)]
+    fn new(input: Tensor<'a>, output: TensorMut<'a>) -> Self {
+        Self { input, output, op: ReduceOp::Sum.into(), root: 0 }
+    }
+
+    #[inline(always)]
+    fn in_place(data: TensorMut<'a>) -> Self {
+        Self::new(absent(data.dtype()).into(), data)
+    }
 }
 
 impl<'a> Stage<'a> {
     /// A stage from `input` to `output`, each with its layout.
-    #[inline(always)]
     fn new(
         group: &Group,
         collective: Collective,
@@ -48,11 +64,10 @@ impl<'a> Stage<'a> {
             element_bytes: dtype.size(),
             treatment: Treatment::default(),
         };
-        Ok(Self { shape, dtype, reducer: None, input, output })
+        Ok(Self { shape, dtype, reducer: None, input, output, recipe: None })
     }
 
     /// A stage whose input lies in its output, in blocks of `len`.
-    #[inline(always)]
     fn in_place(
         group: &Group,
         collective: Collective,
@@ -65,14 +80,12 @@ impl<'a> Stage<'a> {
         Ok(stage)
     }
 
-    #[inline(always)]
     fn rooted(mut self, root: usize) -> Checked<Self> {
         check_root(root, self.shape.size)?;
         self.shape.root = root;
         Ok(self)
     }
 
-    #[inline(always)]
     fn by(mut self, reduction: Reduction) -> Checked<Self> {
         let reducer = Reducer::new(self.dtype, reduction, self.shape.size, false)?;
         let (staged, finished, unfused) =
@@ -82,6 +95,23 @@ impl<'a> Stage<'a> {
         self.reducer = Some(reducer);
         Ok(self)
     }
+}
+
+/// A stage whose blocks all have `len` elements.
+fn even<'a>(
+    group: &Group,
+    collective: Collective,
+    input: Tensor<'a>,
+    output: TensorMut<'a>,
+    len: usize,
+) -> Checked<Stage<'a>> {
+    Stage::new(group, collective, (input, Blocks::Even(len)), (output, Blocks::Even(len)))
+}
+
+/// A stage that works on all of `data`, in place.
+fn whole<'a>(group: &Group, collective: Collective, data: TensorMut<'a>) -> Checked<Stage<'a>> {
+    let len = data.len();
+    Stage::in_place(group, collective, data, len)
 }
 
 /// Stands for the side of a call that this rank does not have.

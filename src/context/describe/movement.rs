@@ -1,34 +1,46 @@
 //! The collectives that only move elements.
 
-use super::{Checked, absent, call, check_len, cut, share};
+use super::{Checked, absent, call, check_len, cut, even, plain, share, whole};
 use crate::algorithm::{Blocks, Collective};
-use crate::execute::{Call, Group, Method, Signature, Stage};
+use crate::execute::{Call, Group, Method, Operands, Signature, Stage};
 use crate::{DType, Tensor, TensorMut};
 
-pub(crate) fn barrier(group: &Group) -> Call<'static> {
-    call(Signature::new(Method::Barrier), || {
-        Stage::in_place(group, Collective::Barrier, absent(DType::U8), 0)
-    })
+#[inline]
+pub(crate) fn barrier(_: &Group) -> Call<'static> {
+    plain(
+        Signature::new(Method::Barrier),
+        Operands::in_place(absent(DType::U8)),
+        |group, Operands { output, .. }| whole(group, Collective::Barrier, output),
+    )
 }
 
 #[inline]
-pub(crate) fn broadcast<'a>(group: &Group, data: TensorMut<'a>, root: usize) -> Call<'a> {
-    let len = data.len();
-    let signature = Signature::new(Method::Broadcast).of(len, data.dtype()).rooted(root);
-    call(signature, || Stage::in_place(group, Collective::Broadcast, data, len)?.rooted(root))
+pub(crate) fn broadcast<'a>(_: &Group, data: TensorMut<'a>, root: usize) -> Call<'a> {
+    let signature = Signature::new(Method::Broadcast).of(data.len(), data.dtype()).rooted(root);
+    plain(
+        signature,
+        Operands { root, ..Operands::in_place(data) },
+        |group, Operands { output, root, .. }| {
+            whole(group, Collective::Broadcast, output)?.rooted(root)
+        },
+    )
 }
 
-pub(crate) fn all_gather<'a>(group: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
-    call(Signature::new(Method::AllGather).of(input.len(), input.dtype()), || {
+#[inline]
+pub(crate) fn all_gather<'a>(_: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
+    let signature = Signature::new(Method::AllGather).of(input.len(), input.dtype());
+    plain(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
         check_len("output", output.len(), input.len().saturating_mul(group.size()))?;
         even(group, Collective::AllGather, input, output, input.len())
     })
 }
 
+#[inline]
 pub(crate) fn all_gather_in_place<'a>(group: &Group, data: TensorMut<'a>) -> Call<'a> {
-    call(Signature::new(Method::AllGather).of(data.len() / group.size(), data.dtype()), || {
-        let len = share("tensor", data.len(), group)?;
-        Stage::in_place(group, Collective::AllGather, data, len)
+    let signature = Signature::new(Method::AllGather).of(data.len() / group.size(), data.dtype());
+    plain(signature, Operands::in_place(data), |group, Operands { output, .. }| {
+        let len = share("tensor", output.len(), group)?;
+        Stage::in_place(group, Collective::AllGather, output, len)
     })
 }
 
@@ -43,21 +55,25 @@ pub(crate) fn all_gather_uneven<'a>(
     call(signature, || gathering(group, Collective::AllGather, input, output, counts))
 }
 
+#[inline]
 pub(crate) fn gather<'a>(
     group: &Group,
     input: Tensor<'a>,
     output: TensorMut<'a>,
     root: usize,
 ) -> Call<'a> {
-    call(Signature::new(Method::Gather).of(input.len(), input.dtype()).rooted(root), || {
-        let output = if group.rank == root {
-            check_len("output", output.len(), input.len().saturating_mul(group.size()))?;
-            output
-        } else {
-            absent(input.dtype())
-        };
-        even(group, Collective::Gather, input, output, input.len())?.rooted(root)
-    })
+    let signature = Signature::new(Method::Gather).of(input.len(), input.dtype()).rooted(root);
+    let output = if group.rank == root { output } else { absent(input.dtype()) };
+    plain(
+        signature,
+        Operands { root, ..Operands::new(input, output) },
+        |group, Operands { input, output, root, .. }| {
+            if group.rank == root {
+                check_len("output", output.len(), input.len().saturating_mul(group.size()))?;
+            }
+            even(group, Collective::Gather, input, output, input.len())?.rooted(root)
+        },
+    )
 }
 
 pub(crate) fn gather_uneven<'a>(
@@ -77,22 +93,26 @@ pub(crate) fn gather_uneven<'a>(
     })
 }
 
+#[inline]
 pub(crate) fn scatter<'a>(
     group: &Group,
     input: Tensor<'a>,
     output: TensorMut<'a>,
     root: usize,
 ) -> Call<'a> {
-    let len = output.len();
-    call(Signature::new(Method::Scatter).of(len, output.dtype()).rooted(root), || {
-        let input = if group.rank == root {
-            check_len("output", len, share("input", input.len(), group)?)?;
-            input
-        } else {
-            absent(output.dtype()).into()
-        };
-        even(group, Collective::Scatter, input, output, len)?.rooted(root)
-    })
+    let signature = Signature::new(Method::Scatter).of(output.len(), output.dtype()).rooted(root);
+    let input = if group.rank == root { input } else { absent(output.dtype()).into() };
+    plain(
+        signature,
+        Operands { root, ..Operands::new(input, output) },
+        |group, Operands { input, output, root, .. }| {
+            let len = output.len();
+            if group.rank == root {
+                check_len("output", len, share("input", input.len(), group)?)?;
+            }
+            even(group, Collective::Scatter, input, output, len)?.rooted(root)
+        },
+    )
 }
 
 pub(crate) fn scatter_uneven<'a>(
@@ -115,8 +135,10 @@ pub(crate) fn scatter_uneven<'a>(
     })
 }
 
-pub(crate) fn all_to_all<'a>(group: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
-    call(Signature::new(Method::AllToAll).of(input.len(), input.dtype()), || {
+#[inline]
+pub(crate) fn all_to_all<'a>(_: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
+    let signature = Signature::new(Method::AllToAll).of(input.len(), input.dtype());
+    plain(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
         check_len("output", output.len(), input.len())?;
         even(group, Collective::AllToAll, input, output, share("input", input.len(), group)?)
     })
@@ -135,18 +157,6 @@ pub(crate) fn all_to_all_uneven<'a>(
         check_len("output's own block", output_counts[group.rank], input_counts[group.rank])?;
         Stage::new(group, Collective::AllToAll, (input, sent), (output, received))
     })
-}
-
-/// A stage whose blocks all have `len` elements.
-#[inline]
-pub(super) fn even<'a>(
-    group: &Group,
-    collective: Collective,
-    input: Tensor<'a>,
-    output: TensorMut<'a>,
-    len: usize,
-) -> Checked<Stage<'a>> {
-    Stage::new(group, collective, (input, Blocks::Even(len)), (output, Blocks::Even(len)))
 }
 
 /// A stage in which this rank collects a block of `counts` from each rank.

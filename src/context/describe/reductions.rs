@@ -1,30 +1,39 @@
 //! The collectives that combine elements.
 
-use super::{Checked, absent, call, check_len, cut, share};
+use super::{Checked, absent, call, check_len, cut, even, plain, share, whole};
 use crate::algorithm::{Blocks, Collective};
-use crate::execute::{Call, Group, Method, Signature, Stage};
+use crate::execute::{Call, Group, Method, Operands, Signature, Stage};
 use crate::{ReduceOp, Reduction, Tensor, TensorMut};
 
 #[inline]
-pub(crate) fn all_reduce<'a>(group: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
-    let len = data.len();
-    let signature = Signature::new(Method::AllReduce).of(len, data.dtype()).by(&op);
-    call(signature, || Stage::in_place(group, Collective::AllReduce, data, len)?.by(op))
+pub(crate) fn all_reduce<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
+    let signature = Signature::new(Method::AllReduce).of(data.len(), data.dtype()).by(&op);
+    plain(
+        signature,
+        Operands { op, ..Operands::in_place(data) },
+        |group, Operands { output, op, .. }| whole(group, Collective::AllReduce, output)?.by(op),
+    )
 }
 
+#[inline]
 pub(crate) fn all_reduce_into<'a>(
-    group: &Group,
+    _: &Group,
     input: Tensor<'a>,
     output: TensorMut<'a>,
     op: Reduction,
 ) -> Call<'a> {
     let signature = Signature::new(Method::AllReduce).of(input.len(), input.dtype()).by(&op);
-    call(signature, || {
-        check_len("output", output.len(), input.len())?;
-        apart(group, Collective::AllReduce, input, output)?.by(op)
-    })
+    plain(
+        signature,
+        Operands { input, output, op, root: 0 },
+        |group, Operands { input, output, op, .. }| {
+            check_len("output", output.len(), input.len())?;
+            even(group, Collective::AllReduce, input, output, input.len())?.by(op)
+        },
+    )
 }
 
+#[inline]
 pub(crate) fn reduce<'a>(
     group: &Group,
     data: TensorMut<'a>,
@@ -36,9 +45,16 @@ pub(crate) fn reduce<'a>(
         return reduce_into(group, data.into(), absent(dtype), op, root);
     }
     let signature = Signature::new(Method::Reduce).of(len, dtype).by(&op).rooted(root);
-    call(signature, || Stage::in_place(group, Collective::Reduce, data, len)?.rooted(root)?.by(op))
+    plain(
+        signature,
+        Operands { op, root, ..Operands::in_place(data) },
+        |group, Operands { output, op, root, .. }| {
+            whole(group, Collective::Reduce, output)?.rooted(root)?.by(op)
+        },
+    )
 }
 
+#[inline]
 pub(crate) fn reduce_into<'a>(
     group: &Group,
     input: Tensor<'a>,
@@ -48,35 +64,36 @@ pub(crate) fn reduce_into<'a>(
 ) -> Call<'a> {
     let signature =
         Signature::new(Method::Reduce).of(input.len(), input.dtype()).by(&op).rooted(root);
-    call(signature, || {
-        let output = if group.rank == root {
-            check_len("output", output.len(), input.len())?;
-            output
-        } else {
-            absent(input.dtype())
-        };
-        apart(group, Collective::Reduce, input, output)?.rooted(root)?.by(op)
-    })
+    let output = if group.rank == root { output } else { absent(input.dtype()) };
+    plain(
+        signature,
+        Operands { input, output, op, root },
+        |group, Operands { input, output, op, root }| {
+            if group.rank == root {
+                check_len("output", output.len(), input.len())?;
+            }
+            even(group, Collective::Reduce, input, output, input.len())?.rooted(root)?.by(op)
+        },
+    )
 }
 
+#[inline]
 pub(crate) fn reduce_scatter<'a>(
-    group: &Group,
+    _: &Group,
     input: Tensor<'a>,
     output: TensorMut<'a>,
     op: Reduction,
 ) -> Call<'a> {
     let signature = Signature::new(Method::ReduceScatter).of(input.len(), input.dtype()).by(&op);
-    call(signature, || {
-        let len = share("input", input.len(), group)?;
-        check_len("output", output.len(), len)?;
-        Stage::new(
-            group,
-            Collective::ReduceScatter,
-            (input, Blocks::Even(len)),
-            (output, Blocks::Even(len)),
-        )?
-        .by(op)
-    })
+    plain(
+        signature,
+        Operands { input, output, op, root: 0 },
+        |group, Operands { input, output, op, .. }| {
+            let len = share("input", input.len(), group)?;
+            check_len("output", output.len(), len)?;
+            even(group, Collective::ReduceScatter, input, output, len)?.by(op)
+        },
+    )
 }
 
 pub(crate) fn reduce_scatter_uneven<'a>(
@@ -97,41 +114,27 @@ pub(crate) fn reduce_scatter_uneven<'a>(
     })
 }
 
-pub(crate) fn scan<'a>(group: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
-    prefix(group, Method::Scan, Collective::Scan, data, op)
+pub(crate) fn scan<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
+    let signature = Signature::new(Method::Scan).of(data.len(), data.dtype()).by(&op);
+    plain(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
+        prefix(group, Collective::Scan, operands)
+    })
 }
 
-pub(crate) fn exclusive_scan<'a>(group: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
-    prefix(group, Method::ExclusiveScan, Collective::ExclusiveScan, data, op)
+pub(crate) fn exclusive_scan<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
+    let signature = Signature::new(Method::ExclusiveScan).of(data.len(), data.dtype()).by(&op);
+    plain(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
+        prefix(group, Collective::ExclusiveScan, operands)
+    })
 }
 
 fn prefix<'a>(
     group: &Group,
-    method: Method,
     collective: Collective,
-    data: TensorMut<'a>,
-    op: Reduction,
-) -> Call<'a> {
-    let len = data.len();
-    call(Signature::new(method).of(len, data.dtype()).by(&op), || {
-        if op.code() == Reduction::from(ReduceOp::Average).code() {
-            return Err("a scan cannot average: scan a sum, and divide it".into());
-        }
-        Stage::in_place(group, collective, data, len)?.by(op)
-    })
-}
-
-/// A stage from one whole tensor to another.
-fn apart<'a>(
-    group: &Group,
-    collective: Collective,
-    input: Tensor<'a>,
-    output: TensorMut<'a>,
+    Operands { output, op, .. }: Operands<'a>,
 ) -> Checked<Stage<'a>> {
-    Stage::new(
-        group,
-        collective,
-        (input, Blocks::Even(input.len())),
-        (output, Blocks::Even(input.len())),
-    )
+    if op.code() == Reduction::from(ReduceOp::Average).code() {
+        return Err("a scan cannot average: scan a sum, and divide it".into());
+    }
+    whole(group, collective, output)?.by(op)
 }

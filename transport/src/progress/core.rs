@@ -34,6 +34,8 @@ pub struct Core<S> {
     pub scheduler: S,
     /// Ranks outnumber this host's cores, so spinning only keeps a peer from running.
     pub crowded: bool,
+    /// The last yield gave the core away, though there should be cores enough.
+    pub(super) shares_core: bool,
     pub(crate) dial: Option<Dial>,
     /// Gone while a thread sleeps in it.
     pub(super) poller: Option<Poller>,
@@ -55,6 +57,7 @@ impl<S: Scheduler> Core<S> {
             engine,
             scheduler,
             crowded: false,
+            shares_core: false,
             dial: None,
             poller: Some(poller),
             alarm_rung: false,

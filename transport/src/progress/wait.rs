@@ -107,7 +107,9 @@ impl<S: Scheduler> Guard<'_, S> {
         if now - pace.last_chores >= CHORES_EVERY {
             pace.last_chores = now;
             self.do_chores(now);
-        } else if idle >= SLEEP_AFTER {
+        } else if idle >= SLEEP_AFTER
+            || idle >= YIELD_AFTER && std::mem::take(&mut self.shares_core)
+        {
             if self.poller.is_some() {
                 self.sleep(limit)
             } else {
@@ -120,6 +122,11 @@ impl<S: Scheduler> Guard<'_, S> {
             self.give_way();
         } else if self.crowded || idle >= YIELD_AFTER {
             self.unlocked(thread::yield_now);
+            if !self.crowded && now.elapsed() >= YIELD_AFTER {
+                // Another thread, likely the peer, took the core. The kernel is slow to part two
+                // threads that never sleep, and quick to wake one on an idle core.
+                self.shares_core = true;
+            }
         }
     }
 
