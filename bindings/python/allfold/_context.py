@@ -1,0 +1,148 @@
+"""One rank's handle on a group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from allfold import _native
+from allfold._errors import Error
+from allfold._in_flight import InFlight
+from allfold._operations import Operations
+from allfold._request import Received, Request
+
+_LAUNCHER_VARIABLES = {"rank": "RANK", "size": "WORLD_SIZE", "master_addr": "MASTER_ADDR", "master_port": "MASTER_PORT"}
+
+
+class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]]]):
+    """A context's calls, which here only start. Leave their arrays alone until they finish."""
+
+    def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]]) -> None:
+        super().__init__(group)
+        self._in_flight = in_flight
+
+    def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Request[Any]:
+        return Request(request, convert, self._in_flight)
+
+
+class Context(Operations[None, Received, bytes, list[bytes]]):
+    """One rank's handle on a group of processes. Make one with `from_env`, and use it from any thread.
+
+    All ranks must make the same collective calls in the same order. A collective that fails after it has
+    started, or is interrupted, ends the group on every rank, and `shrink` makes the next.
+    """
+
+    def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]] | None = None) -> None:
+        super().__init__(group)
+        self._in_flight = in_flight or InFlight()
+
+    @classmethod
+    def from_env(cls, **settings: object) -> Self:
+        """Joins the job that a launcher's variables describe. With no launcher, it is a world of one.
+
+        A keyword stands in for a variable: `rank`, `size`, `master_addr`, `master_port`, and the rest of any
+        name that starts with `ALLFOLD_`, as in `timeout=60` or `store="file:///shared/job"`.
+        """
+        overrides = {
+            _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): str(value)
+            for name, value in settings.items()
+            if value is not None
+        }
+        return cls(_native.from_env(overrides))
+
+    @property
+    def rank(self) -> int:
+        """This process's number in the group, from 0."""
+        return self._group.rank
+
+    @property
+    def size(self) -> int:
+        """How many ranks the group has."""
+        return self._group.size
+
+    @property
+    def local_rank(self) -> int:
+        """This process's number among the group's ranks on its host."""
+        return self._group.local_rank
+
+    @property
+    def local_size(self) -> int:
+        """How many of the group's ranks are on this host."""
+        return self._group.local_size
+
+    @property
+    def timeout(self) -> float | None:
+        """How many seconds a call may take, or `None` for no limit."""
+        return self._group.timeout
+
+    @cached_property
+    def nonblocking(self) -> Nonblocking:
+        """The same calls, each of which returns a `Request` at once."""
+        return Nonblocking(self._group, self._in_flight)
+
+    def with_timeout(self, seconds: float | None) -> Context:
+        """A handle on the same group with another time limit."""
+        return Context(self._group.with_timeout(seconds), self._in_flight)
+
+    def with_tag(self, tag: int) -> Context:
+        """A handle whose collectives are ordered only among those under `tag`, for use by one more thread."""
+        return Context(self._group.with_tag(tag), self._in_flight)
+
+    def subgroup(self, ranks: Sequence[int]) -> Context:
+        """The group of `ranks`, numbered in that order. Only they call it, and it takes no communication."""
+        return Context(self._group.subgroup(ranks))
+
+    def split(self, color: int | None, key: int = 0) -> Context | None:
+        """Groups the ranks that give the same `color`, ordered by `key`. All must call it; `None` joins none."""
+        group = self._group.split(color, key)
+        return Context(group) if group else None
+
+    def abort(self, reason: str) -> None:
+        """Ends the group. Every call in it, here and on the other ranks, raises `AbortedError`."""
+        self._group.abort(reason)
+
+    def shrink(self) -> Shrunk:
+        """Ends the group if it has not failed, and agrees with the other survivors on the next one."""
+        group, ranks, completed = self._group.shrink()
+        return Shrunk(Context(group), ranks, completed)
+
+    def close(self) -> None:
+        """Closes the group for all its handles here, and fails unfinished requests.
+
+        It raises a failure of the group that no call here has raised.
+        """
+        self._group.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            self.close()
+        except Error:
+            if kind is None:
+                raise
+
+    def __repr__(self) -> str:
+        return f"<allfold.Context rank {self.rank} of {self.size}>"
+
+    def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Any:
+        try:
+            value = request.wait()
+        except BaseException:
+            # The traceback keeps the request alive, and with it the caller's arrays in use.
+            request.cancel()
+            raise
+        return convert(value) if convert else value
+
+
+class Shrunk(NamedTuple):
+    """What the survivors of a failure agree on."""
+
+    context: Context
+    """Their new group."""
+    ranks: list[int]
+    """For each new rank, its rank in the old group."""
+    completed: int
+    """The number of the last collective that all of them completed, counted from 1."""

@@ -1,0 +1,89 @@
+//! A context, and what it does besides moving data.
+
+use std::time::Duration;
+
+use allfold::Context;
+use pyo3::prelude::*;
+
+use crate::error::raise;
+use crate::interrupt::{Detached, Seconds, on_a_thread};
+use crate::operations::Operations;
+
+/// A handle on a group.
+#[pyclass(frozen, module = "allfold._native")]
+pub struct Group(Detached<Context>);
+
+impl From<Context> for Group {
+    fn from(context: Context) -> Self {
+        Self(context.into())
+    }
+}
+
+#[pymethods]
+impl Group {
+    #[getter]
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    #[getter]
+    fn local_rank(&self) -> usize {
+        self.0.local_rank()
+    }
+
+    #[getter]
+    fn local_size(&self) -> usize {
+        self.0.local_size()
+    }
+
+    #[getter]
+    fn timeout(&self) -> Option<f64> {
+        (self.0.timeout() != Duration::MAX).then(|| self.0.timeout().as_secs_f64())
+    }
+
+    fn operations(&self) -> Operations {
+        Operations(self.0.clone().into())
+    }
+
+    fn with_timeout(&self, timeout: Seconds) -> Self {
+        self.0.with_timeout(timeout.0).into()
+    }
+
+    fn with_tag(&self, tag: u32) -> Self {
+        self.0.with_tag(tag).into()
+    }
+
+    fn subgroup(&self, py: Python<'_>, ranks: Vec<usize>) -> PyResult<Self> {
+        py.detach(|| self.0.subgroup(&ranks)).map(Self::from).map_err(raise)
+    }
+
+    fn split(&self, py: Python<'_>, colour: Option<u64>, key: i64) -> PyResult<Option<Self>> {
+        let context = self.0.clone();
+        let made = on_a_thread(py, move || context.split(colour, key)).inspect_err(|error| {
+            if !error.is_instance_of::<pyo3::exceptions::PyException>(py) {
+                self.abort(py, "its split was interrupted");
+            }
+        });
+        Ok(made?.map(Self::from))
+    }
+
+    fn shrink(&self, py: Python<'_>) -> PyResult<(Self, Vec<usize>, u64)> {
+        let context = self.0.clone();
+        let shrunk = on_a_thread(py, move || context.shrink())?;
+        Ok((shrunk.context.into(), shrunk.ranks, shrunk.completed))
+    }
+
+    fn abort(&self, py: Python<'_>, reason: &str) {
+        py.detach(|| self.0.abort(reason));
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let context = self.0.clone();
+        on_a_thread(py, move || context.close())
+    }
+}

@@ -1,0 +1,32 @@
+//! `allfold._native`: the library's calls, on memory that Python objects own.
+//!
+//! It is private to the Python package, which gives it a public face and a PyTorch backend. Every
+//! call that may block lets go of the GIL, and nothing that holds a lock of ours waits for the GIL.
+
+mod device;
+mod error;
+mod group;
+mod interrupt;
+mod memory;
+mod operations;
+mod reduction;
+mod request;
+mod store;
+mod watch;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        device::{Device, from_env},
+        group::Group,
+        memory::{Element, Span, View},
+        operations::Operations,
+        reduction::Reduction,
+        request::Request,
+        watch::Completions,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

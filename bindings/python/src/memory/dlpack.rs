@@ -1,0 +1,123 @@
+//! Arrays that speak DLPack, with or without its version header.
+
+use std::ffi::c_void;
+
+use allfold::DType;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict};
+
+use super::element::{Element, FLOATS, SIGNED, UNSIGNED};
+use super::region::{Region, strided};
+
+const MAJOR_VERSION: u32 = 1;
+/// Ordinary memory, and memory that CUDA or ROCm has pinned.
+const HOST_DEVICES: [i32; 3] = [1, 3, 11];
+/// The flags for an array that is read-only, and for one that is only a copy.
+const NOT_WRITABLE: u64 = 0b11;
+
+/// `DLTensor`, which is also how a `DLManagedTensor` begins.
+#[repr(C)]
+struct Tensor {
+    data: *mut c_void,
+    device_type: i32,
+    device_id: i32,
+    dimensions: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
+    strides: *const i64,
+    byte_offset: u64,
+}
+
+/// `DLManagedTensorVersioned`.
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    manager: [*mut c_void; 2],
+    flags: u64,
+    tensor: Tensor,
+}
+
+pub fn lend(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+    // The capsule is never marked as used, so it frees the tensor when it dies.
+    let capsule = export(object)?.cast_into::<PyCapsule>()?;
+    // SAFETY: a capsule's name vouches for the layout, and every version starts with its number.
+    let (tensor, flags) = unsafe {
+        match capsule.pointer_checked(Some(c"dltensor_versioned")) {
+            Ok(pointer) if pointer.cast::<u32>().read() != MAJOR_VERSION => {
+                return Err(PyValueError::new_err("the array has an unknown version of DLPack"));
+            }
+            Ok(pointer) => {
+                let versioned = pointer.cast::<Versioned>().as_ref();
+                (&versioned.tensor, versioned.flags)
+            }
+            Err(_) => (capsule.pointer_checked(Some(c"dltensor"))?.cast::<Tensor>().as_ref(), 0),
+        }
+    };
+    if !HOST_DEVICES.contains(&tensor.device_type) {
+        return Err(PyValueError::new_err("the array is not in the CPU's memory"));
+    }
+    let element = tensor.element().ok_or_else(|| {
+        let Tensor { code, bits, lanes, .. } = tensor;
+        PyValueError::new_err(format!(
+            "allfold does not know the array's dtype: DLPack code {code}, {lanes} x {bits} bits"
+        ))
+    })?;
+    Ok(Region {
+        address: tensor.data.expose_provenance() + tensor.byte_offset as usize,
+        bytes: tensor.contiguous_len().ok_or_else(strided)? * element.size(),
+        element,
+        is_writable: flags & NOT_WRITABLE == 0,
+        owner: Some(capsule.into_any().unbind()),
+    })
+}
+
+fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let keywords = PyDict::new(object.py());
+    keywords.set_item("max_version", (MAJOR_VERSION, 1))?;
+    match object.call_method("__dlpack__", (), Some(&keywords)) {
+        // This is how the standard says to find a producer from before versions.
+        Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => {
+            object.call_method0("__dlpack__")
+        }
+        capsule => capsule,
+    }
+}
+
+impl Tensor {
+    fn element(&self) -> Option<Element> {
+        if self.lanes != 1 || !self.bits.is_multiple_of(8) {
+            return None;
+        }
+        let size = usize::from(self.bits / 8);
+        let family = match self.code {
+            0 => SIGNED,
+            1 => UNSIGNED,
+            2 => FLOATS,
+            4 => &[DType::BF16],
+            5 => return Element::sized(FLOATS, size / 2).map(Element::complex),
+            6 => &[DType::Bool],
+            10 => &[DType::F8E4M3],
+            12 => &[DType::F8E5M2],
+            _ => return None,
+        };
+        Element::sized(family, size).map(Element::number)
+    }
+
+    /// The number of elements, if they lie in row-major order with no gaps.
+    fn contiguous_len(&self) -> Option<usize> {
+        let (mut len, mut is_contiguous) = (1i64, true);
+        for axis in (0..self.dimensions.max(0) as usize).rev() {
+            // SAFETY: the shape, and the strides unless they are null, have an entry for each axis.
+            let (extent, stride) = unsafe {
+                let stride = if self.strides.is_null() { len } else { *self.strides.add(axis) };
+                (*self.shape.add(axis), stride)
+            };
+            is_contiguous &= extent == 1 || stride == len;
+            len = len.saturating_mul(extent);
+        }
+        usize::try_from(len).ok().filter(|&len| is_contiguous || len == 0)
+    }
+}
