@@ -8,14 +8,18 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use allfold_transport::Card;
+use allfold_transport::connect::Config;
 use allfold_transport::link::LinkKind;
 use allfold_transport::sys::{Birth, ForkGuard};
 use allfold_transport::wire::Wire;
 
 use crate::rig::{
-    Node, assert_joined, config, eventually, failure, fill, impatient, listener, pair, read_to_end,
-    sharing,
+    Node, assert_joined, config, eventually, failure, fill, listener, pair, read_to_end, sharing,
 };
+
+pub fn impatient() -> Config {
+    Config { peer_timeout: Duration::from_secs(2), ..config() }
+}
 
 fn alone(test: impl FnOnce()) {
     if env::var_os("TEST_IS_ALONE").is_some() {
@@ -83,19 +87,10 @@ impl Drop for Child {
     }
 }
 
-macro_rules! set_limit {
-    ($resource:ident, $limit:expr) => {
-        // SAFETY: the limit is readable.
-        assert_eq!(
-            unsafe {
-                libc::setrlimit(
-                    libc::$resource,
-                    &libc::rlimit { rlim_cur: $limit, rlim_max: $limit },
-                )
-            },
-            0
-        )
-    };
+fn set_limit(resource: i32, limit: libc::rlim_t) {
+    let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
+    // SAFETY: `limit` is readable.
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
 }
 
 #[test]
@@ -196,7 +191,7 @@ fn a_stopped_process_is_not_dead() {
 #[test]
 fn without_room_for_shared_memory_the_link_is_tcp() {
     alone(|| {
-        set_limit!(RLIMIT_FSIZE, 4096);
+        set_limit(libc::RLIMIT_FSIZE as _, 4096);
         let links = pair(sharing(), sharing());
         assert_eq!(links.0.kind(), LinkKind::Tcp);
         assert_joined(links);
@@ -207,7 +202,7 @@ fn without_room_for_shared_memory_the_link_is_tcp() {
 fn either_end_that_runs_out_of_descriptors_states_its_limit() {
     alone(|| {
         let exhaust = |limit| {
-            set_limit!(RLIMIT_NOFILE, limit);
+            set_limit(libc::RLIMIT_NOFILE as _, limit);
             std::iter::from_fn(|| File::open("/dev/null").ok()).collect::<Vec<_>>()
         };
         let (_child, card) = Child::callee(|| {

@@ -74,10 +74,6 @@ pub fn sharing() -> Config {
     Config { shared_memory: true, ..config() }
 }
 
-pub fn impatient() -> Config {
-    Config { peer_timeout: Duration::from_secs(2), ..config() }
-}
-
 pub fn card(id: EndpointId, addresses: &[SocketAddr]) -> Card {
     Card {
         id,

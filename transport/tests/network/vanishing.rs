@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use allfold_transport::Loss;
 use allfold_transport::link::Link;
 
-use crate::rig::{
-    Node, assert_joined, card, config, eventually, failure, fill, impatient, listener, pair,
-};
+use crate::processes::impatient;
+use crate::rig::{Node, assert_joined, card, config, eventually, failure, fill, listener, pair};
 
 /// Moves this thread, and all that it starts, to a network with nothing but loopback.
 fn isolate() {

@@ -27,9 +27,8 @@ impl Opening {
         file.set_permissions(Permissions::from_mode(0o600))?;
         // Taking every page now makes a shortage an error here, not a SIGBUS later.
         // SAFETY: the call takes no pointer.
-        while let Err(error) =
-            checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, len as libc::off_t) })
-        {
+        let allocate = || unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, len as libc::off_t) };
+        while let Err(error) = checked(allocate()) {
             if error.kind() != io::ErrorKind::Interrupted {
                 return Err(error);
             }
