@@ -219,7 +219,12 @@ impl Engine {
         });
         self.fail_stranded_receives(peer);
         for ticket in sends {
-            self.fail_transfer(ticket.owner, ticket.rank, ticket.collective);
+            // A peer may act on a seal, and leave, while the frames behind it are being written.
+            if ticket.is_read {
+                self.events.push_back(ticket.finished());
+            } else {
+                self.fail_transfer(ticket.owner, ticket.rank, ticket.collective);
+            }
         }
     }
 

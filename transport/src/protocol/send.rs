@@ -11,6 +11,8 @@ pub(super) struct Ticket {
     pub rank: usize,
     pub len: usize,
     pub collective: bool,
+    /// The peer has read every lent byte, and only our seal is left to write.
+    pub is_read: bool,
 }
 
 impl Ticket {
@@ -49,8 +51,13 @@ impl Engine {
         envelope: Envelope,
         source: UnboundBuffer,
     ) -> bool {
-        let ticket =
-            Ticket { owner, rank, len: source.len(), collective: envelope.slot.is_collective() };
+        let ticket = Ticket {
+            owner,
+            rank,
+            len: source.len(),
+            collective: envelope.slot.is_collective(),
+            is_read: false,
+        };
         let group = &self.groups[owner.group];
         let peer = group.members[rank];
         if group.failure.is_some() {
@@ -84,7 +91,7 @@ impl Engine {
         let offered = outgoing.offered;
         peer.tell(Frame::Seal { id, attempt });
         if !offered && let Some(ticket) = self.take_outgoing(index, id) {
-            self.peers[index].sealed.push(ticket);
+            self.peers[index].sealed.push(Ticket { is_read: true, ..ticket });
         }
     }
 
