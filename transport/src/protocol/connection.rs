@@ -219,6 +219,9 @@ impl Engine {
         });
         self.fail_stranded_receives(peer);
         for ticket in sends {
+            if self.groups[ticket.owner.group].failure.is_some() {
+                continue;
+            }
             // A peer may act on a seal, and leave, while the frames behind it are being written.
             if ticket.is_read {
                 self.events.push_back(ticket.finished());
