@@ -15,6 +15,8 @@ mod simulation;
 pub mod store;
 mod tensor;
 
+#[cfg(fuzzing)]
+pub use bootstrap::fuzzing as bootstrap_fuzzing;
 pub use context::{
     CallRecord, Context, LinkKind, Outcome, Pending, Request, Scope, Shrunk, TcpDevice, Traffic,
 };

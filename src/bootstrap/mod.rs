@@ -7,6 +7,8 @@ mod all_gather;
 mod board;
 mod claim;
 mod clock;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod grow;
 mod inbox;
 mod judge;

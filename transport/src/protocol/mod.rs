@@ -11,6 +11,8 @@ mod election;
 mod envelope;
 mod express;
 mod frame;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod group;
 mod inbound;
 mod inquiry;

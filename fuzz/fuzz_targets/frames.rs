@@ -1,0 +1,9 @@
+//! Frame headers, and the signals that follow them.
+#![no_main]
+
+use allfold_transport::protocol::fuzzing;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    fuzzing::header(input);
+    fuzzing::signal(input);
+});

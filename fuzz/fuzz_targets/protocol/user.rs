@@ -1,0 +1,189 @@
+//! The engine's caller, which keeps to the rules and watches its buffers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allfold_transport::protocol::{CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot};
+use allfold_transport::{Card, EndpointId, Fold, Loss, Sink, UnboundBuffer};
+
+use crate::peer::Wire;
+use crate::script::Script;
+
+/// Surrounds each buffer, and fills it once it is given back.
+pub const RETURNED: u8 = 0xEE;
+const MARGIN: usize = 16;
+/// This rank is 1. Ranks 0 and 2 are linked, and 3 can only fail to be.
+const SIZE: usize = 4;
+
+struct Transfer {
+    group: GroupKey,
+    memory: Vec<u8>,
+    is_collective: bool,
+    is_open: bool,
+}
+
+impl Transfer {
+    fn end(&mut self) {
+        assert!(std::mem::take(&mut self.is_open), "a transfer ends twice");
+        let inside = MARGIN..self.memory.len() - MARGIN;
+        self.memory[inside].fill(RETURNED);
+    }
+}
+
+pub struct User {
+    pub engine: Engine,
+    cards: Vec<Arc<Card>>,
+    /// The id and key of each open group.
+    groups: Vec<(u64, GroupKey)>,
+    groups_made: u64,
+    /// By token.
+    transfers: Vec<Transfer>,
+    now: Instant,
+}
+
+impl User {
+    /// A user, and the streams of rank 0 and, twice, of rank 2.
+    pub fn new() -> (Self, [Wire; 3]) {
+        let card = |id| {
+            let (host, host_id, addresses) = Default::default();
+            Arc::new(Card { id: EndpointId(id), host, host_id, pid: 0, cores: 1, addresses })
+        };
+        let cards: Vec<_> = (0..SIZE as u128).map(card).collect();
+        let (engine, groups, transfers) = (Engine::new(cards[1].clone()), Vec::new(), Vec::new());
+        let mut user =
+            Self { engine, cards, groups, groups_made: 0, transfers, now: Instant::now() };
+        user.join();
+        let wires = [
+            Wire::new(true, |link| user.engine.attach(EndpointId(0), link)),
+            Wire::new(false, |link| user.engine.attach(EndpointId(2), link)),
+            Wire::new(true, |link| user.engine.attach_stream(EndpointId(2), link)),
+        ];
+        (user, wires)
+    }
+
+    fn join(&mut self) {
+        self.groups.push((self.groups_made, self.engine.join(self.groups_made, 1, &self.cards)));
+        self.groups_made += 1;
+    }
+
+    pub fn act(&mut self, script: &mut Script<'_>) {
+        let choice = script.below(32);
+        let Some(&(id, key)) = self.groups.get(choice / 16) else { return self.join() };
+        let (engine, second) = (&mut self.engine, Duration::from_secs(1));
+        let call = |script: &mut Script<'_>| CallId {
+            tag: script.below(2) as u32,
+            sequence: 1 + script.below(2) as u64,
+        };
+        match choice % 16 {
+            0 | 1 => self.post(id, key, true, script),
+            2 | 3 => self.post(id, key, false, script),
+            4 => _ = engine.poll(),
+            5 | 6 => self.sweep(),
+            7 => {
+                self.now += Duration::from_millis(1 << script.below(13));
+                let next = engine.handle_time(self.now);
+                assert!(next.is_none_or(|next| next > self.now), "its timer spins");
+            }
+            8 => {
+                let token = script.below(self.transfers.len().max(1));
+                if let Some(transfer) =
+                    self.transfers.get_mut(token).filter(|it| it.is_open && !it.is_collective)
+                {
+                    engine.cancel(token as u64);
+                    transfer.end();
+                }
+            }
+            9 => _ = engine.enter(key, call(script).tag, Label(script.below(2) as u64, 0)),
+            10 => engine.finish(key, call(script)),
+            11 => engine.ask(key, call(script), true),
+            12 => engine.call_the_roll(key, call(script), second, self.now),
+            13 => engine.shrink(key, 0, second, self.now),
+            14 => engine.handle_dial_failure(EndpointId(3), Loss::Left),
+            _ => {
+                engine.release(key);
+                self.groups.remove(choice / 16);
+                self.end_all(key);
+            }
+        }
+    }
+
+    fn post(&mut self, group: u64, key: GroupKey, is_send: bool, script: &mut Script<'_>) {
+        let slot =
+            Slot { group, sequence: script.below(3) as u64, tag: script.below(2) as u32, pass: 0 };
+        let (envelope, is_collective) =
+            (Envelope { slot, label: Label::default() }, slot.sequence != 0);
+        let (len, rank) = (4 * script.below(10), script.below(SIZE));
+        let owner = Owner { token: self.transfers.len() as u64, group: key };
+        let mut memory = [&[RETURNED; MARGIN][..], &vec![0; len], &[RETURNED; MARGIN]].concat();
+        // SAFETY: the transfer keeps the memory for as long as the engine is used.
+        let buffer = unsafe { UnboundBuffer::new(memory.as_mut_ptr().add(MARGIN), len) };
+        let mut transfer = Transfer { group: key, memory, is_collective, is_open: true };
+        if is_send {
+            if self.engine.send(owner, rank, envelope, buffer) {
+                transfer.end();
+            }
+        } else {
+            let (kernel, size) =
+                if is_collective { (add::<4> as _, 4) } else { (add::<1> as _, 1) };
+            // SAFETY: `add` takes any bytes.
+            let fold = unsafe {
+                Sink::fold(buffer, Fold { kernel, operand: buffer, size, wire_size: size })
+            };
+            let ranks = if !is_collective && script.below(4) == 0 { &[0, 2][..] } else { &[rank] };
+            let sink = if script.below(2) == 0 { Sink::copy(buffer) } else { fold };
+            self.engine.receive(owner, ranks, envelope, sink);
+        }
+        self.transfers.push(transfer);
+    }
+
+    fn sweep(&mut self) {
+        assert!((0..100_000).any(|_| !self.engine.sweep()), "it never runs out of work");
+    }
+
+    fn end_all(&mut self, key: GroupKey) {
+        self.transfers
+            .iter_mut()
+            .filter(|it| it.is_open && it.group == key)
+            .for_each(Transfer::end);
+    }
+
+    pub fn take_events(&mut self) {
+        while let Some(event) = self.engine.poll_event() {
+            match event {
+                Event::Finished { token, rank, len } => {
+                    let transfer = &mut self.transfers[token as usize];
+                    assert!(rank < SIZE && len + 2 * MARGIN <= transfer.memory.len());
+                    transfer.end();
+                }
+                Event::Lost { token, .. } | Event::TooLong { token, .. } => {
+                    self.transfers[token as usize].end()
+                }
+                Event::GroupFailed(key) => self.end_all(key),
+                Event::Shrunk(_) => {}
+            }
+        }
+    }
+
+    /// With every peer gone, no transfer may be left waiting.
+    pub fn finish(mut self) {
+        self.sweep();
+        self.engine.hang_up();
+        self.take_events();
+        for Transfer { memory, is_open, .. } in &self.transfers {
+            assert!(!is_open, "a transfer never ends");
+            assert!(memory.iter().all(|&byte| byte == RETURNED), "it wrote where it may not");
+        }
+    }
+}
+
+unsafe fn add<const SIZE: usize>(
+    into: *mut u8,
+    operand: *const u8,
+    arrived: *const u8,
+    count: usize,
+) {
+    for at in 0..count * SIZE {
+        // SAFETY: each of the three has `count` elements.
+        unsafe { *into.add(at) = (*operand.add(at)).wrapping_add(*arrived.add(at)) };
+    }
+}
