@@ -144,6 +144,8 @@ operations! {
     /// Messages from one rank under one `tag` arrive in order. A send of up to 64 KiB returns without
     /// waiting for its receive, while the receiver has room for it. A send that times out or is
     /// cancelled arrives whole or not at all, and harms nothing else.
+    ///
+    /// Once 16,384 sends to one rank are waiting for their receives, all later traffic to it waits too.
     fn send(data: impl Into<Tensor<'a>>, to: usize, tag: u32) -> ()
         = Call::Message { tag, direction: Direction::Send { tensor: data.into(), to } };
 

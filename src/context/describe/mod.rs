@@ -93,7 +93,20 @@ impl<'a> Stage<'a> {
         self.shape.treatment = Treatment { staged, finished, unfused };
         self.shape.element_bytes = reducer.accumulator().size();
         self.reducer = Some(reducer);
+        if self.dtype == DType::Bool && self.is_own_result() {
+            self.output.reborrow().into_bytes().iter_mut().for_each(|byte| *byte = (*byte).min(1));
+        }
         Ok(self)
+    }
+
+    /// Whether this rank's elements are its result where they lie, so that no kernel will see them.
+    fn is_own_result(&self) -> bool {
+        let Shape { collective, rank, size, in_place, .. } = self.shape;
+        match collective {
+            Collective::Scan => rank == 0,
+            Collective::ExclusiveScan => false,
+            _ => in_place && size == 1,
+        }
     }
 }
 
