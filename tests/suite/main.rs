@@ -1,0 +1,21 @@
+//! The public API, with ranks as threads that talk over loopback.
+
+#[macro_use]
+mod world;
+
+mod case;
+mod collectives;
+mod diagnostics;
+mod disagreements;
+mod failures;
+mod groups;
+mod heavy;
+mod interruptions;
+mod messages;
+mod non_blocking;
+mod numerics;
+mod oracle;
+mod recovery;
+mod refusals;
+mod setup;
+mod support;
