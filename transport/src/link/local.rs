@@ -9,12 +9,11 @@ const CAPACITY: usize = 256 << 10;
 
 /// A bounded queue that reads back what is written to it.
 pub fn local() -> Box<dyn Link> {
-    Box::new(LocalLink { queue: VecDeque::new(), finished: false })
+    Box::new(LocalLink { queue: VecDeque::new() })
 }
 
 struct LocalLink {
     queue: VecDeque<u8>,
-    finished: bool,
 }
 
 impl Link for LocalLink {
@@ -31,9 +30,6 @@ impl Link for LocalLink {
     }
 
     fn peek(&mut self, _wanted: usize) -> io::Result<&[u8]> {
-        if self.finished && self.queue.is_empty() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
         Ok(self.queue.as_slices().0)
     }
 
@@ -44,9 +40,5 @@ impl Link for LocalLink {
     fn arm(&mut self, writing: bool) -> bool {
         // An empty queue has room.
         self.queue.is_empty() && !writing
-    }
-
-    fn finish(&mut self) {
-        self.finished = true;
     }
 }

@@ -91,7 +91,4 @@ pub trait Link: Send {
     fn check_host(&mut self) -> io::Result<()> {
         Ok(())
     }
-
-    /// Ends the outgoing stream, after everything flushed so far. Reading goes on.
-    fn finish(&mut self) {}
 }

@@ -1,7 +1,6 @@
 //! The TCP connection under every link to another process.
 
 use std::io::{self, ErrorKind, IoSlice, Read};
-use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use socket2::SockRef;
@@ -59,11 +58,6 @@ impl Socket {
 
     pub(super) fn check_host(&mut self) -> io::Result<()> {
         self.watch.judge(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
-    }
-
-    pub(super) fn finish(&self) {
-        // If this fails the connection is over, and the next read says so.
-        let _ = self.stream.shutdown(Shutdown::Write);
     }
 }
 

@@ -99,8 +99,4 @@ impl Link for TcpLink {
     fn check_host(&mut self) -> io::Result<()> {
         self.socket.check_host()
     }
-
-    fn finish(&mut self) {
-        self.socket.finish();
-    }
 }

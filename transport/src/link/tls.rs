@@ -117,9 +117,4 @@ impl Link for TlsLink {
     fn check_host(&mut self) -> io::Result<()> {
         self.session.socket.check_host()
     }
-
-    fn finish(&mut self) {
-        // No closing alert is needed: a stream that ends without a goodbye is a loss anyway.
-        self.session.socket.finish();
-    }
 }

@@ -175,7 +175,9 @@ impl Engine {
     }
 
     fn patrol(&mut self) {
-        for peer in self.active.clone() {
+        let mut at = 0;
+        while let Some(&peer) = self.active.get(at) {
+            at += 1;
             let vanished = self.peers[peer]
                 .streams
                 .iter_mut()

@@ -57,7 +57,7 @@ fn stream_for(writes: &Writes) -> Vec<u8> {
     (0..len as u32).map(|at| (at.wrapping_mul(0x9e37_79b1) >> 24) as u8).collect()
 }
 
-/// Makes `writes` and then finishes, while it reads the same to the end. It sleeps whenever it can
+/// Makes `writes`, while it reads the same. It sleeps whenever it can
 /// do neither, so a lost signal fails it.
 fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) -> io::Result<()> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(4));
@@ -66,7 +66,7 @@ fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) 
     }
     let (mut writes, mut reads) = (writes.iter(), reads.iter().cycle());
     let (mut head, mut body, mut rest, mut lend) = (&[][..], &[][..], stream, false);
-    let (mut writing, mut reading, mut received) = (true, true, 0);
+    let (mut writing, mut reading, mut received) = (true, !stream.is_empty(), 0);
     let mut buffer = vec![0; 400_000];
     while writing || reading {
         let mut progress = 0;
@@ -79,23 +79,13 @@ fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) 
             (body, rest) = rest.split_at(next.1);
             (lend, progress) = (next.2, 1);
         } else if writing && link.flush()? {
-            link.finish();
             (writing, progress) = (false, 1);
         }
         if reading {
-            match read_some(link, *reads.next().unwrap(), &mut buffer) {
-                Ok(len) => {
-                    assert!(
-                        buffer[..len] == stream[received..][..len],
-                        "wrong bytes at {received}"
-                    );
-                    (received, progress) = (received + len, progress + len);
-                }
-                Err(error) => {
-                    assert_eq!((error.kind(), received), (ErrorKind::UnexpectedEof, stream.len()));
-                    (reading, progress) = (false, 1);
-                }
-            }
+            let len = read_some(link, *reads.next().unwrap(), &mut buffer)?;
+            assert!(buffer[..len] == stream[received..][..len], "wrong bytes at {received}");
+            (received, progress) = (received + len, progress + len);
+            reading = received < stream.len();
         }
         if progress == 0 && link.arm(writing) {
             poll.poll(&mut events, Some(PATIENCE))?;

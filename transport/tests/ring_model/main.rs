@@ -61,12 +61,12 @@ fn check(preemptions: usize, writes: &'static [(usize, usize)]) {
                     at += taken;
                 }
             }
-            writer.finish(ring, || for_bytes.ring());
         });
 
         let (ring, for_bytes, for_room) = &*shared;
         let (mut reader, mut received) = (Reader::default(), Vec::new());
-        while let Ok(bytes) = reader.peek(ring) {
+        while received.len() < stream().len() {
+            let bytes = reader.peek(ring).unwrap();
             received.extend_from_slice(bytes);
             match bytes.len() {
                 0 if reader.arm(ring) => for_bytes.sleep(),

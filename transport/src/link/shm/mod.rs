@@ -120,9 +120,4 @@ impl Link for ShmLink {
         let no_bytes = self.drained || !self.hung_up && self.reader.arm(self.rings.incoming());
         no_bytes && (!writing || !self.hung_up && self.writer.arm(self.rings.outgoing()))
     }
-
-    fn finish(&mut self) {
-        // Not by shutting the socket down: the peer may yet need waking when we make room.
-        self.writer.finish(self.rings.outgoing(), || ring_doorbell(&self.socket));
-    }
 }

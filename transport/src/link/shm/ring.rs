@@ -37,7 +37,6 @@ pub struct Apart<T>(T);
 pub struct Flags {
     reader_sleeps: AtomicU32,
     writer_sleeps: AtomicU32,
-    finished: AtomicU32,
 }
 
 #[repr(C, align(64))]
@@ -178,12 +177,6 @@ impl Writer {
     pub fn arm(&mut self, ring: &Ring) -> bool {
         arm(&ring.flags.0.writer_sleeps, || self.room(ring) > 0)
     }
-
-    /// Ends the stream.
-    pub fn finish(&mut self, ring: &Ring, wake: impl FnOnce()) {
-        ring.flags.0.finished.store(1, Release);
-        notify(&ring.flags.0.reader_sleeps, wake);
-    }
 }
 
 /// The reading end. A ring has one, which is always given that ring.
@@ -199,15 +192,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// The next bytes, where they lie, or `UnexpectedEof` after the last of a finished stream.
+    /// The next bytes, where they lie.
     #[inline]
     pub fn peek<'a>(&'a mut self, ring: &'a Ring) -> io::Result<&'a [u8]> {
         if self.inline + self.piece == 0 {
-            // Read first, so that a finished stream's last cell is not missed.
-            let finished = ring.flags.0.finished.load(Acquire) != 0;
-            let Some(lengths) = self.next_lengths(ring) else {
-                return if finished { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(&[]) };
-            };
+            let Some(lengths) = self.next_lengths(ring) else { return Ok(&[]) };
             let (inline, piece) = (lengths & 0xff, lengths >> 8);
             if lengths == 0 || inline > INLINE || piece > BULK - self.position.offset() {
                 let why = "a cell in shared memory has an impossible length";
@@ -251,11 +240,8 @@ impl Reader {
         }
     }
 
-    /// Has the writer wake us when it writes or finishes. False if it has already.
+    /// Has the writer wake us when it writes. False if it has already.
     pub fn arm(&self, ring: &Ring) -> bool {
-        let flags = &ring.flags.0;
-        arm(&flags.reader_sleeps, || {
-            self.next_lengths(ring).is_some() || flags.finished.load(Relaxed) != 0
-        })
+        arm(&ring.flags.0.reader_sleeps, || self.next_lengths(ring).is_some())
     }
 }
