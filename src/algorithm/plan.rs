@@ -43,7 +43,13 @@ impl Plan {
             };
             passes.min(largest).max(1)
         });
-        Self { algorithm, passes, window: tuning.window.min(passes) }
+        // Within a host an all-reduce is bound by memory, and a second pass only cools the first.
+        let is_cache_bound = shape.collective == Collective::AllReduce && hosts.members.len() == 1;
+        Self {
+            algorithm,
+            passes,
+            window: if is_cache_bound { 1 } else { tuning.window.min(passes) },
+        }
     }
 
     /// Replaces `schedule` by this rank's steps in pass `pass`. Allocates only to grow it.

@@ -45,7 +45,7 @@ const SHARED_MEMORY: Tuning = Tuning {
     bandwidth: 8e9,
     segment: 128 * KIB,
     window: 2,
-    exchange_below: 32 * KIB,
+    exchange_below: 128 * KIB,
     doubling_below: 4 * KIB,
     crowded_tree_below: 512 * KIB,
     ring_from: 32 * KIB,
