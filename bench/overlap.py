@@ -1,0 +1,28 @@
+#!/usr/bin/env python3
+"""Runs overlap.rs as two hosts on a 1 Gbit/s link. Build it first: cargo build --release --example overlap"""
+
+import os
+import subprocess
+import sys
+
+from compare import SUBNET, namespace, network
+
+RANKS = 2
+
+
+def main() -> None:
+    job = {"WORLD_SIZE": str(RANKS), "MASTER_ADDR": f"{SUBNET}.1", "MASTER_PORT": "29500", "ALLFOLD_TIMEOUT": "60s"}
+    with network(RANKS):
+        ranks = [
+            subprocess.Popen(
+                ["ip", "netns", "exec", namespace(rank), "target/release/examples/overlap"],
+                env=os.environ | job | {"RANK": str(rank), "ALLFOLD_HOST_ID": str(rank)},
+            )
+            for rank in range(RANKS)
+        ]
+        statuses = [rank.wait() for rank in ranks]
+    sys.exit(any(statuses))
+
+
+if __name__ == "__main__":
+    main()
