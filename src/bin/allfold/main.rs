@@ -8,6 +8,8 @@ mod run;
 mod store;
 mod sys;
 
+use std::ffi::OsString;
+
 use clap::Parser;
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -28,15 +30,31 @@ enum Command {
     Doctor(doctor::Arguments),
 }
 
-fn main() {
-    let outcome = match Command::parse() {
+/// The words that started this process.
+struct Invocation {
+    /// What starts the program, if that is not just this executable.
+    itself: Option<Vec<OsString>>,
+    arguments: Vec<OsString>,
+}
+
+/// Runs the program, and exits.
+pub fn main() {
+    std::process::exit(run(None, std::env::args_os().skip(1).collect()));
+}
+
+/// Runs the program, and returns its status. The Python wheel calls this inside an interpreter, so it
+/// says how the program can start `itself` again.
+pub fn run(itself: Option<Vec<OsString>>, arguments: Vec<OsString>) -> Status {
+    let command = Command::parse_from([&["allfold".into()], &arguments[..]].concat());
+    let invocation = Invocation { itself, arguments };
+    let outcome = match command {
         Command::Run(arguments) => run::main(&arguments),
-        Command::Bench(arguments) => bench::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments, invocation),
         Command::Store(arguments) => store::main(&arguments),
-        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments, invocation),
     };
-    std::process::exit(outcome.unwrap_or_else(|error| {
+    outcome.unwrap_or_else(|error| {
         output::warn(error);
         1
-    }));
+    })
 }

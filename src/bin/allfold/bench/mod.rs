@@ -22,14 +22,14 @@ use self::case::Case;
 use self::operator::Operator;
 use self::report::Row;
 use self::values::Values;
-use crate::{Result, Status, output};
+use crate::{Invocation, Result, Status, output};
 
 /// How long the other ranks have to report a failure.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub fn main(arguments: &Arguments) -> Result<Status> {
+pub fn main(arguments: &Arguments, invocation: Invocation) -> Result<Status> {
     arguments.validate()?;
-    arguments.ranks.run(GRACE, || {
+    arguments.ranks.run(invocation, GRACE, || {
         let context = Context::from_env()?;
         let wrong = sweep(&context, arguments)?;
         context.close()?;

@@ -13,7 +13,7 @@ use allfold::{Context, Error, Options};
 
 use self::report::Report;
 use crate::launch::Ranks;
-use crate::{Result, Status, output};
+use crate::{Invocation, Result, Status, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,9 +31,9 @@ fn parse_limit(text: &str) -> Result<Duration, &'static str> {
     Some(parse_duration(text)?).filter(|time| !time.is_zero()).ok_or("a limit must be above zero")
 }
 
-pub fn main(arguments: &Arguments) -> Result<Status> {
+pub fn main(arguments: &Arguments, invocation: Invocation) -> Result<Status> {
     // Every wait has its limit, and every rank may have something to say.
-    arguments.ranks.run(Duration::MAX, || {
+    arguments.ranks.run(invocation, Duration::MAX, || {
         let mut options = Options::from_env()?;
         options.timeout = options.timeout.min(arguments.timeout);
         // Leaving waits this long for peers that may never answer.

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 use self::meeting::Meeting;
 use crate::sys::{Family, Signals};
-use crate::{Result, Status, output};
+use crate::{Invocation, Result, Status, output};
 
 /// More processes than this on one machine are a slip of the finger.
 const MAX_RANKS: usize = 4096;
@@ -35,11 +35,17 @@ pub struct Ranks {
 
 impl Ranks {
     /// Repeats this process's command line on each of the ranks asked for, or else calls `rank`.
-    pub fn run(&self, grace: Duration, rank: impl FnOnce() -> Result<Status>) -> Result<Status> {
+    pub fn run(
+        &self,
+        invocation: Invocation,
+        grace: Duration,
+        rank: impl FnOnce() -> Result<Status>,
+    ) -> Result<Status> {
         let Some(ranks) = self.ranks.filter(|_| !self.launched) else { return rank() };
-        let mut command: Vec<_> = std::env::args_os().collect();
-        command[0] = std::env::current_exe()?.into();
-        command.insert(2, "--launched".into());
+        let Invocation { itself, mut arguments } = invocation;
+        let executable = || std::env::current_exe().map(|path| vec![path.into()]);
+        arguments.insert(1, "--launched".into());
+        let command = [itself.map_or_else(executable, Ok)?, arguments].concat();
         Job { command: &command, ranks, grace, reads_input: false }.run()
     }
 }
