@@ -3,6 +3,9 @@
 //! On a group of their own, ranks await a farewell from those a power of two away. One that is lost
 //! without a farewell has died, and its neighbour ends that group, which every rank then sees.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -1,0 +1,9 @@
+//! The NCCL path. The ignored tests need a GPU: see docs/nccl.md.
+// NVIDIA ships NCCL for Linux alone.
+#![cfg(target_os = "linux")]
+
+mod communicators;
+mod failures;
+mod job;
+mod loading;
+mod results;
