@@ -103,7 +103,10 @@ impl<'a> Sides<'_, 'a> {
     #[inline]
     fn reduction(&self, op: ReduceOp) -> Checked<(DataType, RedOp)> {
         let gpu = &self.member.gpu;
-        reduction::translate(self.input.dtype(), op, gpu.nccl_version(), gpu.generation())
+        let (of, op) =
+            reduction::translate(self.input.dtype(), op, gpu.nccl_version(), gpu.generation())?;
+        // One rank's average is its sum, and NCCL has no kernel for the former on 8-bit floats.
+        Ok((of, if op == RedOp::Avg && self.member.size == 1 { RedOp::Sum } else { op }))
     }
 
     fn rank(&self, role: &str, rank: usize) -> Checked<c_int> {

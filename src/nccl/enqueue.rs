@@ -49,7 +49,8 @@ pub(super) fn together(calls: &[(Communicator, Call<'_>)]) -> Result<()> {
             member.count(call);
             // SAFETY: as for one call.
             let issue = || unsafe { call.issue(operation, member, comm, on.stream.handle) };
-            member.gpu.enter(operation, issue).map(drop)
+            let is_current = member.gpu.ordinal() == gpu.ordinal();
+            if is_current { issue() } else { member.gpu.enter(operation, issue) }.map(drop)
         };
         let issue_all = || grouped(gpu.nccl(), operation, || calls.iter().try_for_each(issue));
         match gpu.enter(operation, issue_all)? {

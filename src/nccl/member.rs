@@ -4,8 +4,8 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
-use std::{mem, slice, thread};
+use std::time::{Duration, Instant};
+use std::{hint, mem, slice, thread};
 
 use super::call::Call;
 use super::ffi::nccl::{Config, Progress};
@@ -155,7 +155,7 @@ impl Member {
 
     pub fn abort(&self, reason: &str) {
         let (operation, reason) = (Operation::named("abort"), reason.to_owned());
-        if let Some(watch) = &self.watch {
+        if let (Some(watch), None) = (&self.watch, self.end.get()) {
             watch.announce(&reason);
         }
         fail(&[self], Error::Aborted { operation, rank: self.rank, reason });
@@ -187,6 +187,16 @@ impl Locked<'_> {
 
 /// Waits until NCCL has finished, on the host, the last call of each communicator.
 pub(super) fn settle(comms: &[Locked<'_>], operation: Operation, limit: Duration) -> Result<()> {
+    /// A launch that waits for no peer takes less, and is not worth a look at the notices.
+    const PROMPT: Duration = Duration::from_micros(200);
+    let start = Instant::now();
+    let is_done = |comm: &Locked<'_>| comm.progress(operation) == Ok(Progress::Done);
+    while start.elapsed() < PROMPT {
+        if comms.iter().all(is_done) {
+            return Ok(());
+        }
+        hint::spin_loop();
+    }
     patience::poll(operation, limit, || {
         let mut is_done = true;
         for comm in comms {
@@ -203,6 +213,10 @@ pub(super) fn settle(comms: &[Locked<'_>], operation: Operation, limit: Duration
 /// cause of `error`. None of them may be locked by this thread.
 #[cold]
 pub(super) fn fail(members: &[&Member], error: Error) -> Error {
+    if matches!(error, Error::Closed { .. }) {
+        // That one of them is closed is no fault of the others.
+        return error;
+    }
     let error = first_cause(members, error);
     let ended: Vec<_> = members.iter().filter(|it| it.end.set(error.clone()).is_ok()).collect();
     if ended.is_empty() {

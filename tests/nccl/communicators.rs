@@ -24,7 +24,7 @@ fn tensor_and_pipeline_groups_coexist() {
         assert_eq!((tensor.rank(), tensor.size()), (shard, 2));
         assert_eq!((pipeline.rank(), pipeline.size()), (stage, 2));
 
-        let mut ids = [0; 8];
+        let mut ids = [0u64; 8];
         of.context.all_gather(&[tensor.group_id(), pipeline.group_id()], &mut ids).unwrap();
         assert_eq!([ids[0], ids[4], ids[1], ids[3]], [ids[2], ids[6], ids[5], ids[7]]);
         assert_eq!(std::collections::HashSet::from(ids).len(), 4);
@@ -37,6 +37,12 @@ fn tensor_and_pipeline_groups_coexist() {
         nccl::synchronize(&[&tensor, &pipeline], LIMIT).unwrap();
         assert_eq!(download::<i32>(&across), [0b11 << (2 * stage)]);
         assert_eq!(download::<i32>(&along), [0b101 << shard]);
+
+        tensor.clone().close().unwrap();
+        tensor.abort("too late to matter");
+        let closed = nccl::synchronize(&[&tensor, &pipeline], LIMIT);
+        assert!(matches!(closed, Err(Error::Closed { .. })), "{closed:?}");
+        assert_counts_its_ranks(&pipeline);
     });
 }
 

@@ -1,4 +1,4 @@
-//! Ranks that die, leave, stall or give up. Unless a test sets one, there is no time limit to save it.
+//! Ranks that die, leave, stall or give up. Unless a test shortens it, no time limit comes to its aid.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -58,8 +58,8 @@ impl Comparison<'_> {
             .map(|bytes| DeviceBuffer::from_host(gpu, Tensor::from_bytes(bytes, dtype)).unwrap());
         on_cpu(Tensor::from_bytes(&input, dtype), TensorMut::from_bytes(&mut output, dtype))
             .unwrap();
-        on_gpu(&from, &to).unwrap();
-        self.communicator.synchronize().unwrap();
+        let outcome = on_gpu(&from, &to).and_then(|()| self.communicator.synchronize());
+        assert_eq!(outcome, Ok(()), "{what} of {len} x {dtype}");
         for (side, buffer, expected) in [("input", from, input), ("output", to, output)] {
             let mut got = vec![0xa5; expected.len()];
             buffer.copy_to_host(TensorMut::from_bytes(&mut got, dtype)).unwrap();
