@@ -1,7 +1,7 @@
 //! Runs a test's body in a process for each rank.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{Command, Output, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, thread};
@@ -75,30 +75,37 @@ pub fn run_with_deaths(sizes: &[usize], deaths: usize, body: impl FnOnce(Rank)) 
         let gpu = Gpu::open(&options, rank % Gpu::count().unwrap()).unwrap();
         return body(Rank { context, gpu, rank, size });
     }
-    // Processes that share a GPU take turns on it, so jobs at once would slow each other.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
+    let launch = || {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
+        command.stdout(Stdio::null()).env(IS_RANK, "1");
+        command
+    };
     for &size in sizes {
-        let store = TcpStoreServer::bind("127.0.0.1", 0, &TcpStoreOptions::default()).unwrap();
-        let start = |rank| command(rank, size, &store).spawn().unwrap();
-        let ranks: Vec<_> = (0..size).map(start).collect();
-        let ends: Vec<_> = ranks.into_iter().map(|mut rank| rank.wait().unwrap()).collect();
+        let ends: Vec<_> = start(size, launch).into_iter().map(|it| it.status).collect();
         let killed = ends.iter().filter(|end| end.signal() == Some(libc::SIGKILL)).count();
         let passed = ends.iter().filter(|end| end.success()).count();
         assert_eq!((passed, killed), (size - deaths, deaths), "{size} ranks ended with {ends:?}");
     }
 }
 
-fn command(rank: usize, size: usize, store: &TcpStoreServer) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
-    command.stdout(std::process::Stdio::null()).env(IS_RANK, "1");
-    command.env("RANK", rank.to_string()).env("WORLD_SIZE", size.to_string());
-    command.env("ALLFOLD_STORE", format!("tcp://{}", store.address()));
-    command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1");
-    if Gpu::count().unwrap() < size {
-        // NCCL lets ranks share a GPU only if it takes them to be on different hosts.
-        command.env("NCCL_HOSTID", format!("rank-{rank}"));
-    }
-    command
+/// Runs a command as each of `size` ranks, until all have ended.
+pub fn start(size: usize, command: impl Fn() -> Command) -> Vec<Output> {
+    // Processes that share a GPU take turns on it, so jobs at once would slow each other.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let store = TcpStoreServer::bind("127.0.0.1", 0, &TcpStoreOptions::default()).unwrap();
+    let spawn = |rank: usize| {
+        let mut command = command();
+        command.env("RANK", rank.to_string()).env("WORLD_SIZE", size.to_string());
+        command.env("ALLFOLD_STORE", format!("tcp://{}", store.address()));
+        command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1");
+        if Gpu::count().unwrap() < size {
+            // NCCL lets ranks share a GPU only if it takes them to be on different hosts.
+            command.env("NCCL_HOSTID", format!("rank-{rank}"));
+        }
+        command.spawn().unwrap()
+    };
+    let ranks: Vec<_> = (0..size).map(spawn).collect();
+    ranks.into_iter().map(|rank| rank.wait_with_output().unwrap()).collect()
 }

@@ -2,6 +2,8 @@
 // NVIDIA ships NCCL for Linux alone.
 #![cfg(target_os = "linux")]
 
+#[cfg(feature = "cli")]
+mod bench;
 mod communicators;
 mod failures;
 mod job;

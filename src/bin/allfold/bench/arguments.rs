@@ -7,6 +7,7 @@ use allfold::DType;
 use allfold::text::parse_size;
 use clap::value_parser;
 
+use super::device::Kind;
 use super::operation::Operation;
 use super::operator::Operator;
 use super::timing::Method;
@@ -23,6 +24,9 @@ pub struct Arguments {
     pub(super) operation: Operation,
     #[command(flatten)]
     pub(super) ranks: Ranks,
+    /// Where the buffers are. `cuda` goes through NCCL
+    #[arg(long, value_enum, ignore_case = true, default_value = "cpu")]
+    pub(super) device: Kind,
     /// The smallest size [default: 8]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
     minbytes: Option<usize>,

@@ -14,10 +14,14 @@ const LATENESS: Duration = Duration::from_millis(20);
 const LEFT_BARRIER: u32 = 1;
 
 /// The wrong elements on all ranks together: in outputs, and in inputs that were changed.
-pub fn count_wrong(case: &mut Case, values: &Values) -> allfold::Result<u64> {
+pub fn count_wrong(
+    case: &mut Case,
+    values: &Values,
+    call: impl FnOnce(&mut Case) -> allfold::Result<()>,
+) -> allfold::Result<u64> {
     let mut wrong = [match case.operation {
         Operation::Barrier => leaves_early(case.context)?.into(),
-        _ => wrong_elements(case, values, |case| case.repeat(1).map(drop))?,
+        _ => wrong_elements(case, values, call)?,
     }];
     case.context.all_reduce(&mut wrong, ReduceOp::Sum)?;
     Ok(wrong[0])

@@ -4,6 +4,9 @@ mod arguments;
 mod buffer;
 mod case;
 mod check;
+#[cfg(feature = "nccl")]
+mod cuda;
+mod device;
 mod layout;
 mod operation;
 mod operator;
@@ -19,6 +22,7 @@ use allfold::{Context, DType, Error};
 
 pub use self::arguments::Arguments;
 use self::case::Case;
+use self::device::Device;
 use self::operator::Operator;
 use self::report::Row;
 use self::values::Values;
@@ -43,8 +47,9 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
     if root >= ranks {
         return Err(format!("the root is {root}, but the ranks are 0 to {}", ranks - 1).into());
     }
-    let variants = possible_variants(context, arguments)?;
-    if !arguments.json && !print(context, &report::header(context, arguments)?)? {
+    let device = Device::open(context, arguments)?;
+    let variants = possible_variants(context, &device, arguments)?;
+    if !arguments.json && !print(context, &report::header(context, &device, arguments)?)? {
         return Ok(0);
     }
     let (mut wrong, mut rows, mut bus_bandwidths) = (0, 0, 0.0);
@@ -52,8 +57,10 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
         let values = Values::new(dtype, operator, ranks)?;
         for bytes in arguments.sizes() {
             let mut case = Case::new(context, arguments, (dtype, operator), bytes)?;
-            let time_us = arguments.timing.measure(context, |calls| case.repeat(calls))?;
-            let checked = arguments.check.then(|| check::count_wrong(&mut case, &values));
+            let repeat = |case: &mut Case, calls| device.repeat(case, operator, calls);
+            let time_us = arguments.timing.measure(context, |calls| repeat(&mut case, calls))?;
+            let once = |case: &mut Case| repeat(case, 1).map(drop);
+            let checked = arguments.check.then(|| check::count_wrong(&mut case, &values, once));
             let count = case.layout.count;
             let row = Row { bytes, count, dtype, operator, time_us, wrong: checked.transpose()? };
             wrong += row.wrong.unwrap_or(0);
@@ -74,17 +81,22 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
 /// Leaves out what the library refuses, such as `band` on floats, unless that leaves nothing.
 fn possible_variants(
     context: &Context,
+    device: &Device,
     arguments: &Arguments,
 ) -> Result<Vec<(DType, Option<Operator>)>> {
     let (mut possible, mut refusal) = (Vec::new(), None);
-    for variant in arguments.variants() {
-        match Case::new(context, arguments, variant, 0)?.repeat(1) {
+    for variant @ (_, operator) in arguments.variants() {
+        if !device.takes(operator) {
+            refusal = Some("premul and custom need --device cpu".into());
+            continue;
+        }
+        match device.repeat(&mut Case::new(context, arguments, variant, 0)?, operator, 1) {
             Ok(_) => possible.push(variant),
-            Err(error @ Error::Refused { .. }) => refusal = Some(error),
+            Err(error @ Error::Refused { .. }) => refusal = Some(error.into()),
             Err(error) => return Err(error.into()),
         }
     }
-    refusal.filter(|_| possible.is_empty()).map_or(Ok(possible), |error| Err(error.into()))
+    refusal.filter(|_| possible.is_empty()).map_or(Ok(possible), Err)
 }
 
 /// Prints on rank 0, and tells every rank whether anything still reads its output.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use allfold::{Context, DType, LinkKind};
 
 use super::Arguments;
+use super::device::Device;
 use super::operator::Operator;
 
 pub struct Row {
@@ -67,11 +68,16 @@ fn line(mark: char, cells: [&str; 9]) -> String {
 }
 
 /// Says what is timed, and on what. Every rank must call it.
-pub fn header(context: &Context, arguments: &Arguments) -> allfold::Result<String> {
+pub fn header(
+    context: &Context,
+    device: &Device,
+    arguments: &Arguments,
+) -> allfold::Result<String> {
     // Links are made when they are first used.
     context.barrier()?;
     let mut ranks = Vec::new();
-    context.all_gather_bytes(describe_rank(context).as_bytes(), &mut ranks)?;
+    context
+        .all_gather_bytes((describe_rank(context) + &device.describe()).as_bytes(), &mut ranks)?;
 
     let (operation, version) = (arguments.operation, env!("CARGO_PKG_VERSION"));
     let build =

@@ -1,0 +1,67 @@
+//! Where the buffers are, and so which library call is timed.
+
+use std::time::Duration;
+
+use allfold::Context;
+
+use super::Arguments;
+use super::case::Case;
+#[cfg(feature = "nccl")]
+use super::cuda::Cuda;
+use super::operator::Operator;
+use crate::Result;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Kind {
+    Cpu,
+    #[value(aliases = ["gpu", "nccl"])]
+    Cuda,
+}
+
+pub enum Device {
+    Cpu,
+    #[cfg(feature = "nccl")]
+    Cuda(Cuda),
+}
+
+#[cfg_attr(not(feature = "nccl"), allow(unused_variables, reason = "only a GPU needs them"))]
+impl Device {
+    /// Every rank must call it.
+    pub fn open(context: &Context, arguments: &Arguments) -> Result<Self> {
+        match arguments.device {
+            Kind::Cpu => Ok(Self::Cpu),
+            #[cfg(feature = "nccl")]
+            Kind::Cuda => Cuda::open(context, arguments).map(Self::Cuda),
+            #[cfg(not(feature = "nccl"))]
+            Kind::Cuda => Err("--device cuda needs a build with `--features nccl`".into()),
+        }
+    }
+
+    /// Whether the device's interface can express the reduction. It may yet refuse it.
+    pub fn takes(&self, operator: Option<Operator>) -> bool {
+        matches!((self, operator), (Self::Cpu, _) | (_, None | Some(Operator::BuiltIn(_))))
+    }
+
+    /// What to add to the description of this rank.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Cpu => String::new(),
+            #[cfg(feature = "nccl")]
+            Self::Cuda(cuda) => format!("; {}", cuda.gpu()),
+        }
+    }
+
+    /// Makes the case's call so many times, and says how long that took.
+    pub fn repeat(
+        &self,
+        case: &mut Case,
+        operator: Option<Operator>,
+        calls: u64,
+    ) -> allfold::Result<Duration> {
+        match self {
+            Self::Cpu => case.repeat(calls),
+            #[cfg(feature = "nccl")]
+            Self::Cuda(cuda) => cuda.repeat(case, operator, calls),
+        }
+    }
+}
