@@ -83,7 +83,8 @@ pub(super) struct Endpoint {
 impl Endpoint {
     #[inline]
     pub fn lock(&self, operation: Operation) -> Result<Guard<'_>> {
-        self.device.lock().ok_or_else(|| Error::Forked { operation })
+        let Some(guard) = self.device.lock() else { return Err(Error::Forked { operation }) };
+        Ok(guard)
     }
 
     pub fn shares_memory(&self) -> bool {

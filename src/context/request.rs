@@ -39,7 +39,7 @@ impl Outcome for Received {
 #[derive(Debug)]
 pub struct Request<'scope, T = ()> {
     pub(super) ticket: Arc<Ticket>,
-    pub(super) marker: PhantomData<(&'scope (), fn() -> T)>,
+    pub(super) marker: PhantomData<fn() -> (&'scope (), T)>,
 }
 
 impl<T: Outcome> Request<'_, T> {

@@ -94,6 +94,7 @@ impl<'a> Plain<'a> {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "a small call must not allocate")]
 pub(crate) enum Work<'a> {
     One(Stage<'a>),
     Several(Box<dyn Stages + 'a>),
