@@ -1,8 +1,7 @@
 """Averages a NumPy array over the ranks: `allfold run -n 4 -- python all_reduce.py`."""
 
-import numpy as np
-
 import allfold
+import numpy as np
 
 with allfold.Context.from_env() as context:
     gradient = np.full(1024, context.rank, dtype=np.float32)

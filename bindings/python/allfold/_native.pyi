@@ -17,6 +17,7 @@ __all__ = [
     "Span",
     "View",
     "from_env",
+    "run_program",
 ]
 
 @type_check_only
@@ -31,6 +32,7 @@ _T_co = TypeVar("_T_co", covariant=True)
 VERSION: str
 
 def from_env(overrides: dict[str, str]) -> Group: ...
+def run_program(itself: Sequence[str], arguments: Sequence[str]) -> int: ...
 
 @final
 class Reduction:

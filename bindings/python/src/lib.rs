@@ -16,6 +16,10 @@ mod watch;
 
 #[pyo3::pymodule]
 mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::{
         device::{Device, from_env},
@@ -29,4 +33,10 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `allfold` program, which the command `itself` would start again.
+    #[pyfunction]
+    fn run_program(py: Python<'_>, itself: Vec<OsString>, arguments: Vec<OsString>) -> i32 {
+        py.detach(|| allfold_program::run(Some(itself), arguments))
+    }
 }

@@ -95,13 +95,14 @@ def test_unusual_tensors(rank):
     leaf = torch.ones(2, 3).t().requires_grad_()
     with torch.inference_mode():
         inferred = torch.ones(2, 3).t()
-    for tensor in (leaf, inferred, torch.ones(3, 1).expand(3, 2), torch.full((3, 2), -1j).conj().imag):
+    for tensor in (leaf, inferred, torch.ones(3, 1).expand(3, 2)):
         dist.all_reduce(tensor)
         assert_same(tensor, torch.full((3, 2), 2.0))
-    conjugate = torch.tensor([rank + 1j])
-    conjugate = conjugate.conj() if rank else conjugate
-    dist.reduce(conjugate, 1)
-    assert conjugate.item() == (1 if rank else 1j)
+    # Through a process group, PyTorch's dispatcher hands any backend a temporary copy of these.
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    for tensor in (torch.tensor([1j]).conj(), torch.tensor(1j).conj().imag):
+        backend.allreduce([tensor if rank else -tensor], dist.AllreduceOptions()).wait()
+        assert rank == 0 or tensor.item() == 0
     dist.all_reduce(torch.empty(0, 3))
     with pytest.raises(allfold.Error, match="expanded tensor"):
         dist.all_gather_single(torch.zeros(1).expand(2), torch.tensor([float(rank)]))

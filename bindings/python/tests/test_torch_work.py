@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from datetime import timedelta
 
@@ -146,7 +147,7 @@ def test_ctrl_c_ends_a_wait(rank, blocked):
                 blocked(model)
             finally:
                 # A wait in C++ ends with an error, and the interrupt follows at Python's next call.
-                (lambda: None)()
+                time.sleep(0.01)
 
 
 def test_ctrl_c_ends_a_rendezvous():
