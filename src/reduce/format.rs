@@ -95,6 +95,11 @@ pub(super) struct Truth(u8);
 #[repr(transparent)]
 pub(super) struct UnorderedBf16(bf16);
 
+/// An `f32` that is stored with only the precision of a `bf16`.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(super) struct RoundedF32(f32);
+
 /// A row is `stored => computed: widen, narrow`, and the `Vectors` methods that convert blocks.
 macro_rules! formats {
     ($(
@@ -161,6 +166,7 @@ formats! {
         |x| bf16::from_bits(shift_rounding(canonical(x).to_bits(), 16) as u16);
     UnorderedBf16 => f32:
         |x| x.0.widen(), |x| Self(bf16::narrow(x)), blocks in by widen_bf16 out by narrow_bf16;
+    RoundedF32 => f32: |x| x.0, |x| Self(bf16::narrow(x).widen());
     F8E4M3 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks in by widen_e4m3;
     F8E5M2 => f32: |x| x.to_f32(), |x| Self::from_f32(x), blocks in by widen_e5m2;
 }

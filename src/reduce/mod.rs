@@ -14,6 +14,7 @@ mod reduction;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod wire;
 
 use cpu::InstructionSet;
 pub(crate) use custom::Panicked;
@@ -28,11 +29,20 @@ pub use reduction::{ReduceOp, Reduction};
 /// aligned. `into` is exactly an operand whose elements have the same size, or apart from it.
 pub(crate) type Kernel = unsafe fn(into: *mut u8, left: *const u8, right: *const u8, count: usize);
 
+/// The kernel that `$select` gives for this CPU, as a constant.
+macro_rules! on_this_cpu {
+    ($select:path) => {
+        |into, left, right, count| {
+            let kernel = $select($crate::reduce::InstructionSet::best());
+            // SAFETY: the caller keeps the contract of a `Kernel`.
+            unsafe { kernel(into, left, right, count) }
+        }
+    };
+}
+use on_this_cpu;
+
 /// Sets `into[i] = right[i] != 0`, and ignores `left`.
-pub(crate) const NORMALISE_BOOLS: Kernel = |into, left, right, count| {
-    // SAFETY: the caller keeps the contract of a `Kernel`.
-    unsafe { table::normalise_bools(InstructionSet::best())(into, left, right, count) }
-};
+pub(crate) const NORMALISE_BOOLS: Kernel = on_this_cpu!(table::normalise_bools);
 
 /// The name of the instruction set that kernels use on this CPU.
 pub(crate) fn instruction_set() -> &'static str {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Buffer, MODES, in_mode, instruction_sets, oracle, register};
-use crate::reduce::{Kernel, NORMALISE_BOOLS, Reducer};
+use crate::reduce::{Kernel, NORMALISE_BOOLS, Reducer, wire};
 use crate::{DType, ReduceOp, Reduction};
 
 #[derive(Debug, Clone)]
@@ -149,6 +149,23 @@ proptest! {
         for (dtype, reducer) in reducers(Reduction::premultiplied_sum(factor), 2) {
             let wide = reducer.accumulator();
             case.check_load(&reducer, dtype, |from| oracle::multiply(wide, dtype, from, factor));
+        }
+    }
+
+    #[test]
+    fn the_wire_kernels_match_the_oracle(case in cases()) {
+        use DType::{BF16, F32};
+        let kernels = instruction_sets()
+            .map(|cpu| [wire::narrow, wire::widen, wire::add_widened, wire::round].map(|of| of(cpu)));
+        let chosen = [wire::NARROW, wire::WIDEN, wire::ADD_WIDENED, wire::ROUND];
+        let narrowed = |bits| oracle::round_finite(BF16, oracle::value(F32, bits));
+        for [narrow, widen, add_widened, round] in kernels.into_iter().chain([chosen]) {
+            case.check_kernel(narrow, [BF16, F32, F32], |_, right| narrowed(right));
+            case.check_kernel(widen, [F32, F32, BF16], |_, right| oracle::convert(F32, BF16, right));
+            case.check_kernel(round, [F32; 3], |_, right| narrowed(right) << 16);
+            case.check_kernel(add_widened, [F32, F32, BF16], |left, right| {
+                oracle::combine(ReduceOp::Sum, F32, left, BF16, right)
+            });
         }
     }
 
