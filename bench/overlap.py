@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs overlap.rs as two hosts on a 1 Gbit/s link. Build it first: cargo build --release --example overlap"""
+"""Runs overlap.rs as two hosts on a 1 Gbit/s link. Build it first: cargo build --release --example bench_overlap"""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ def main() -> None:
     with network(RANKS):
         ranks = [
             subprocess.Popen(
-                ["ip", "netns", "exec", namespace(rank), "target/release/examples/overlap"],
+                ["ip", "netns", "exec", namespace(rank), "target/release/examples/bench_overlap"],
                 env=os.environ | job | {"RANK": str(rank), "ALLFOLD_HOST_ID": str(rank)},
             )
             for rank in range(RANKS)

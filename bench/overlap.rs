@@ -11,7 +11,11 @@ const ROUNDS: usize = 15;
 
 /// Keeps one core busy, and touches no memory.
 fn compute(steps: u64) {
-    black_box((0..steps).fold(1u64, |state, step| black_box(state.wrapping_mul(6_364_136_223_846_793_005) ^ step)));
+    black_box(
+        (0..steps).fold(1u64, |state, step| {
+            black_box(state.wrapping_mul(6_364_136_223_846_793_005) ^ step)
+        }),
+    );
 }
 
 /// Milliseconds on the slowest rank.
@@ -38,7 +42,8 @@ fn main() -> Result<()> {
             Ok(())
         })
     };
-    let alone = (0..ROUNDS).map(|_| time(&context, || context.all_reduce(&mut data, ReduceOp::Sum)));
+    let alone =
+        (0..ROUNDS).map(|_| time(&context, || context.all_reduce(&mut data, ReduceOp::Sum)));
     let all_reduce = median(alone.collect::<Result<_>>()?);
     let trial = 10_000_000;
     let per_trial = median((0..ROUNDS).map(|_| computing(trial)).collect::<Result<_>>()?);
@@ -58,7 +63,9 @@ fn main() -> Result<()> {
     let (computation, both) = (median(apart), median(together));
     if context.rank() == 0 {
         let added = 100.0 * (both / computation - 1.0);
-        println!("all_reduce {all_reduce:.1} ms, computation {computation:.1} ms, both {both:.1} ms: {added:+.0}%");
+        println!(
+            "all_reduce {all_reduce:.1} ms, computation {computation:.1} ms, both {both:.1} ms: {added:+.0}%"
+        );
     }
     context.close()
 }

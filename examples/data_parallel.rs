@@ -1,6 +1,6 @@
 //! Data-parallel training of a linear model, checked against the same training in one process.
 
-use allfold::{Context, ReduceOp};
+use allfold::{Context, Precision, ReduceOp};
 
 const FEATURES: usize = 16;
 const SAMPLES: usize = 600;
@@ -55,10 +55,12 @@ fn main() -> allfold::Result<()> {
     let all: Vec<_> = (0..SAMPLES).map(Sample::new).collect();
     let alone = train(&all, |_| Ok(()))?;
     // The sums are made in another order, so they round differently.
-    let is_close = together.iter().zip(alone).all(|(ours, theirs)| (ours - theirs).abs() < 1e-5);
+    let tolerance = if context.precision() == Precision::Bf16Wire { 1e-3 } else { 1e-5 };
+    let is_close =
+        together.iter().zip(alone).all(|(ours, theirs)| (ours - theirs).abs() < tolerance);
     assert!(is_close, "{together:?} should be {alone:?}");
 
     let loss = all.iter().map(|it| it.error(&together).powi(2)).sum::<f32>() / SAMPLES as f32;
-    println!("rank {}: loss {loss:.6}, and the weights match one process's", context.rank());
+    println!("rank {}: loss {loss:.9}, and the weights match one process's", context.rank());
     context.close()
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use allfold::{Context, DType, Error, ReduceOp, Reduction, TensorMut, Transport};
+use allfold::{Context, DType, Error, Precision, ReduceOp, Reduction, TensorMut, Transport};
 use world::{Latch, World};
 
 on_both_links!(
@@ -71,15 +71,18 @@ fn a_huge_all_reduce_needs_little_scratch(link: Transport) {
     });
     // Each of these leaves equal inputs as they are.
     let cases = [
-        (3, DType::F32, ReduceOp::Max.into()),
-        (2, DType::F16, ReduceOp::Average.into()),
-        (2, DType::U64, larger),
+        (3, DType::F32, ReduceOp::Max.into(), Precision::Fast),
+        (2, DType::F16, ReduceOp::Average.into(), Precision::Fast),
+        (2, DType::U64, larger, Precision::Fast),
+        (3, DType::F32, ReduceOp::Average.into(), Precision::Reproducible),
     ];
-    for (size, dtype, op) in cases {
+    for (size, dtype, op, precision) in cases {
         // Two ranks get a ring. Large groups get this.
         let algorithm = (size > 2).then(|| "circulant".to_owned());
         World::new(link, size)
-            .with(|_, options| options.algorithm = algorithm.clone())
+            .with(|_, options| {
+                (options.algorithm, options.precision) = (algorithm.clone(), precision)
+            })
             .run_together(|context| {
                 let mut data = vec![0x3cu8; 256 * MIB];
                 let grown = growth(context, || {

@@ -19,7 +19,7 @@ impl<'a> Builder<'a> {
     /// Empties `schedule`, keeping its allocation.
     pub fn new(schedule: &'a mut Schedule, shape: &Shape) -> Self {
         schedule.steps.clear();
-        (schedule.scratch, schedule.wide) = (0, 0);
+        (schedule.scratch, schedule.wide, schedule.wire) = (0, 0, 0);
         Self {
             schedule,
             rank: shape.rank,
@@ -121,6 +121,26 @@ impl<'a> Builder<'a> {
         self.compute(Step::Reduce { left, right, into }, into);
     }
 
+    /// `into` = `first` ⊕ each of `rest` in turn, in the accumulator's type.
+    pub fn fold(&mut self, first: Region, rest: impl Iterator<Item = Region>, into: Region) {
+        if self.treatment.staged {
+            let sum = self.scratch(into.len);
+            self.copy(first, sum);
+            rest.for_each(|term| self.reduce(sum, term, sum));
+            self.copy(sum, into);
+        } else {
+            self.schedule.wide = self.schedule.wide.max(into.len);
+            let sum = Region { space: Space::Wide, start: 0, len: into.len };
+            self.load(first, sum);
+            rest.for_each(|term| self.reduce(sum, term, sum));
+            self.compute(Step::Finish { from: sum, into }, into);
+        }
+    }
+
+    pub fn round(&mut self, data: Region) {
+        self.compute(Step::Round { from: data, into: data }, data);
+    }
+
     fn compute(&mut self, step: Step, into: Region) {
         if into.len > 0 {
             self.schedule.steps.push(step);
@@ -171,7 +191,8 @@ impl<'a> Builder<'a> {
     }
 
     fn finish(&mut self, from: Region, into: Region) {
-        if self.treatment.staged || self.treatment.finished {
+        let Treatment { staged, finished, ordered, .. } = self.treatment;
+        if staged || finished && !ordered {
             self.wait();
             self.compute(Step::Finish { from, into }, into);
         }

@@ -6,6 +6,7 @@
 mod builder;
 mod catalog;
 mod method;
+mod narrow;
 mod parts;
 mod plan;
 mod select;

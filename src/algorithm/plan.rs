@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::method::{Algorithm, Method, Split};
+use super::narrow::narrow_messages;
 use super::parts::{Parts, Share};
 use super::shape::{Collective, Hosts, Shape};
 use super::step::{Schedule, Space};
@@ -28,7 +29,12 @@ impl Plan {
             let largest = blocks.largest();
             let passes = if has_a_block_for_each_rank(shape.collective) {
                 let holds_all = algorithm.0.bundles || shape.treatment.staged;
-                let held = if holds_all { blocks.block(shape.size - 1).end } else { 0 };
+                let held = match (shape.treatment.ordered, holds_all) {
+                    // The owner of the largest block holds every rank's term of it.
+                    (true, _) => largest.saturating_mul(shape.size),
+                    (false, true) => blocks.block(shape.size - 1).end,
+                    (false, false) => 0,
+                };
                 largest.div_ceil(segment).max(held.div_ceil(most))
             } else {
                 let run = match algorithm.0.split {
@@ -64,12 +70,22 @@ impl Plan {
         let inputs = Parts::slices(source, &shape.input, size, pass);
         let outputs = Parts::slices(Space::Output, &shape.output, size, pass);
 
+        let is_narrowed = shape.treatment.narrowed && hosts.has_tcp();
         let mut builder = Builder::new(schedule, shape);
         let steps = &mut builder;
         match self.algorithm.method(shape.collective).expect("a plan is for its own call") {
             Method::Barrier(run) => run(steps, team),
             Method::Broadcast(run) => run(steps, team, output()),
-            Method::AllReduce(run) | Method::Scan(run) => {
+            Method::AllReduce(run) => {
+                steps.reduction(input(), Some(output()), |steps, own, sum| {
+                    run(steps, team, own, sum);
+                    // Some ranks have had the sum only by a narrowed message.
+                    if is_narrowed {
+                        steps.round(sum);
+                    }
+                });
+            }
+            Method::Scan(run) => {
                 steps.reduction(input(), Some(output()), |steps, own, sum| {
                     run(steps, team, own, sum)
                 });
@@ -101,6 +117,9 @@ impl Plan {
             Method::AllToAll(run) => run(steps, team, inputs, outputs),
         }
         builder.end();
+        if is_narrowed {
+            narrow_messages(schedule, |peer| hosts.is_tcp(rank, peer));
+        }
     }
 }
 

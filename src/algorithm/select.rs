@@ -6,10 +6,11 @@ use super::plan::Plan;
 use super::shape::{Blocks, Collective, Hosts, Shape};
 use super::tuning::Tuning;
 
-/// Plans a call, with the `forced` algorithm if that supports it.
+/// Plans a call, with the `forced` algorithm if that supports it and the order is free.
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
     let tuning = Tuning::of(hosts);
     let forced = forced.filter(|algorithm| algorithm.supports(shape));
+    let forced = if shape.treatment.ordered { Some(ORDERED) } else { forced };
     let algorithm = forced.unwrap_or_else(|| Choice::new(shape, hosts, tuning).best(shape));
     Plan::new(algorithm, shape, hosts, tuning)
 }

@@ -110,6 +110,11 @@ pub(crate) struct Treatment {
     /// Elements cannot be combined as they arrive, so there is no `RecvReduce` or `Exchange`. Ranks
     /// that compute the same result put its operands in the same order.
     pub unfused: bool,
+    /// The operands of every result are folded in the order of ranks, in `Space::Wide`. Unless the
+    /// call is staged, that fold is also what loads and finishes them.
+    pub ordered: bool,
+    /// Messages that cross TCP travel in `Space::Wire`. Never with `staged`, `unfused` or `ordered`.
+    pub narrowed: bool,
 }
 
 /// Which ranks of a group share a host. Every rank has the same view.
@@ -152,5 +157,15 @@ impl Hosts {
         }
         hosts.by_host = hosts.members.concat();
         hosts
+    }
+
+    /// Whether two ranks are set to talk over TCP.
+    pub fn is_tcp(&self, one: usize, other: usize) -> bool {
+        !self.shared_memory || self.host_of[one] != self.host_of[other]
+    }
+
+    /// Whether any two are.
+    pub fn has_tcp(&self) -> bool {
+        self.members.len() > 1 || !self.shared_memory && self.host_of.len() > 1
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Space {
     Scratch,
     /// The pass's own elements of the accumulator's type, which may be wider than the tensor's.
     Wide,
+    /// The pass's own `bf16` copies of `f32` elements, to be sent.
+    Wire,
 }
 
 /// A run of elements.
@@ -52,6 +54,8 @@ pub(crate) enum Step {
     /// Transfer: sends `with` to `peer`, and `into` = `with` ⊕ its message. The message waits in
     /// `spare` if the send is slow to let go of `with`.
     Exchange { peer: usize, with: Region, into: Region, spare: Region },
+    /// Transfer: `into` = the message, which comes from `Wire`, plus `with` if there is one.
+    RecvWiden { from: usize, with: Option<Region>, into: Region },
     /// Waits for every transfer started so far. The end of a pass does too.
     Wait,
     /// `into` = `from`.
@@ -62,6 +66,10 @@ pub(crate) enum Step {
     Load { from: Region, into: Region },
     /// Makes a result of a sum: divides it if it is an average, and narrows it if it is `Wide`.
     Finish { from: Region, into: Region },
+    /// Rounds `from` into `Wire`.
+    Narrow { from: Region, into: Region },
+    /// `into` = `from`, as it would arrive after a `Narrow`. Rounding again changes nothing.
+    Round { from: Region, into: Region },
 }
 
 impl Step {
@@ -69,7 +77,11 @@ impl Step {
     pub fn is_transfer(&self) -> bool {
         matches!(
             self,
-            Self::Send { .. } | Self::Recv { .. } | Self::RecvReduce { .. } | Self::Exchange { .. }
+            Self::Send { .. }
+                | Self::Recv { .. }
+                | Self::RecvReduce { .. }
+                | Self::Exchange { .. }
+                | Self::RecvWiden { .. }
         )
     }
 }
@@ -82,4 +94,6 @@ pub(crate) struct Schedule {
     pub scratch: usize,
     /// Elements of `Space::Wide` that the steps use.
     pub wide: usize,
+    /// Elements of `Space::Wire` that the steps use.
+    pub wire: usize,
 }

@@ -61,6 +61,7 @@ pub(super) fn settings(options: &Options) -> Vec<Setting> {
         ("ALLFOLD_SECRET", presence(options.secret.is_some())),
         ("ALLFOLD_TLS_CERT", presence(options.tls.is_some())),
         ("ALLFOLD_TRANSPORT", format!("{:?}", options.transport).to_lowercase()),
+        ("ALLFOLD_PRECISION", options.precision.to_string()),
         ("ALLFOLD_ALGORITHM", algorithm.map_or("auto", |it| it.name()).to_owned()),
         ("ALLFOLD_STREAMS", options.streams.to_string()),
     ]

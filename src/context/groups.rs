@@ -97,7 +97,7 @@ impl Context {
             cards,
             self.member.notes.clone(),
         )?;
-        Ok(Self { member, tag: 0, timeout: self.timeout })
+        Ok(self.offspring(member))
     }
 
     pub(super) fn garbled(

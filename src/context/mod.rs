@@ -24,7 +24,7 @@ pub use self::recovery::Shrunk;
 pub use self::request::{Outcome, Request};
 pub use self::scope::Scope;
 use crate::execute::{Call, Terms};
-use crate::{Operation, Received, Result};
+use crate::{Operation, Precision, Received, Result};
 
 /// One rank's handle on a group of processes.
 ///
@@ -51,6 +51,7 @@ pub struct Context {
     member: Arc<Member>,
     tag: u32,
     timeout: Duration,
+    precision: Precision,
 }
 
 impl Context {
@@ -92,6 +93,27 @@ impl Context {
         Self { timeout, ..self.clone() }
     }
 
+    /// How reductions through this handle round.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// A handle on the same group whose reductions round as `precision` says. All ranks must make
+    /// a call with the same precision. Groups that are made through a handle start with its own.
+    ///
+    /// ```
+    /// use allfold::{Context, Precision, ReduceOp};
+    ///
+    /// let context = Context::from_env()?;
+    /// let mut loss = [0.25f32];
+    /// context.with_precision(Precision::Reproducible).all_reduce(&mut loss, ReduceOp::Sum)?;
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_precision(&self, precision: Precision) -> Self {
+        Self { precision, ..self.clone() }
+    }
+
     /// A handle on the same group whose collectives are ordered only among those under `tag`, so
     /// that threads with different tags can use the group at once. The default is 0. These tags have
     /// nothing to do with those of messages.
@@ -110,6 +132,11 @@ impl Context {
     /// they have what was sent. That wait falls to the last group or handle that uses the device.
     pub fn close(self) -> Result<()> {
         self.member.close()
+    }
+
+    /// The first handle on a group that was made through this one.
+    fn offspring(&self, member: Arc<Member>) -> Self {
+        Self { member, tag: 0, timeout: self.timeout, precision: self.precision }
     }
 
     /// Makes a blocking call.

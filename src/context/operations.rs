@@ -8,7 +8,7 @@ use crate::execute::{Call, Direction, Method};
 use crate::{Received, Reduction, Result, Tensor, TensorMut};
 
 macro_rules! operations {
-    ($group:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty = $call:expr;)*) => {
+    ($group:ident, $precision:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty = $call:expr;)*) => {
         /// # Collectives and messages
         ///
         /// Each blocks until it has finished, and has let go of its buffers when it returns. All
@@ -19,8 +19,8 @@ macro_rules! operations {
             $(#[$doc])*
             #[inline]
             pub fn $name<'a>(&self, $($argument: $type),*) -> Result<$output> {
-                let $group = &self.member.group;
-                let _ = $group;
+                let ($group, $precision) = (&self.member.group, self.precision);
+                let _ = ($group, $precision);
                 self.run($call).map(Outcome::from_received)
             }
         )*}
@@ -28,8 +28,8 @@ macro_rules! operations {
         impl<'scope, 'a> Scope<'scope, 'a> {$(
             #[doc = concat!("Starts [`Context::", stringify!($name), "`].")]
             pub fn $name(&self, $($argument: $type),*) -> Request<'scope, $output> {
-                let $group = &self.context().member.group;
-                let _ = $group;
+                let ($group, $precision) = (&self.context().member.group, self.context().precision);
+                let _ = ($group, $precision);
                 self.start($call)
             }
         )*}
@@ -37,7 +37,7 @@ macro_rules! operations {
 }
 
 operations! {
-    group;
+    group, precision;
 
     /// Returns once every rank has entered it.
     fn barrier() -> () = describe::barrier(group);
@@ -61,40 +61,40 @@ operations! {
     /// # Ok::<(), allfold::Error>(())
     /// ```
     fn all_reduce(data: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> ()
-        = describe::all_reduce(group, data.into(), op.into());
+        = describe::all_reduce(group, data.into(), op.into().with(precision));
 
     /// Like [`all_reduce`](Self::all_reduce), but leaves `input` as it is. Ranks may mix the two.
     fn all_reduce_into(input: impl Into<Tensor<'a>>, output: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> ()
-        = describe::all_reduce_into(group, input.into(), output.into(), op.into());
+        = describe::all_reduce_into(group, input.into(), output.into(), op.into().with(precision));
 
     /// All-reduces each of `tensors`, which have one dtype, in far fewer messages than one call each.
     fn all_reduce_many(tensors: impl IntoIterator<Item = impl Into<TensorMut<'a>>>, op: impl Into<Reduction>) -> ()
-        = describe::all_reduce_many(group, tensors.into_iter().map(Into::into).collect(), op.into());
+        = describe::all_reduce_many(group, tensors.into_iter().map(Into::into).collect(), op.into().with(precision));
 
     /// Replaces the root's `data` by the reduction of every rank's. The other ranks' stay as they are.
     fn reduce(data: impl Into<TensorMut<'a>>, op: impl Into<Reduction>, root: usize) -> ()
-        = describe::reduce(group, data.into(), op.into(), root);
+        = describe::reduce(group, data.into(), op.into().with(precision), root);
 
     /// Like [`reduce`](Self::reduce), into the root's `output`. The other ranks' `output` is ignored.
     fn reduce_into(input: impl Into<Tensor<'a>>, output: impl Into<TensorMut<'a>>, op: impl Into<Reduction>, root: usize) -> ()
-        = describe::reduce_into(group, input.into(), output.into(), op.into(), root);
+        = describe::reduce_into(group, input.into(), output.into(), op.into().with(precision), root);
 
     /// Reduces every rank's `input`, and gives rank `r` the `r`th equal block of the result.
     fn reduce_scatter(input: impl Into<Tensor<'a>>, output: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> ()
-        = describe::reduce_scatter(group, input.into(), output.into(), op.into());
+        = describe::reduce_scatter(group, input.into(), output.into(), op.into().with(precision));
 
     /// Like [`reduce_scatter`](Self::reduce_scatter), where rank `r`'s block has `counts[r]` elements.
     fn reduce_scatter_uneven(
         input: impl Into<Tensor<'a>>, counts: &[usize], output: impl Into<TensorMut<'a>>, op: impl Into<Reduction>
-    ) -> () = describe::reduce_scatter_uneven(group, input.into(), counts, output.into(), op.into());
+    ) -> () = describe::reduce_scatter_uneven(group, input.into(), counts, output.into(), op.into().with(precision));
 
     /// Replaces rank `r`'s `data` by the reduction of ranks `0..=r`. An average is refused.
-    fn scan(data: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> () = describe::scan(group, data.into(), op.into());
+    fn scan(data: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> () = describe::scan(group, data.into(), op.into().with(precision));
 
     /// Replaces rank `r`'s `data` by the reduction of ranks `0..r`. Rank 0's stays as it is. An
     /// average is refused.
     fn exclusive_scan(data: impl Into<TensorMut<'a>>, op: impl Into<Reduction>) -> ()
-        = describe::exclusive_scan(group, data.into(), op.into());
+        = describe::exclusive_scan(group, data.into(), op.into().with(precision));
 
     /// Fills `output` with every rank's `input`, in the order of their ranks.
     fn all_gather(input: impl Into<Tensor<'a>>, output: impl Into<TensorMut<'a>>) -> ()

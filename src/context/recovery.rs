@@ -167,7 +167,7 @@ impl Context {
                     cards,
                     self.member.notes.clone(),
                 )?;
-                Ok(Self { member, tag: 0, timeout: self.timeout })
+                Ok(self.offspring(member))
             }
         }
     }

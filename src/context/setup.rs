@@ -104,9 +104,9 @@ impl Context {
         device: TcpDevice,
         Roster { group, rank, cards, notes }: Roster,
     ) -> Result<Self> {
-        let timeout = device.endpoint().options.timeout;
+        let Options { timeout, precision, .. } = device.endpoint().options;
         let member =
             Member::join(device, group, rank, cards.into_iter().map(Arc::new).collect(), notes)?;
-        Ok(Self { member, tag: 0, timeout })
+        Ok(Self { member, tag: 0, timeout, precision })
     }
 }

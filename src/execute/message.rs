@@ -6,7 +6,7 @@ use allfold_transport::protocol::{Engine, Envelope, GroupKey, Label, MAX_MESSAGE
 use allfold_transport::{Loss, UnboundBuffer};
 
 use super::call::{Direction, lend};
-use super::lane::copying_sink;
+use super::memory::copying_sink;
 use super::request::{Request, RequestId, State};
 use super::{Executor, blame};
 use crate::{DType, Error, Operation, Tensor};

@@ -6,6 +6,7 @@ mod call;
 mod collective;
 mod group;
 mod lane;
+mod memory;
 mod message;
 mod request;
 mod signature;

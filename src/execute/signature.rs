@@ -4,7 +4,7 @@ use std::fmt;
 
 use allfold_transport::protocol::Label;
 
-use crate::{DType, Reduction};
+use crate::{DType, Precision, Reduction};
 
 /// A row is a variant, its code on the wire, its name, and what else the label holds. `needs_all`
 /// marks the calls that no rank can finish before all have entered.
@@ -80,6 +80,7 @@ pub(crate) struct Signature {
     pub dtype: Option<DType>,
     /// A [`Reduction::code`], or 0.
     pub reduction: u8,
+    pub precision: Precision,
     pub root: u32,
     pub count: u64,
     pub refused: bool,
@@ -88,7 +89,15 @@ pub(crate) struct Signature {
 impl Signature {
     #[inline]
     pub fn new(method: Method) -> Self {
-        Self { method, dtype: None, reduction: 0, root: 0, count: 0, refused: false }
+        Self {
+            method,
+            dtype: None,
+            reduction: 0,
+            precision: Precision::Fast,
+            root: 0,
+            count: 0,
+            refused: false,
+        }
     }
 
     #[inline]
@@ -111,7 +120,7 @@ impl Signature {
 
     #[inline]
     pub fn by(self, reduction: &Reduction) -> Self {
-        Self { reduction: reduction.code(), ..self }
+        Self { reduction: reduction.code(), precision: reduction.precision, ..self }
     }
 
     #[inline]
@@ -125,21 +134,22 @@ impl Signature {
             self.method as u8,
             self.dtype.map_or(0, DType::code),
             self.reduction,
-            self.refused.into(),
+            u8::from(self.refused) | self.precision.code() << 1,
         ];
         Label(u64::from(u32::from_le_bytes(kind)) | u64::from(self.root) << 32, self.count)
     }
 
     pub fn from_label(Label(first, count): Label) -> Option<Self> {
-        let [method, dtype, reduction, refused] = (first as u32).to_le_bytes();
+        let [method, dtype, reduction, flags] = (first as u32).to_le_bytes();
         let (method, dtype) = (Method::from_code(method)?, DType::from_code(dtype));
         Some(Self {
             method,
             dtype,
             reduction,
+            precision: Precision::from_code(flags >> 1)?,
             root: (first >> 32) as u32,
             count,
-            refused: refused != 0,
+            refused: flags & 1 != 0,
         })
     }
 }
@@ -154,6 +164,7 @@ impl fmt::Display for Signature {
             }),
             (detail == Detail::Counts).then(|| format!("counts with digest {:08x}", self.root)),
             (self.reduction != 0).then(|| Reduction::name_of(self.reduction).to_owned()),
+            (self.precision != Precision::Fast).then(|| self.precision.to_string()),
             matches!(detail, Detail::Root | Detail::CountAndRoot)
                 .then(|| format!("root {}", self.root)),
         ];
@@ -175,6 +186,11 @@ mod tests {
         assert_eq!(signature.label(), Label(0x5_0001_0306, 1024));
         let words = Signature::from_label(signature.label()).unwrap().to_string();
         assert_eq!(words, "reduce(1024 x f16, sum, root 5)");
+
+        let narrowed = signature.by(&Reduction::from(ReduceOp::Sum).with(Precision::Bf16Wire));
+        assert_eq!(narrowed.label(), Label(0x5_0401_0306, 1024));
+        let words = Signature::from_label(narrowed.label()).unwrap().to_string();
+        assert_eq!(words, "reduce(1024 x f16, sum, bf16-wire, root 5)");
     }
 
     #[test]

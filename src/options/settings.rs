@@ -10,7 +10,7 @@ use super::launcher::Launch;
 use super::text::Expected;
 use super::variables::Variables;
 use super::{Secret, StoreUrl, Tls, text};
-use crate::Result;
+use crate::{Precision, Result};
 
 /// How a process joins a job. Each field names the variable that sets it.
 ///
@@ -54,6 +54,8 @@ pub struct Options {
     pub tls: Option<Tls>,
     /// `ALLFOLD_HOST_ID`: ranks with different values are treated as on different hosts.
     pub host_id: Option<String>,
+    /// `ALLFOLD_PRECISION`: how reductions of floats round.
+    pub precision: Precision,
     /// `ALLFOLD_ALGORITHM`: the algorithm to use wherever it applies.
     pub algorithm: Option<String>,
     /// `ALLFOLD_STREAMS`: the number of TCP connections to each peer. The default is 1.
@@ -97,6 +99,7 @@ impl Default for Options {
             secret: None,
             tls: None,
             host_id: None,
+            precision: Precision::Fast,
             algorithm: None,
             streams: 1,
             log: None,
@@ -147,6 +150,7 @@ impl Options {
             secret: variables.secret("ALLFOLD_SECRET"),
             tls: read_tls(variables)?,
             host_id: variables.text("ALLFOLD_HOST_ID")?,
+            precision: variables.parse("ALLFOLD_PRECISION", parse_precision)?.unwrap_or_default(),
             algorithm: (variables.text("ALLFOLD_ALGORITHM")?)
                 .filter(|name| !name.eq_ignore_ascii_case("auto")),
             streams: variables.number("ALLFOLD_STREAMS")?.unwrap_or(default.streams),
@@ -179,6 +183,10 @@ fn parse_transport(text: &str) -> Result<Transport, Expected> {
         "tcp" => Ok(Transport::Tcp),
         _ => Err("auto or tcp"),
     }
+}
+
+fn parse_precision(text: &str) -> Result<Precision, Expected> {
+    text.parse().map_err(|_| "fast, reproducible or bf16-wire")
 }
 
 fn parse_level(text: &str) -> Result<Option<Level>, Expected> {

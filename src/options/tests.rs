@@ -76,7 +76,8 @@ fn variables_become_fields() {
     let options = read(
         "RANK= 2 ;WORLD_SIZE=4;ALLFOLD_STORE=TCP://[::1]:99/;ALLFOLD_TRANSPORT= Tcp;ALLFOLD_LOG=DEBUG;\
          ALLFOLD_INTERFACE= ;GLOO_SOCKET_IFNAME=eth0;ALLFOLD_PORTS=5000 - 5010;ALLFOLD_TIMEOUT=inf;\
-         ALLFOLD_PEER_TIMEOUT=;ALLFOLD_SECRET= key ;ALLFOLD_STREAMS=4;ALLFOLD_ALGORITHM=Auto",
+         ALLFOLD_PEER_TIMEOUT=;ALLFOLD_SECRET= key ;ALLFOLD_STREAMS=4;ALLFOLD_ALGORITHM=Auto;\
+         ALLFOLD_PRECISION= BF16_wire",
     )
     .unwrap();
     assert_eq!((options.rank, options.size, options.streams), (2, 4, 4));
@@ -85,6 +86,7 @@ fn variables_become_fields() {
     assert_eq!((options.interface.as_deref(), options.ports), (Some("eth0"), Some(5000..=5010)));
     assert_eq!((options.timeout, options.peer_timeout), (Duration::MAX, Duration::from_secs(30)));
     assert_eq!((options.secret, options.algorithm), (Some(Secret::new("key")), None));
+    assert_eq!(options.precision, crate::Precision::Bf16Wire);
     assert_eq!("file:///C:/job".parse(), Ok(StoreUrl::File("C:/job".into())));
 }
 
@@ -103,6 +105,7 @@ fn a_bad_value_is_named_with_its_variable() {
         ("ALLFOLD_TIMEOUT", "0"),
         ("ALLFOLD_TIMEOUT", "soon"),
         ("ALLFOLD_ALGORITHM", "fastest"),
+        ("ALLFOLD_PRECISION", "high"),
         ("ALLFOLD_STREAMS", "0"),
         ("ALLFOLD_LOG", "loud"),
     ] {

@@ -9,6 +9,7 @@ mod custom;
 mod float_mode;
 mod format;
 mod operator;
+mod precision;
 mod reducer;
 mod reduction;
 mod table;
@@ -18,6 +19,7 @@ pub(crate) mod wire;
 
 use cpu::InstructionSet;
 pub(crate) use custom::Panicked;
+pub use precision::Precision;
 pub(crate) use reducer::Reducer;
 pub use reduction::{ReduceOp, Reduction};
 

@@ -51,7 +51,7 @@ impl Reducer {
         widen: bool,
     ) -> Result<Self, String> {
         let code = reduction.code();
-        let (op, factor) = match reduction.0 {
+        let (op, factor) = match reduction.kind {
             Kind::BuiltIn(op) => (op, None),
             Kind::PremultipliedSum(factor) if dtype.is_float() => (ReduceOp::Sum, Some(factor)),
             Kind::PremultipliedSum(_) => return Err(refusal(code, "floats", dtype)),
@@ -81,6 +81,11 @@ impl Reducer {
     #[inline]
     pub(crate) fn is_staged(&self) -> bool {
         self.factor.is_some() || self.op().is_some_and(|op| averages_in_f32(self.dtype, op))
+    }
+
+    /// Whether `load` applies a factor, which only this rank knows.
+    pub(crate) fn has_factor(&self) -> bool {
+        self.factor.is_some()
     }
 
     /// Whether the reduction is wrong without `finish`.

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::Precision;
 use super::custom::Custom;
 use crate::dtype::parse_name;
-use crate::{Element, Error};
+use crate::{DType, Element, Error};
 
 /// A built-in reduction.
 ///
@@ -84,7 +85,11 @@ impl FromStr for ReduceOp {
 
 /// Any reduction: a [`ReduceOp`], which converts to it, or one that carries a factor or a function.
 #[derive(Debug, Clone)]
-pub struct Reduction(pub(super) Kind);
+pub struct Reduction {
+    pub(super) kind: Kind,
+    /// That of the handle which it is called through.
+    pub(crate) precision: Precision,
+}
 
 #[derive(Debug, Clone)]
 pub(super) enum Kind {
@@ -100,7 +105,7 @@ impl Reduction {
     /// The sum of each rank's elements times that rank's own `factor`. A call refuses it unless
     /// the elements are floats.
     pub fn premultiplied_sum(factor: f64) -> Self {
-        Self(Kind::PremultipliedSum(factor))
+        Self::of(Kind::PremultipliedSum(factor))
     }
 
     /// Your own reduction. `function(left, right)` gets two slices of one length, and sets each
@@ -118,13 +123,37 @@ impl Reduction {
     /// });
     /// ```
     pub fn custom<T: Element>(function: impl Fn(&mut [T], &[T]) + Send + Sync + 'static) -> Self {
-        Self(Kind::Custom(Custom::new(function)))
+        Self::of(Kind::Custom(Custom::new(function)))
+    }
+
+    #[inline]
+    fn of(kind: Kind) -> Self {
+        Self { kind, precision: Precision::Fast }
+    }
+
+    #[inline]
+    pub(crate) fn with(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Whether the order of the operands can change a result.
+    pub(crate) fn depends_on_order(&self, dtype: DType) -> bool {
+        match self.kind {
+            Kind::BuiltIn(ReduceOp::Min | ReduceOp::Max) => false,
+            Kind::BuiltIn(_) | Kind::PremultipliedSum(_) => dtype.is_float(),
+            Kind::Custom(_) => true,
+        }
+    }
+
+    /// Whether it adds the elements as they are.
+    pub(crate) fn is_plain_sum(&self) -> bool {
+        matches!(self.kind, Kind::BuiltIn(ReduceOp::Sum | ReduceOp::Average))
     }
 
     /// What stands for this reduction on the wire. Never 0.
     #[inline]
     pub(crate) fn code(&self) -> u8 {
-        match self.0 {
+        match self.kind {
             Kind::BuiltIn(op) => op.code(),
             Kind::PremultipliedSum(_) => PREMULTIPLIED_SUM,
             Kind::Custom(_) => CUSTOM,
@@ -134,7 +163,7 @@ impl Reduction {
     /// Whether its code says all there is to it.
     #[inline]
     pub(crate) fn is_built_in(&self) -> bool {
-        matches!(self.0, Kind::BuiltIn(_))
+        matches!(self.kind, Kind::BuiltIn(_))
     }
 
     /// The name for a code, which may be a peer's and mean nothing.
@@ -153,7 +182,7 @@ impl Reduction {
 impl From<ReduceOp> for Reduction {
     #[inline]
     fn from(op: ReduceOp) -> Self {
-        Self(Kind::BuiltIn(op))
+        Self::of(Kind::BuiltIn(op))
     }
 }
 

@@ -38,6 +38,18 @@ fn data_parallel() {
 }
 
 #[test]
+fn data_parallel_ends_at_the_same_loss_with_bf16_on_the_wire() {
+    let loss = |precision| {
+        let mut job = allfold("run -n 4 --");
+        job.args(words(example("data_parallel")));
+        job.envs([("ALLFOLD_TRANSPORT", "tcp"), ("ALLFOLD_PRECISION", precision)]);
+        finish(&mut job).ok()[0].split([' ', ',']).nth(3).unwrap().parse::<f64>().unwrap()
+    };
+    let (exact, narrowed) = (loss("fast"), loss("bf16-wire"));
+    assert!(narrowed != exact && (narrowed / exact - 1.0).abs() < 0.01, "{narrowed} for {exact}");
+}
+
+#[test]
 fn overlap() {
     assert_eq!(count(&printed("overlap"), "gradients [6.0, 12.0, 18.0, 24.0], loss 1"), 3);
 }

@@ -15,6 +15,7 @@ mod messages;
 mod non_blocking;
 mod numerics;
 mod oracle;
+mod precision;
 mod recovery;
 mod refusals;
 mod setup;

@@ -33,7 +33,7 @@ pub(crate) const PAIRWISE: Algorithm = Algorithm(&Definition {
     bundles: false,
 });
 
-fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+pub(super) fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
     if team.me == 0 {
         phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
             steps.recv(team.ahead(phase), all.part(team.ahead(phase)));
@@ -69,7 +69,12 @@ fn all_to_all<const AT_ONCE: usize>(steps: &mut Builder, team: Team, input: Part
 
 /// Starts a phase for each other member, `at_once` between waits. The last stay in flight, so that
 /// they overlap the local copy.
-fn phases(steps: &mut Builder, team: Team, at_once: usize, start: impl Fn(&mut Builder, usize)) {
+pub(super) fn phases(
+    steps: &mut Builder,
+    team: Team,
+    at_once: usize,
+    start: impl Fn(&mut Builder, usize),
+) {
     for phase in 1..team.size {
         if (phase - 1) % at_once == 0 {
             steps.wait();

@@ -11,6 +11,7 @@ mod circulant;
 mod direct;
 mod dissemination;
 mod doubling;
+mod ordered;
 mod ring;
 mod tree;
 mod two_level;
@@ -23,6 +24,7 @@ pub(super) use circulant::CIRCULANT;
 pub(super) use direct::{DIRECT, PAIRWISE};
 pub(super) use dissemination::DISSEMINATION;
 pub(super) use doubling::DOUBLING;
+pub(super) use ordered::ORDERED;
 pub(super) use ring::RING;
 pub(super) use two_level::{
     HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DOUBLING, HOST_RING,
@@ -30,6 +32,7 @@ pub(super) use two_level::{
 
 use super::method::Algorithm;
 
+/// Those that a user can force. `ORDERED` comes only with the precision that needs it.
 const CATALOG: &[Algorithm] = &[
     DOUBLING,
     CIRCULANT,

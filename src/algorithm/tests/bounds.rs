@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::call::{COLLECTIVES, Call, algorithm, hosts, scrambled_hosts, treatments};
 use crate::algorithm::Collective::*;
-use crate::algorithm::{Algorithm, Hosts, Plan, Step};
+use crate::algorithm::{Hosts, Plan, Step};
 
 const MIB: usize = 1 << 20;
 
@@ -47,19 +47,26 @@ fn scratch_and_transfers_in_flight_are_bounded() {
                     in_place: matches!(collective, Broadcast | AllReduce | ExclusiveScan),
                     ..call
                 };
-                for forced in Algorithm::all().filter(|a| a.supports(&call.shape(0))) {
+                for forced in call.algorithms() {
                     let plan = call.plan(Some(forced));
                     for rank in [0, 1].into_iter().take(if is_huge { 1 } else { 2 }) {
                         let schedule = call.schedule(plan, rank, 0);
-                        let bytes = (schedule.scratch + schedule.wide) * 8 * plan.window;
+                        // Only an ordered fold is wider than what travels: four times, for 8 bits.
+                        let widening = if treatment.ordered && !treatment.staged { 4 } else { 1 };
+                        let elements =
+                            schedule.scratch + schedule.wide * widening + schedule.wire / 2;
+                        let bytes = elements * 8 * plan.window;
                         assert!(
                             bytes <= 16 * MIB,
                             "{bytes} for {plan:?} {collective:?} {treatment:?}"
                         );
                         for stretch in schedule.steps.split(|step| *step == Step::Wait) {
-                            let transfers = stretch
-                                .iter()
-                                .filter(|s| matches!(s, Step::Send { .. } | Step::Recv { .. }));
+                            let transfers = stretch.iter().filter(|s| {
+                                matches!(
+                                    s,
+                                    Step::Send { .. } | Step::Recv { .. } | Step::RecvWiden { .. }
+                                )
+                            });
                             assert!(transfers.count() <= 128, "{plan:?} {collective:?}");
                         }
                     }

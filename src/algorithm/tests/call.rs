@@ -42,16 +42,27 @@ pub fn scrambled_hosts(size: usize) -> Hosts {
 
 /// The treatments that `collective` can be given.
 pub fn treatments(collective: Collective) -> impl Iterator<Item = Treatment> {
-    let combinations = match collective {
-        AllReduce | Reduce | ReduceScatter => 8,
-        Scan | ExclusiveScan => 4,
-        _ => 1,
+    let (combinations, has_precisions) = match collective {
+        AllReduce | Reduce | ReduceScatter => (8, true),
+        Scan | ExclusiveScan => (4, false),
+        _ => (1, false),
     };
-    (0..combinations).map(|bits| Treatment {
+    let fast = Treatment::default();
+    let precise = [
+        Treatment { ordered: true, ..fast },
+        Treatment { ordered: true, finished: true, ..fast },
+        Treatment { ordered: true, staged: true, finished: true, ..fast },
+        Treatment { ordered: true, unfused: true, ..fast },
+        Treatment { narrowed: true, ..fast },
+        Treatment { narrowed: true, finished: true, ..fast },
+    ];
+    let each = move |bits: u8| Treatment {
         unfused: bits & 1 > 0,
         staged: bits & 2 > 0,
         finished: bits & 4 > 0,
-    })
+        ..fast
+    };
+    (0..combinations).map(each).chain(precise.into_iter().filter(move |_| has_precisions))
 }
 
 pub fn algorithm(name: &str) -> Algorithm {
@@ -121,6 +132,14 @@ impl Call {
 
     pub fn plan(&self, forced: Option<Algorithm>) -> Plan {
         select(&self.shape(0), &self.hosts, forced)
+    }
+
+    /// Every algorithm that the call can be made to use.
+    pub fn algorithms(&self) -> Vec<Algorithm> {
+        if self.treatment.ordered {
+            return vec![self.plan(None).algorithm];
+        }
+        Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0))).collect()
     }
 
     pub fn schedule(&self, plan: Plan, rank: usize, pass: usize) -> Schedule {

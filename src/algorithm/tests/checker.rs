@@ -169,6 +169,11 @@ impl World {
                 rank.memory.claim(&[with], &[into], Use::Transfer)?;
                 self.receive(me, from, step)
             }
+            Step::RecvWiden { from, with, into } => {
+                require(with.is_none_or(|with| with.len == into.len), Fault::LengthMismatch)?;
+                rank.memory.claim(with.as_slice(), &[into], Use::Transfer)?;
+                self.receive(me, from, step)
+            }
             Step::Exchange { peer, with, into, spare } => {
                 require(!treatment.unfused, Fault::Fused)?;
                 require(with.len == into.len, Fault::LengthMismatch)?;
@@ -186,8 +191,20 @@ impl World {
             Step::Load { from, into } => {
                 rank.compute([from; 2], into, advance(Stage::Plain, Stage::Loaded))
             }
+            Step::Narrow { from, into } | Step::Round { from, into } => {
+                let narrows = matches!(step, Step::Narrow { .. });
+                require(
+                    treatment.narrowed && narrows == (into.space == Space::Wire),
+                    Fault::Mixed,
+                )?;
+                rank.compute([from; 2], into, |value, _| Ok(value.rounded()))
+            }
             Step::Finish { from, into } => {
-                let sum = if treatment.staged { Stage::Loaded } else { Stage::Plain };
+                let sum = if treatment.staged || treatment.ordered {
+                    Stage::Loaded
+                } else {
+                    Stage::Plain
+                };
                 rank.compute([from; 2], into, advance(sum, Stage::Finished))
             }
         }
@@ -218,10 +235,13 @@ impl World {
         let (with, into) = match receive {
             Step::Recv { into, .. } => (None, into),
             Step::RecvReduce { with, into, .. } => (Some(with), into),
+            Step::RecvWiden { with, into, .. } => (with, into),
             _ => unreachable!("only receives are matched"),
         };
         require(message.len == into.len, Fault::LengthMismatch)?;
         require((message.space == Space::Wide) == (into.space == Space::Wide), Fault::Mixed)?;
+        let widens = matches!(receive, Step::RecvWiden { .. });
+        require((message.space == Space::Wire) == widens, Fault::Mixed)?;
         for i in 0..into.len {
             let mut value = *sender.memory.at(message, i);
             if let Some(with) = with {
@@ -241,11 +261,14 @@ fn take_first<T>(transfers: &mut Vec<(usize, T)>, peer: usize) -> Option<T> {
 }
 
 fn check_results(call: &Call, ranks: &[Rank]) -> Result<(), Fault> {
-    let (size, Treatment { staged, finished, .. }) = (call.size(), call.treatment);
-    let stage = if staged || finished { Stage::Finished } else { Stage::Plain };
+    let (size, Treatment { staged, finished, ordered, .. }) = (call.size(), call.treatment);
+    let stage = if staged || finished || ordered { Stage::Finished } else { Stage::Plain };
     let marks = |ranks: std::ops::Range<usize>| {
         ranks.fold(0, |sum: u64, r| sum.wrapping_add(mark(r as u64)))
     };
+    let unstaged = Treatment { ordered: false, staged: false, ..call.treatment };
+    let fold = |sum: Value, rank| sum.combine(Value::input(rank, 0), unstaged);
+    let serial = (1..size).try_fold(Value::input(0, 0), fold)?.expression;
     // How much of each rank's input belongs to earlier ranks' outputs.
     let mut dealt = vec![0; size];
     for (me, rank) in ranks.iter().enumerate() {
@@ -271,6 +294,10 @@ fn check_results(call: &Call, ranks: &[Rank]) -> Result<(), Fault> {
         }
         let results = rank.memory.results().map(|value| (value.ranks, value.index, value.stage));
         require(results.eq(expected), Fault::WrongResult)?;
+        if ordered {
+            let is_serial = rank.memory.results().all(|value| value.expression == serial);
+            require(is_serial, Fault::OutOfOrder)?;
+        }
         if call.collective == AllReduce {
             let mut pairs = rank.memory.results().zip(ranks[0].memory.results());
             require(pairs.all(|(a, b)| a.expression == b.expression), Fault::BitsDiffer)?;

@@ -23,6 +23,8 @@ pub enum Fault {
     Fused,
     WrongResult,
     BitsDiffer,
+    /// An ordered result is not the fold of the ranks from first to last.
+    OutOfOrder,
     LeftBarrierEarly,
 }
 
@@ -48,6 +50,8 @@ pub struct Value {
     /// The element's index in the inputs.
     pub index: usize,
     pub stage: Stage,
+    /// Narrowing it would change nothing.
+    pub is_rounded: bool,
 }
 
 /// A hash that no sum of other hashes is likely to equal.
@@ -58,23 +62,33 @@ pub fn mark(x: u64) -> u64 {
 }
 
 impl Value {
-    pub const UNWRITTEN: Self = Self { ranks: 0, expression: 0, index: 0, stage: Stage::Unwritten };
+    pub const UNWRITTEN: Self =
+        Self { ranks: 0, expression: 0, index: 0, stage: Stage::Unwritten, is_rounded: false };
 
     pub fn input(rank: usize, index: usize) -> Self {
         let ranks = mark(rank as u64);
-        Self { ranks, expression: ranks, index, stage: Stage::Plain }
+        Self { ranks, expression: ranks, index, stage: Stage::Plain, is_rounded: false }
+    }
+
+    pub fn rounded(self) -> Self {
+        let expression = if self.is_rounded { self.expression } else { mark(!self.expression) };
+        Self { expression, is_rounded: true, ..self }
     }
 
     /// Never associative, and commutative only for the kernels that can be fused.
     pub fn combine(self, right: Self, treatment: Treatment) -> Result<Self, Fault> {
-        let stage = if treatment.staged { Stage::Loaded } else { Stage::Plain };
-        require(
-            self.index == right.index && self.stage == stage && right.stage == stage,
-            Fault::Mixed,
-        )?;
+        let loaded_if = |is_loaded| if is_loaded { Stage::Loaded } else { Stage::Plain };
+        let stages =
+            (loaded_if(treatment.staged || treatment.ordered), loaded_if(treatment.staged));
+        require(self.index == right.index && (self.stage, right.stage) == stages, Fault::Mixed)?;
         let left = self.expression.rotate_left(u32::from(treatment.unfused));
         let expression = mark(left.wrapping_add(right.expression));
-        Ok(Self { ranks: self.ranks.wrapping_add(right.ranks), expression, ..self })
+        Ok(Self {
+            ranks: self.ranks.wrapping_add(right.ranks),
+            expression,
+            is_rounded: false,
+            ..self
+        })
     }
 }
 
@@ -103,7 +117,7 @@ pub enum Use {
 
 pub struct Memory {
     /// By `Space`. A memory that the rank does not have is `None`.
-    spaces: [Option<Vec<Cell>>; 4],
+    spaces: [Option<Vec<Cell>>; 5],
     has_result: bool,
     stretch: u32,
     pass: u32,
@@ -111,14 +125,18 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(input: Option<Vec<Value>>, output: Option<Vec<Value>>, has_result: bool) -> Self {
-        let spaces = [input, output, Some(Vec::new()), Some(Vec::new())]
+        let spaces = [input, output, None, None, None]
             .map(|values| values.map(|values| values.into_iter().map(Cell::new).collect()));
         Self { spaces, has_result, stretch: 1, pass: 0 }
     }
 
     pub fn begin_pass(&mut self, schedule: &Schedule) {
         self.pass += 1;
-        for (space, len) in [(Space::Scratch, schedule.scratch), (Space::Wide, schedule.wide)] {
+        for (space, len) in [
+            (Space::Scratch, schedule.scratch),
+            (Space::Wide, schedule.wide),
+            (Space::Wire, schedule.wire),
+        ] {
             self.spaces[space as usize] = Some(vec![Cell::new(Value::UNWRITTEN); len]);
         }
     }

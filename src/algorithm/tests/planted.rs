@@ -33,7 +33,7 @@ fn region(space: Space, start: usize, len: usize) -> Region {
 
 #[test]
 fn losing_any_one_step_is_caught() {
-    let staged = Treatment { staged: true, unfused: true, finished: true };
+    let staged = Treatment { staged: true, unfused: true, finished: true, ..Treatment::default() };
     for call in [plain(5), all_reduce(5, staged)] {
         for name in ["ring", "circulant", "doubling", "binomial"] {
             let right = schedules(&call, name, 1);
@@ -96,6 +96,27 @@ fn ranks_that_order_operands_differently_are_caught() {
     });
     assert_eq!(swapped, Fault::BitsDiffer);
     assert_eq!(check(&unfused, &schedules(&plain(2), "doubling", 1)), Err(Fault::Fused));
+}
+
+#[test]
+fn a_fold_out_of_order_is_caught() {
+    let call = all_reduce(4, Treatment { ordered: true, ..Treatment::default() });
+    let mut passes = call.schedules(call.plan(None));
+    assert_eq!(check(&call, &passes), Ok(()));
+    for Schedule { steps, .. } in &mut passes[0] {
+        let last = steps.iter().rposition(|step| matches!(step, Step::Reduce { .. })).unwrap();
+        steps.swap(last - 1, last);
+    }
+    assert_eq!(check(&call, &passes), Err(Fault::OutOfOrder));
+}
+
+#[test]
+fn a_rank_that_keeps_more_bits_than_it_sent_is_caught() {
+    let narrowed = all_reduce(3, Treatment { narrowed: true, ..Treatment::default() });
+    let apart = Call { hosts: hosts(3, 1), ..narrowed };
+    let unrounded =
+        fault(&apart, "ring", |_, steps| steps.retain(|step| !matches!(step, Step::Round { .. })));
+    assert_eq!(unrounded, Fault::BitsDiffer);
 }
 
 #[test]

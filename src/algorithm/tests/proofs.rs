@@ -51,7 +51,7 @@ fn vary(form: &Call, seed: u64) -> (Call, usize) {
 fn prove(size: usize, variants: usize, forms: impl Fn(Collective) -> Vec<Call>) {
     let mut seed = (size as u64) << 32;
     for form in COLLECTIVES.into_iter().flat_map(forms) {
-        for algorithm in Algorithm::all().filter(|algorithm| algorithm.supports(&form.shape(0))) {
+        for algorithm in form.algorithms() {
             for _ in 0..variants {
                 seed += 1;
                 let (call, passes) = vary(&form, seed);

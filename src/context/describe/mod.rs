@@ -12,7 +12,7 @@ pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, Shape, Treatment};
 use crate::execute::{Call, Describe, Group, Operands, Plain, Signature, Stage, Work};
 use crate::reduce::Reducer;
-use crate::{DType, ReduceOp, Reduction, Tensor, TensorMut};
+use crate::{DType, Precision, ReduceOp, Reduction, Tensor, TensorMut};
 
 /// A value, or the reason to refuse the call.
 type Checked<T = ()> = Result<T, String>;
@@ -87,11 +87,19 @@ impl<'a> Stage<'a> {
     }
 
     fn by(mut self, reduction: Reduction) -> Checked<Self> {
-        let reducer = Reducer::new(self.dtype, reduction, self.shape.size, false)?;
-        let (staged, finished, unfused) =
-            (reducer.is_staged(), reducer.is_finished(), reducer.kernel().is_none());
-        self.shape.treatment = Treatment { staged, finished, unfused };
-        self.shape.element_bytes = reducer.accumulator().size();
+        let is_scan = matches!(self.shape.collective, Collective::Scan | Collective::ExclusiveScan);
+        let precision = if is_scan { Precision::Fast } else { reduction.precision };
+        let ordered =
+            precision == Precision::Reproducible && reduction.depends_on_order(self.dtype);
+        let narrowed = precision == Precision::Bf16Wire
+            && self.dtype == DType::F32
+            && reduction.is_plain_sum();
+        let reducer = Reducer::new(self.dtype, reduction, self.shape.size, ordered)?;
+        // An ordered fold widens the terms where they arrive, unless they carry their rank's factor.
+        let staged = if ordered { reducer.has_factor() } else { reducer.is_staged() };
+        let (finished, unfused) = (reducer.is_finished(), reducer.kernel().is_none());
+        self.shape.treatment = Treatment { staged, finished, unfused, ordered, narrowed };
+        self.shape.element_bytes = if staged { reducer.accumulator() } else { self.dtype }.size();
         self.reducer = Some(reducer);
         if self.dtype == DType::Bool && self.is_own_result() {
             self.output.reborrow().into_bytes().iter_mut().for_each(|byte| *byte = (*byte).min(1));

@@ -18,7 +18,7 @@ mod values;
 
 use std::time::Duration;
 
-use allfold::{Context, DType, Error};
+use allfold::{Context, DType, Error, Precision};
 
 pub use self::arguments::Arguments;
 use self::case::Case;
@@ -54,7 +54,9 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
     }
     let (mut wrong, mut rows, mut bus_bandwidths) = (0, 0, 0.0);
     for (dtype, operator) in variants {
-        let values = Values::new(dtype, operator, ranks)?;
+        // Values must stay exact in the narrowest type that they may travel in.
+        let may_narrow = dtype == DType::F32 && context.precision() == Precision::Bf16Wire;
+        let values = Values::new(if may_narrow { DType::BF16 } else { dtype }, operator, ranks)?;
         for bytes in arguments.sizes() {
             let mut case = Case::new(context, arguments, (dtype, operator), bytes)?;
             let repeat = |case: &mut Case, calls| device.repeat(case, operator, calls);

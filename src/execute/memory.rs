@@ -1,0 +1,197 @@
+//! Turns a pass's regions into addresses, and does arithmetic on them.
+//!
+//! Every pointer here is a region of the stage's tensors or of the lane's scratch, checked against
+//! its bounds. That no two steps in flight conflict is the schedule's promise, which its checker proves.
+
+use std::ptr;
+
+use allfold_transport::{Fold, Sink, UnboundBuffer};
+
+use super::Stage;
+use crate::DType;
+use crate::algorithm::{Region, Schedule, Space, Step};
+use crate::reduce::{NORMALISE_BOOLS, Panicked, Reducer, wire};
+
+/// Holds `Space::Scratch`, then `Space::Wide` from line `wide_at`, then `Space::Wire` from `wire_at`.
+#[derive(Default)]
+pub(super) struct Scratch {
+    lines: Vec<CacheLine>,
+    wide_at: usize,
+    wire_at: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[allow(dead_code, reason = "reached through pointers")] [u8; 64]);
+
+impl Scratch {
+    pub fn fit(&mut self, schedule: &Schedule, stage: &Stage<'_>) {
+        let lines =
+            |len: usize, space| (len * dtype(stage, space).size()).div_ceil(size_of::<CacheLine>());
+        self.wide_at = lines(schedule.scratch, Space::Scratch);
+        self.wire_at = self.wide_at + lines(schedule.wide, Space::Wide);
+        let needed = self.wire_at + lines(schedule.wire, Space::Wire);
+        if self.lines.len() < needed {
+            // Freed first, so that the old and the new never count together.
+            self.lines = Vec::new();
+            self.lines = vec![CacheLine([0; 64]); needed];
+        }
+    }
+}
+
+#[inline]
+fn dtype(stage: &Stage<'_>, space: Space) -> DType {
+    match space {
+        Space::Input | Space::Output | Space::Scratch => stage.dtype,
+        Space::Wide => stage.reducer.as_ref().map_or(stage.dtype, Reducer::accumulator),
+        Space::Wire => DType::BF16,
+    }
+}
+
+/// Receives elements of `dtype` unchanged, except that no byte but 0 or 1 may reach a `bool`.
+#[inline]
+pub(super) fn copying_sink(into: UnboundBuffer, dtype: DType) -> Sink {
+    if dtype != DType::Bool {
+        return Sink::copy(into);
+    }
+    // SAFETY: the kernel takes any bytes, one for one.
+    unsafe {
+        Sink::fold(into, Fold { kernel: NORMALISE_BOOLS, operand: into, size: 1, wire_size: 1 })
+    }
+}
+
+/// All that one pass can reach.
+pub(super) struct Memory<'a> {
+    stage: &'a Stage<'a>,
+    scratch: &'a Scratch,
+    /// The vector's own pointer: a slice would be a reference to bytes that are lent out.
+    lines: *mut CacheLine,
+}
+
+impl<'a> Memory<'a> {
+    #[inline]
+    pub fn new(stage: &'a Stage<'a>, scratch: &'a mut Scratch) -> Self {
+        Self { stage, lines: scratch.lines.as_mut_ptr(), scratch }
+    }
+
+    #[inline]
+    fn dtype(&self, region: Region) -> DType {
+        dtype(self.stage, region.space)
+    }
+
+    /// The region's address, and its length in bytes.
+    #[inline(always)]
+    fn locate(&self, region: Region) -> (*mut u8, usize) {
+        let Stage { input, output, .. } = self.stage;
+        let Scratch { ref lines, wide_at, wire_at } = *self.scratch;
+        let between = |first: usize, end: usize| {
+            (self.lines.wrapping_add(first).cast(), (end - first) * size_of::<CacheLine>())
+        };
+        let (start, room) = match region.space {
+            Space::Input => (input.as_ptr().cast_mut(), input.byte_len()),
+            Space::Output => (output.as_ptr().cast_mut(), output.byte_len()),
+            Space::Scratch => between(0, wide_at),
+            Space::Wide => between(wide_at, wire_at),
+            Space::Wire => between(wire_at, lines.len()),
+        };
+        let size = self.dtype(region).size();
+        let (offset, len) = (region.start * size, region.len * size);
+        assert!(len == 0 || offset + len <= room, "a schedule stays within its tensors");
+        (start.wrapping_add(offset), len)
+    }
+
+    #[inline]
+    fn at(&self, region: Region) -> *mut u8 {
+        self.locate(region).0
+    }
+
+    #[inline(always)]
+    pub fn lend(&self, region: Region) -> UnboundBuffer {
+        let (start, len) = self.locate(region);
+        // SAFETY: see the top of the file. The request outlives its transfers.
+        unsafe { UnboundBuffer::new(start, len) }
+    }
+
+    #[inline]
+    fn reducer(&self) -> &Reducer {
+        self.stage.reducer.as_ref().expect("only a reduction reduces")
+    }
+
+    #[inline]
+    pub fn copying(&self, into: Region) -> Sink {
+        copying_sink(self.lend(into), self.dtype(into))
+    }
+
+    #[inline(always)]
+    pub fn reducing(&self, with: Region, into: Region) -> Sink {
+        let kernel = self.reducer().kernel().expect("a user's function is never fused");
+        let size = self.dtype(into).size() as u8;
+        // SAFETY: a built-in kernel takes any bytes, and both regions hold its type.
+        unsafe {
+            Sink::fold(
+                self.lend(into),
+                Fold { kernel, operand: self.lend(with), size, wire_size: size },
+            )
+        }
+    }
+
+    pub fn widening(&self, with: Option<Region>, into: Region) -> Sink {
+        assert_eq!(self.dtype(into), DType::F32, "only sums of f32 are narrowed");
+        let kernel = if with.is_some() { wire::ADD_WIDENED } else { wire::WIDEN };
+        let operand = self.lend(with.unwrap_or(into));
+        // SAFETY: both kernels take any bytes, and make an `f32` of each two.
+        unsafe { Sink::fold(self.lend(into), Fold { kernel, operand, size: 4, wire_size: 2 }) }
+    }
+
+    pub fn compute(&self, step: Step) -> Result<(), Panicked> {
+        // SAFETY: see the top of the file. A step's regions have one length.
+        unsafe {
+            match step {
+                Step::Copy { from, into } if self.stage.dtype == DType::Bool => {
+                    NORMALISE_BOOLS(self.at(into), self.at(into), self.at(from), into.len);
+                }
+                Step::Copy { from, into } => {
+                    let (target, len) = self.locate(into);
+                    target.copy_from(self.at(from), len);
+                }
+                Step::Reduce { left, right, into }
+                    if right.space != Space::Wide && into.space == Space::Wide =>
+                {
+                    self.reducer().accumulate(
+                        self.at(into),
+                        self.at(left),
+                        self.at(right),
+                        into.len,
+                    )?;
+                }
+                Step::Reduce { left, right, into } => {
+                    self.reducer().combine(
+                        self.at(into),
+                        self.at(left),
+                        self.at(right),
+                        into.len,
+                    )?;
+                }
+                Step::Load { from, into } => {
+                    self.reducer().load(self.at(into), self.at(from), into.len)
+                }
+                Step::Finish { from, into } => {
+                    self.reducer().finish(self.at(into), self.at(from), into.len)
+                }
+                Step::Narrow { from, into } => {
+                    wire::NARROW(self.at(into), ptr::null(), self.at(from), into.len)
+                }
+                Step::Round { from, into } => {
+                    wire::ROUND(self.at(into), ptr::null(), self.at(from), into.len)
+                }
+                Step::Send { .. }
+                | Step::RecvWiden { .. }
+                | Step::Recv { .. }
+                | Step::RecvReduce { .. }
+                | Step::Exchange { .. }
+                | Step::Wait => {}
+            }
+        }
+        Ok(())
+    }
+}
