@@ -76,6 +76,11 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         """How many seconds a call may take, or `None` for no limit."""
         return self._group.timeout
 
+    @property
+    def precision(self) -> str:
+        """How reductions of floats round: `"fast"`, `"reproducible"` or `"bf16-wire"`."""
+        return self._group.precision
+
     @cached_property
     def nonblocking(self) -> Nonblocking:
         """The same calls, each of which returns a `Request` at once."""
@@ -84,6 +89,10 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
     def with_timeout(self, seconds: float | None) -> Context:
         """A handle on the same group with another time limit."""
         return Context(self._group.with_timeout(seconds), self._in_flight)
+
+    def with_precision(self, precision: str) -> Context:
+        """A handle on the same group with another `precision`. All ranks must make a call with the same one."""
+        return Context(self._group.with_precision(precision), self._in_flight)
 
     def with_tag(self, tag: int) -> Context:
         """A handle whose collectives are ordered only among those under `tag`, for use by one more thread."""

@@ -46,12 +46,21 @@ impl Group {
         (self.0.timeout() != Duration::MAX).then(|| self.0.timeout().as_secs_f64())
     }
 
+    #[getter]
+    fn precision(&self) -> &'static str {
+        self.0.precision().name()
+    }
+
     fn operations(&self) -> Operations {
         Operations(self.0.clone().into())
     }
 
     fn with_timeout(&self, timeout: Seconds) -> Self {
         self.0.with_timeout(timeout.0).into()
+    }
+
+    fn with_precision(&self, name: &str) -> PyResult<Self> {
+        Ok(self.0.with_precision(name.parse().map_err(raise)?).into())
     }
 
     fn with_tag(&self, tag: u32) -> Self {
