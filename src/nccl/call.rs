@@ -127,9 +127,21 @@ impl<'a> Sides<'_, 'a> {
             Err(format!("the input is {dtype}, but the output is {}", output.dtype()))
         } else if output.len() != expected {
             Err(format!("the output has {} elements, but should have {expected}", output.len()))
+        } else if input.overlaps(&output) && !self.is_in_place(inputs, outputs) {
+            Err("the input and the output overlap, and are not in place".into())
         } else {
             Ok(Call { kind, input, output })
         }
+    }
+
+    /// As NCCL defines it: one side is this rank's block of the other.
+    #[inline]
+    fn is_in_place(&self, inputs: usize, outputs: usize) -> bool {
+        let own = |side: DeviceTensor<'_>, blocks| match blocks {
+            1 => side.as_raw(),
+            _ => side.block(self.member.rank, blocks).as_raw(),
+        };
+        (inputs == 1 || outputs == 1) && own(self.input, inputs) == own(self.output, outputs)
     }
 
     #[inline]

@@ -46,7 +46,8 @@ macro_rules! operations {
         /// # Collectives and messages
         ///
         /// Each returns once it is on the handle's stream. All ranks must make the same collective
-        /// calls in the same order. For the errors that they share, see
+        /// calls in the same order. An input and an output are apart, or else in place: one is the
+        /// other, or this rank's block of it. For the errors that they share, see
         /// [the type's description](Communicator#errors).
         impl Communicator {$(
             $(#[$doc])*
@@ -120,7 +121,7 @@ operations! {
     fn scatter(input -> output, root: usize) = scatter;
 
     /// Sends the `r`th equal block of `input` to rank `r`, and fills the `r`th block of `output`
-    /// from it. The two must not overlap.
+    /// from it. It cannot be in place.
     fn all_to_all(input -> output) = all_to_all;
 
     /// Sends `data` to rank `to`. It may hold up the stream until that rank receives, so two ranks

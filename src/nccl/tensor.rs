@@ -85,6 +85,13 @@ impl DeviceTensor<'_> {
         self.len * self.dtype.size()
     }
 
+    /// Whether two tensors that have passed their checks share a byte.
+    #[inline]
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let end = |tensor: &Self| tensor.address.saturating_add(tensor.byte_len());
+        self.address.max(other.address) < end(self).min(end(other))
+    }
+
     /// Gives the reason to refuse this tensor, if there is one.
     #[inline]
     pub(super) fn check(&self) -> Checked {

@@ -204,6 +204,8 @@ fn senseless_calls_are_refused_and_harm_nothing() {
             (on.all_gather_in_place(&three), "3 elements do not divide among 2 ranks"),
             (on.scatter(&three, &four, of.rank), "3 elements do not divide among 2 ranks"),
             (on.all_to_all(&four, &floats), "the input is i32, but the output is f32"),
+            (on.all_to_all(&four, &four), "overlap"),
+            (on.all_gather(four.tensor().slice(1..3).unwrap(), &four), "overlap"),
             (on.all_reduce(&four, ReduceOp::BitXor), "NCCL has no bxor of i32"),
             (on.all_reduce(raw(0), ReduceOp::Sum), "null address"),
             (on.all_reduce(raw(2), ReduceOp::Sum), "not aligned"),
