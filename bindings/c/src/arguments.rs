@@ -73,6 +73,14 @@ pub(crate) unsafe fn optional_text<'a>(
     (!start.is_null()).then(|| unsafe { text(start, name) }).transpose()
 }
 
+/// A missing or badly encoded reason must not keep a group alive.
+pub(crate) unsafe fn abort_reason(start: *const c_char) -> String {
+    // SAFETY: the header's rules.
+    let reason =
+        if start.is_null() { c"no reason was given" } else { unsafe { CStr::from_ptr(start) } };
+    reason.to_string_lossy().into_owned()
+}
+
 #[inline]
 pub(crate) fn natural(number: c_int, name: &str) -> Checked<usize> {
     number.try_into().map_err(|_| format!("`{name}` is {number}, but cannot be negative"))

@@ -111,7 +111,6 @@ impl Call<'_> {
         self.context.rank() == root
     }
 
-    /// The addresses of `count` elements.
     #[inline]
     pub fn span(&self, start: *const c_void, count: usize) -> Range<usize> {
         start.addr()..start.addr().saturating_add(count.saturating_mul(self.dtype.size()))

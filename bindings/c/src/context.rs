@@ -1,8 +1,10 @@
 //! A context's own properties, and its end.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
 
-use crate::arguments::{Checked, borrow, create, duration, free, to_int, to_seconds};
+use crate::arguments::{Checked, abort_reason, borrow, create, duration, free, to_int, to_seconds};
+use crate::precision::{Precision, read_precision};
 use crate::status::{Status, guard, guard_or};
 
 /// One rank's handle on a group of processes.
@@ -81,15 +83,29 @@ pub unsafe extern "C" fn allfold_with_tag(
     guard(|| unsafe { create(out, || Ok(Context(Context::read(context)?.with_tag(tag)))) })
 }
 
+/// Another handle on the same group, whose reductions round as `precision` says. All ranks must make
+/// a call with the same one. The default is the setting "precision".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_with_precision(
+    context: *const Context,
+    precision: MaybeUninit<Precision>,
+    out: *mut *mut Context,
+) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        create(out, || {
+            Ok(Context(Context::read(context)?.with_precision(read_precision(precision)?)))
+        })
+    })
+}
+
 /// Ends the group: every call in it, here and on the other ranks, fails with ALLFOLD_ABORTED and
 /// `reason`, which may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_abort(context: *const Context, reason: *const c_char) -> Status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        // A badly encoded reason must not keep a group alive.
-        let reason = if reason.is_null() { c"no reason was given" } else { CStr::from_ptr(reason) };
-        Context::read(context)?.abort(&reason.to_string_lossy());
+        Context::read(context)?.abort(&abort_reason(reason));
         Ok(())
     })
 }

@@ -12,6 +12,7 @@ mod status;
 mod dtype;
 mod op;
 mod options;
+mod precision;
 mod reply;
 mod store;
 
@@ -27,6 +28,7 @@ mod movement;
 
 mod bytes;
 mod messages;
+mod nccl;
 
 mod arguments;
 mod call;

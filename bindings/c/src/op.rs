@@ -52,17 +52,21 @@ fn made() -> MutexGuard<'static, BTreeMap<i32, Reduction>> {
     MADE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-unsafe fn code(op: MaybeUninit<Op>) -> i32 {
+pub(crate) unsafe fn code(op: MaybeUninit<Op>) -> i32 {
     // SAFETY: C has passed an `int32_t`.
     unsafe { op.as_ptr().cast::<i32>().read() }
+}
+
+#[inline]
+pub(crate) fn built_in(code: i32) -> Option<ReduceOp> {
+    BUILT_IN.iter().find(|(known, _)| *known == code).map(|&(_, op)| op)
 }
 
 #[inline]
 pub(crate) unsafe fn read_op(op: MaybeUninit<Op>) -> Checked<Reduction> {
     // SAFETY: the header's rules.
     let code = unsafe { code(op) };
-    let built_in = BUILT_IN.iter().find(|(known, _)| *known == code).map(|&(_, op)| op.into());
-    let reduction = built_in.or_else(|| made().get(&code).cloned());
+    let reduction = built_in(code).map(Reduction::from).or_else(|| made().get(&code).cloned());
     reduction.ok_or_else(|| format!("`op` is {code}, which is no allfold_op, or has been freed"))
 }
 

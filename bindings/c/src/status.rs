@@ -57,6 +57,10 @@ pub enum Status {
     ALLFOLD_INTERNAL_ERROR = 19,
     /// A failure that has no code of its own.
     ALLFOLD_FAILED = 20,
+    /// NCCL, the CUDA driver or the GPU is missing or unusable. The CPU's collectives still work.
+    ALLFOLD_NO_GPU = 21,
+    /// NCCL or the CUDA driver gave an error.
+    ALLFOLD_GPU_ERROR = 22,
 }
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
@@ -111,6 +115,8 @@ impl From<Error> for Failure {
             Error::Store { .. } => (ALLFOLD_STORE_FAILED, &[]),
             Error::Limit { .. } => (ALLFOLD_OVER_LIMIT, &[]),
             Error::System { .. } => (ALLFOLD_SYSTEM_ERROR, &[]),
+            Error::NoGpu { .. } => (ALLFOLD_NO_GPU, &[]),
+            Error::Gpu { .. } => (ALLFOLD_GPU_ERROR, &[]),
             _ => (ALLFOLD_FAILED, &[]),
         };
         let ranks = ranks.iter().copied().map(to_int).collect();
