@@ -17,7 +17,7 @@ pub enum Error {
     #[non_exhaustive]
     Refused { operation: Operation, reason: String },
 
-    /// A rank that the call needs has died, left or vanished.
+    /// A rank that the call needs has died, left or vanished, or has freed the window.
     #[error("{operation} failed: {peer} {cause}")]
     #[non_exhaustive]
     PeerLost { operation: Operation, peer: Peer, cause: String },
@@ -37,7 +37,7 @@ pub enum Error {
     },
 
     /// The time limit passed. For a collective or a rendezvous, `ranks` never entered it or do not
-    /// answer. For a message, they are the ranks that it waited for.
+    /// answer. For a message or a window, they are the ranks that it waited for.
     #[error("{operation} timed out after {after:?}: {}", Stragglers(operation, ranks))]
     #[non_exhaustive]
     TimedOut { operation: Operation, after: Duration, ranks: Vec<usize> },

@@ -19,6 +19,7 @@ mod tensor;
 pub use bootstrap::fuzzing as bootstrap_fuzzing;
 pub use context::{
     CallRecord, Context, LinkKind, Outcome, Pending, Request, Scope, Shrunk, TcpDevice, Traffic,
+    Window,
 };
 pub use dtype::*;
 pub use error::{Error, Operation, Peer, Result};

@@ -183,6 +183,11 @@ impl<'a> TensorMut<'a> {
     }
 
     #[inline]
+    pub(crate) fn as_tensor(&self) -> Tensor<'_> {
+        self.0
+    }
+
+    #[inline]
     pub(crate) fn is_well_placed(&self) -> bool {
         self.0.is_well_placed()
     }

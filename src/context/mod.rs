@@ -11,6 +11,7 @@ mod recovery;
 mod request;
 mod scope;
 mod setup;
+mod window;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::pending::Pending;
 pub use self::recovery::Shrunk;
 pub use self::request::{Outcome, Request};
 pub use self::scope::Scope;
+pub use self::window::Window;
 use crate::execute::{Call, Terms};
 use crate::{Operation, Precision, Received, Result};
 

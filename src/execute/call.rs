@@ -5,7 +5,7 @@ use std::time::Duration;
 use allfold_transport::UnboundBuffer;
 use allfold_transport::protocol::{GroupKey, Label};
 
-use super::{Group, Signature};
+use super::{Access, Group, Signature, WindowMap};
 use crate::algorithm::Shape;
 use crate::reduce::Reducer;
 use crate::{DType, Reduction, Tensor, TensorMut};
@@ -30,6 +30,7 @@ pub(crate) enum Call<'a> {
         tag: u32,
         direction: Direction<'a>,
     },
+    Access(&'a WindowMap, Access<'a>),
 }
 
 impl Call<'_> {
@@ -41,6 +42,7 @@ impl Call<'_> {
             }
             Self::Message { direction: Direction::Send { .. }, .. } => "send",
             Self::Message { .. } => "recv",
+            Self::Access(_, access) => access.name(),
         }
     }
 }

@@ -28,7 +28,7 @@ impl Received {
     pub(crate) const NOTHING: Self = Self { source: 0, len: 0, bytes: 0 };
 }
 
-/// A message that has not finished.
+/// A message, or an access to a window, that has not finished.
 pub(super) struct Waiting {
     dtype: DType,
     capacity: usize,
@@ -50,6 +50,11 @@ impl Peers {
 }
 
 impl Waiting {
+    /// For an access, which reports no length.
+    pub fn on(peers: Peers) -> Self {
+        Self { dtype: DType::U8, capacity: 0, peers }
+    }
+
     pub fn received(&self, source: usize, bytes: usize) -> Received {
         Received { source, len: bytes / self.dtype.size(), bytes }
     }

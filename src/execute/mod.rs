@@ -1,6 +1,7 @@
 //! Runs schedules over the transport. One executor serves blocking and non-blocking calls, every
 //! dtype and every link.
 
+mod access;
 mod blame;
 mod call;
 mod collective;
@@ -20,6 +21,7 @@ use std::time::Instant;
 use allfold_transport::progress::Scheduler;
 use allfold_transport::protocol::{CallId, Engine, Event, GroupKey};
 
+pub(crate) use self::access::{Access, Direct, WindowMap};
 pub(crate) use self::call::{
     Call, Describe, Direction, Operands, Plain, Stage, Stages, Terms, Work,
 };
@@ -51,6 +53,7 @@ impl Scheduler for Executor {
                 }
                 Event::Lost { token, rank } => self.handle_lost(engine, token, rank),
                 Event::TooLong { token, rank, len } => self.handle_too_long(token, rank, len),
+                Event::Freed { token, rank } => self.handle_freed(token, rank),
                 Event::GroupFailed(key) => self.handle_group_failure(engine, key),
                 Event::Shrunk(_) => {}
             }

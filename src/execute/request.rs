@@ -156,6 +156,7 @@ impl Executor {
             Call::Message { tag, direction } => {
                 Some(self.start_message(engine, terms.key, tag, terms.limit, direction))
             }
+            Call::Access(map, access) => self.start_access(engine, terms, map, access),
         }
     }
 

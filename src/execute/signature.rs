@@ -61,6 +61,8 @@ methods! {
     ExclusiveScan       = 19, "exclusive_scan",        Count,        needs_all: false;
     Split               = 20, "split",                 Nothing,      needs_all: true;
     Grow                = 21, "grow",                  Nothing,      needs_all: false;
+    Window              = 22, "window",                Nothing,      needs_all: true;
+    Fence               = 23, "fence",                 Nothing,      needs_all: true;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -15,6 +15,7 @@ mod rank;
 mod scenario;
 mod survivors;
 mod task;
+mod window;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -146,6 +146,7 @@ impl World<'_> {
                 self.start_collective(me, item.group, item.tag, time_limit, call)
             }
             (Work::Conversation(_), _) => self.start_conversation(me, index),
+            (Work::Visit(_), _) => self.start_visit(me, index),
         }
         None
     }

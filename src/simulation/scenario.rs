@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::collective::{Collective, Kind};
 use super::network::{NEVER, Weather};
 use super::random::Random;
+use super::window::Visit;
 use crate::algorithm::Algorithm;
 
 /// When the ranks make the call that stragglers miss. All earlier work is long over.
@@ -41,6 +42,7 @@ pub struct Item {
 pub enum Work {
     Collective(Collective),
     Conversation(Conversation),
+    Visit(Visit),
 }
 
 /// Each of the `senders` sends `count` messages to `receiver`, of `len`, `len + 1`, ... elements.
@@ -144,7 +146,10 @@ impl Scenario {
         let group = random.below(self.groups.len() + 1) % self.groups.len();
         let size = self.groups[group].len();
         let len = if random.one_in(2) { random.up_to(scale) } else { random.within(0..=scale) };
-        if random.one_in(3) {
+        if random.one_in(6) {
+            let work = Work::Visit(Visit::new(random, size, len));
+            return self.items.push(Item { group, tag: 0, work });
+        } else if random.one_in(3) {
             let senders = random.pick(&[1, 1, size.min(3)]);
             let (senders, receiver) = (random.ranks(senders, size), random.below(size));
             let talk = Conversation {

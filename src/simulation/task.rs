@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::collective::{Collective, pattern};
 use super::network::NEVER;
 use super::scenario::{Conversation, Plot, Work};
+use super::window::Step;
 use super::world::World;
 use crate::execute::{Call, Direction, RequestId, Terms};
 use crate::{Error, Received};
@@ -31,10 +32,17 @@ pub enum Purpose {
     Collective(Collective),
     Send { item: usize, number: usize },
     Receive { item: usize },
+    Access { item: usize, step: Step },
 }
 
 impl Task {
-    fn new(group: usize, tag: u32, purpose: Purpose, input: Vec<i32>, output: Vec<i32>) -> Self {
+    pub fn new(
+        group: usize,
+        tag: u32,
+        purpose: Purpose,
+        input: Vec<i32>,
+        output: Vec<i32>,
+    ) -> Self {
         Self {
             group,
             tag,
@@ -151,7 +159,7 @@ impl<'a> World<'a> {
         self.start(me, task);
     }
 
-    fn lose_patience(&mut self, task: Task) -> Task {
+    pub fn lose_patience(&mut self, task: Task) -> Task {
         let patience = self.random.micros(20 * self.scenario.weather.latency);
         match self.random.below(3) {
             0 => Task { cancel_at: self.now + patience, ..task },
@@ -160,7 +168,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn start(&mut self, me: usize, mut task: Task) {
+    pub fn start(&mut self, me: usize, mut task: Task) {
         let buffers = [&task.input, &task.output].map(|buffer| buffer.as_ptr_range());
         self.network
             .lock()
@@ -169,6 +177,7 @@ impl<'a> World<'a> {
         let membership = self.ranks[me].program.group(task.group);
         let (key, tag, input, output) =
             (membership.key, task.tag, &task.input[..], &mut task.output[..]);
+        let window;
         let call = match task.purpose {
             Purpose::Collective(call) => call.describe(&membership.group, input, output),
             Purpose::Send { item, .. } => Call::Message {
@@ -185,11 +194,20 @@ impl<'a> World<'a> {
                 };
                 Call::Message { tag, direction }
             }
+            Purpose::Access { item, step } => {
+                window = self.window(me, item).expect("it is a member");
+                Call::Access(&window, self.describe_access(me, (item, step), input, output))
+            }
         };
         let terms = Terms { key, tag, limit: task.limit, polls: self.random.below(3) as u32 };
         let rank = &mut self.ranks[me];
-        // SAFETY: the task keeps its buffers until the run is over, and leaves them alone until its end.
-        let id = unsafe { rank.executor.attempt(&mut rank.engine, terms, call) };
+        let id = if rank.access_directly(terms, &call) {
+            drop(call);
+            None
+        } else {
+            // SAFETY: the task keeps its buffers until the run is over, and leaves them alone until its end.
+            unsafe { rank.executor.attempt(&mut rank.engine, terms, call) }
+        };
         let ended = id.is_none().then_some((self.now, Ok(Received::NOTHING)));
         rank.program.tasks.push(Task { id, began: self.now, ended, ..task });
         match (id, rank.program.tasks.len() - 1) {
@@ -255,6 +273,9 @@ impl<'a> World<'a> {
                     "rank {me} got more than its message"
                 );
             }
+            (Purpose::Access { item, step }, Ok(_)) => {
+                self.judge_step(me, (item, step), &task.output)
+            }
             _ => {}
         }
         let is_trouble = outcome.as_ref().is_err_and(|error| !task.invited(error, group.size()));
@@ -272,6 +293,10 @@ impl<'a> World<'a> {
             && !self.awaited(me, item).is_empty()
         {
             self.start_receive(me, item);
+        } else if let Purpose::Access { item, step } = purpose
+            && carries_on
+        {
+            self.continue_visit(me, item, step);
         }
     }
 

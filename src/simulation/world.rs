@@ -13,6 +13,8 @@ use super::program::Phase;
 use super::random::Random;
 use super::rank::Rank;
 use super::scenario::{APPOINTMENT, Plot, Scenario};
+use super::window::Visit;
+use crate::execute::WindowMap;
 
 /// No run that makes progress takes this long, or this many steps of one rank.
 const HORIZON: Duration = Duration::from_secs(120);
@@ -24,6 +26,8 @@ pub struct World<'a> {
     pub network: Shared,
     pub cards: Vec<Arc<Card>>,
     pub ranks: Vec<Rank>,
+    /// By item, and then by rank in its group.
+    pub windows: Vec<Vec<Arc<WindowMap>>>,
     /// Time zero, for the code that wants an `Instant`. Only differences from it matter.
     pub epoch: Instant,
     pub now: Duration,
@@ -50,12 +54,15 @@ impl<'a> World<'a> {
             Shared::new(Random(random.next()), scenario.weather),
             cards.iter().map(Rank::new).collect(),
         );
+        let allocate = |item| Visit::allocate(scenario, item, &mut random);
+        let windows = (0..scenario.items.len()).map(allocate).collect();
         Self {
             scenario,
             random,
             network,
             cards,
             ranks,
+            windows,
             epoch: Instant::now(),
             now: Duration::ZERO,
             struck: None,
@@ -99,6 +106,7 @@ impl<'a> World<'a> {
             for (id, members) in (1..).zip(&self.scenario.groups) {
                 self.join(me, id, members);
             }
+            self.open_windows(me);
         }
         self.strike(me);
         let limit = if self.ranks[me].exited.is_none() { self.follow_program(me) } else { NEVER };

@@ -55,6 +55,16 @@ fn overlap() {
 }
 
 #[test]
+fn parameter_server() {
+    for transport in ["auto", "tcp"] {
+        let mut job = allfold("run -n 3 --");
+        job.args(words(example("parameter_server"))).env("ALLFOLD_TRANSPORT", transport);
+        let expected = "after 20 steps the weights are 1.500, the mean of the workers' ranks";
+        assert_eq!(finish(&mut job).ok(), [expected]);
+    }
+}
+
+#[test]
 fn elastic_with_no_failure() {
     let lines = finish(allfold("run -n 3 --").args(words(example("elastic"))).arg("20")).ok();
     assert_eq!(count(&lines, "of 3 ends with Model { step: 20,"), 3, "{lines:#?}");

@@ -20,3 +20,5 @@ mod recovery;
 mod refusals;
 mod setup;
 mod support;
+mod window_errors;
+mod windows;

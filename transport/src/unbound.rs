@@ -14,7 +14,8 @@ pub struct UnboundBuffer {
 unsafe impl Send for UnboundBuffer {}
 
 impl UnboundBuffer {
-    pub(crate) const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), len: 0 };
+    /// No bytes.
+    pub const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), len: 0 };
 
     /// Lends `len` bytes at `start`.
     ///

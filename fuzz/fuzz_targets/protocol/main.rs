@@ -1,4 +1,5 @@
-//! An engine whose peers say anything, while its user posts, cancels, asks and shrinks.
+//! An engine whose peers say anything, while its user posts, cancels, asks, shrinks and
+//! uses windows.
 //!
 //! It must not panic, spin or hoard memory. It may touch a buffer only within its bounds and only
 //! during its transfer, and every transfer ends exactly once.
@@ -8,6 +9,7 @@ mod heap;
 mod peer;
 mod script;
 mod user;
+mod window;
 
 use self::{script::Script, user::User};
 

@@ -20,6 +20,13 @@ struct State {
     sip: Option<usize>,
 }
 
+impl State {
+    /// Never [`RETURNED`], since what is put into a window may rightly be sent back.
+    fn say(&mut self, bytes: &[u8]) {
+        self.unread.extend(bytes.iter().map(|&byte| byte - u8::from(byte == RETURNED)));
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Wire(Arc<Mutex<State>>);
 
@@ -37,12 +44,12 @@ impl Wire {
 
     pub fn act(&self, script: &mut Script<'_>, engine: &mut Engine) {
         let mut state = self.state();
-        match script.below(20) {
-            0 => state.unread.extend(script.bytes()),
-            kind @ 1..=15 => state.unread.extend(frame(kind as u64, script)),
-            16 => state.room = Some(script.below(128)),
-            17 => state.room = None,
-            18 => state.sip = Some(1 + script.below(64)),
+        match script.below(25) {
+            0 => state.say(script.bytes()),
+            kind @ 1..=20 => state.say(&frame(kind as u64, script)),
+            21 => state.room = Some(script.below(128)),
+            22 => state.room = None,
+            23 => state.sip = Some(1 + script.below(64)),
             _ => state.closed = true,
         }
         let id = state.id.expect("it was attached");
@@ -54,7 +61,7 @@ impl Wire {
 /// A header of six words, and most of the time the payload that it announces.
 fn frame(kind: u64, script: &mut Script<'_>) -> Vec<u8> {
     let (len, payload) = match kind {
-        1 | 2 | 5 | 6 => {
+        1 | 2 | 5 | 6 | 15 | 17 => {
             let len = script.word(40);
             (len, vec![kind as u8; len.min(40) as usize])
         }
@@ -65,8 +72,13 @@ fn frame(kind: u64, script: &mut Script<'_>) -> Vec<u8> {
         _ => (script.word(40), Vec::new()),
     };
     let first = kind | (script.below(8) as u64) << 8 | len << 24;
-    let third = if matches!(kind, 5 | 6) { 40 } else { 2 };
-    let words = [first, script.word(4), script.word(3), script.word(third), script.word(2), 0];
+    let bounds = match kind {
+        5 | 6 => [4, 3, 40, 2, 1],
+        15 | 16 | 18 => [4, 40, 40, 3, 3],
+        _ => [4, 3, 2, 2, 1],
+    };
+    let [a, b, c, d, e] = bounds.map(|bound| script.word(bound));
+    let words = [first, a, b, c, d, e];
     [words.map(u64::to_le_bytes).as_flattened(), &payload].concat()
 }
 

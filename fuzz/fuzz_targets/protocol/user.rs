@@ -12,8 +12,10 @@ use crate::script::Script;
 /// Surrounds each buffer, and fills it once it is given back.
 pub const RETURNED: u8 = 0xEE;
 const MARGIN: usize = 16;
+/// How many choices the user has in each group.
+const ACTS: usize = 20;
 /// This rank is 1. Ranks 0 and 2 are linked, and 3 can only fail to be.
-const SIZE: usize = 4;
+pub const SIZE: usize = 4;
 
 struct Transfer {
     group: GroupKey,
@@ -62,19 +64,21 @@ impl User {
     }
 
     fn join(&mut self) {
-        self.groups.push((self.groups_made, self.engine.join(self.groups_made, 1, &self.cards)));
+        let (id, key) = (self.groups_made, self.engine.join(self.groups_made, 1, &self.cards));
+        self.groups.push((id, key));
+        self.open_window(id, key);
         self.groups_made += 1;
     }
 
     pub fn act(&mut self, script: &mut Script<'_>) {
-        let choice = script.below(32);
-        let Some(&(id, key)) = self.groups.get(choice / 16) else { return self.join() };
+        let choice = script.below(2 * ACTS);
+        let Some(&(id, key)) = self.groups.get(choice / ACTS) else { return self.join() };
         let (engine, second) = (&mut self.engine, Duration::from_secs(1));
         let call = |script: &mut Script<'_>| CallId {
             tag: script.below(2) as u32,
             sequence: 1 + script.below(2) as u64,
         };
-        match choice % 16 {
+        match choice % ACTS {
             0 | 1 => self.post(id, key, true, script),
             2 | 3 => self.post(id, key, false, script),
             4 => _ = engine.poll(),
@@ -99,9 +103,10 @@ impl User {
             12 => engine.call_the_roll(key, call(script), second, self.now),
             13 => engine.shrink(key, 0, second, self.now),
             14 => engine.handle_dial_failure(EndpointId(3), Loss::Left),
+            15..19 => self.access(id, key, script),
             _ => {
                 engine.release(key);
-                self.groups.remove(choice / 16);
+                self.groups.remove(choice / ACTS);
                 self.end_all(key);
             }
         }
@@ -113,14 +118,10 @@ impl User {
         let (envelope, is_collective) =
             (Envelope { slot, label: Label::default() }, slot.sequence != 0);
         let (len, rank) = (4 * script.below(10), script.below(SIZE));
-        let owner = Owner { token: self.transfers.len() as u64, group: key };
-        let mut memory = [&[RETURNED; MARGIN][..], &vec![0; len], &[RETURNED; MARGIN]].concat();
-        // SAFETY: the transfer keeps the memory for as long as the engine is used.
-        let buffer = unsafe { UnboundBuffer::new(memory.as_mut_ptr().add(MARGIN), len) };
-        let mut transfer = Transfer { group: key, memory, is_collective, is_open: true };
+        let (owner, buffer) = self.begin(key, len, is_collective);
         if is_send {
             if self.engine.send(owner, rank, envelope, buffer) {
-                transfer.end();
+                self.end(owner.token);
             }
         } else {
             let (kernel, size) =
@@ -133,7 +134,25 @@ impl User {
             let sink = if script.below(2) == 0 { Sink::copy(buffer) } else { fold };
             self.engine.receive(owner, ranks, envelope, sink);
         }
-        self.transfers.push(transfer);
+    }
+
+    /// Makes a transfer with a buffer of `len` zeros.
+    pub fn begin(
+        &mut self,
+        group: GroupKey,
+        len: usize,
+        is_collective: bool,
+    ) -> (Owner, UnboundBuffer) {
+        let owner = Owner { token: self.transfers.len() as u64, group };
+        let mut memory = [&[RETURNED; MARGIN][..], &vec![0; len], &[RETURNED; MARGIN]].concat();
+        // SAFETY: the transfer keeps the memory for as long as the engine is used.
+        let buffer = unsafe { UnboundBuffer::new(memory.as_mut_ptr().add(MARGIN), len) };
+        self.transfers.push(Transfer { group, memory, is_collective, is_open: true });
+        (owner, buffer)
+    }
+
+    pub fn end(&mut self, token: u64) {
+        self.transfers[token as usize].end();
     }
 
     fn sweep(&mut self) {
@@ -155,9 +174,9 @@ impl User {
                     assert!(rank < SIZE && len + 2 * MARGIN <= transfer.memory.len());
                     transfer.end();
                 }
-                Event::Lost { token, .. } | Event::TooLong { token, .. } => {
-                    self.transfers[token as usize].end()
-                }
+                Event::Lost { token, .. }
+                | Event::TooLong { token, .. }
+                | Event::Freed { token, .. } => self.end(token),
                 Event::GroupFailed(key) => self.end_all(key),
                 Event::Shrunk(_) => {}
             }

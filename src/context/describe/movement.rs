@@ -7,11 +7,15 @@ use crate::{DType, Tensor, TensorMut};
 
 #[inline]
 pub(crate) fn barrier(_: &Group) -> Call<'static> {
-    plain(
-        Signature::new(Method::Barrier),
-        Operands::in_place(absent(DType::U8)),
-        |group, Operands { output, .. }| whole(group, Collective::Barrier, output),
-    )
+    barrier_as(Signature::new(Method::Barrier))
+}
+
+/// A barrier that is part of another call.
+#[inline]
+pub(crate) fn barrier_as(signature: Signature) -> Call<'static> {
+    plain(signature, Operands::in_place(absent(DType::U8)), |group, Operands { output, .. }| {
+        whole(group, Collective::Barrier, output)
+    })
 }
 
 #[inline]

@@ -218,6 +218,7 @@ impl Engine {
             in_group(arrival.envelope.slot.group) && !arrival.is_whole()
         });
         self.fail_stranded_receives(peer);
+        self.strand_windows(peer);
         for ticket in sends {
             if self.groups[ticket.owner.group].failure.is_some() {
                 continue;

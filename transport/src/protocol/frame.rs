@@ -8,9 +8,12 @@
 //! small:         Message ─►
 //! small, lent:   Message ─►   ◄─ Read   Seal ─►
 //! large:         Offer ─►   ◄─ Accept   Chunk... ─►   (if lent: ◄─ Read   Seal ─►)   ◄─ Done
+//! put:           Put... ─►   (if lent: an empty get, and then an empty Put with the signal)
+//! get:           Get ─►   ◄─ Reply...
 //! ```
 
 use super::envelope::{Envelope, Label, Slot};
+use crate::Bump;
 use crate::wire::Malformed;
 
 /// With eight bytes of payload and a shared-memory link's stamp, this fills one cache line.
@@ -48,6 +51,17 @@ pub(super) enum Frame {
     Signal { group: u64, len: usize },
     /// The last frame of an endpoint that closes.
     Goodbye,
+    /// Bytes for a window, and then an addition to a signal. Only a put's last frame has its `serial`.
+    Put { window: u64, offset: usize, len: usize, serial: u64, bump: Bump },
+    /// Asks for bytes of a window. With none, it asks whether all earlier frames have been served.
+    Get { window: u64, offset: usize, len: usize },
+    /// The next bytes for the oldest unanswered `Get`.
+    Reply { window: u64, len: usize },
+    /// The sender's part of a window is gone, and no more replies come from it. The put with the
+    /// serial number `landed` was the last to land.
+    Freed { window: u64, landed: u64 },
+    /// A signal has been raised through shared memory.
+    Bell,
 }
 
 impl Frame {
@@ -84,6 +98,13 @@ impl Frame {
             Self::Credit => (12, 0, [0; 5]),
             Self::Signal { group, len } => (13, len, [group, 0, 0, 0, 0]),
             Self::Goodbye => (14, 0, [0; 5]),
+            Self::Put { window, offset, len, serial, bump } => {
+                (15, len, [window, offset as u64, serial, bump.signal as u64, bump.amount])
+            }
+            Self::Get { window, offset, len } => (16, len, [window, offset as u64, 0, 0, 0]),
+            Self::Reply { window, len } => (17, len, [window, 0, 0, 0, 0]),
+            Self::Freed { window, landed } => (18, 0, [window, landed, 0, 0, 0]),
+            Self::Bell => (19, 0, [0; 5]),
         };
         [kind | u64::from(credit) << 8 | (len as u64) << 24, a, b, c, d, e]
     }
@@ -131,6 +152,17 @@ impl Frame {
             12 => Self::Credit,
             13 => Self::Signal { group: a, len: size(len, MAX_SIGNAL)? },
             14 => Self::Goodbye,
+            15 => {
+                let (offset, len) = (size(b, usize::MAX)?, size(len, MAX_PAYLOAD)?);
+                let bump = Bump { signal: size(d, usize::MAX)?, amount: e };
+                Self::Put { window: a, offset, len, serial: c, bump }
+            }
+            16 => {
+                Self::Get { window: a, offset: size(b, usize::MAX)?, len: size(len, usize::MAX)? }
+            }
+            17 => Self::Reply { window: a, len: size(len, MAX_PAYLOAD)? },
+            18 => Self::Freed { window: a, landed: b },
+            19 => Self::Bell,
             _ => return Err(Malformed("unknown kind of frame")),
         };
         Ok((frame, (first >> 8) as u16))
@@ -149,7 +181,8 @@ mod tests {
             label: Label(0xB1, 0xB2),
         };
         let address = [0xA1, 41, 0x3_0000_0007, 0xB1, 0xB2];
-        let golden: [(Frame, u64, [u64; 5]); 14] = [
+        let bump = Bump { signal: 2, amount: 3 };
+        let golden: [(Frame, u64, [u64; 5]); 19] = [
             (Frame::Message { envelope, len: 8, lent: false }, 0x08_1234_01, address),
             (Frame::Message { envelope, len: 8, lent: true }, 0x08_1234_02, address),
             (Frame::Offer { envelope, len: 0x1_0000_0001 }, 0x01_0000_0001_1234_03, address),
@@ -172,6 +205,15 @@ mod tests {
             (Frame::Credit, 0x1234_0C, [0; 5]),
             (Frame::Signal { group: 0xA1, len: 3 }, 0x03_1234_0D, [0xA1, 0, 0, 0, 0]),
             (Frame::Goodbye, 0x1234_0E, [0; 5]),
+            (
+                Frame::Put { window: 0xC1, offset: 64, len: 9, serial: 5, bump },
+                0x09_1234_0F,
+                [0xC1, 64, 5, 2, 3],
+            ),
+            (Frame::Get { window: 0xC1, offset: 64, len: 9 }, 0x09_1234_10, [0xC1, 64, 0, 0, 0]),
+            (Frame::Reply { window: 0xC1, len: 9 }, 0x09_1234_11, [0xC1, 0, 0, 0, 0]),
+            (Frame::Freed { window: 0xC1, landed: 5 }, 0x1234_12, [0xC1, 5, 0, 0, 0]),
+            (Frame::Bell, 0x1234_13, [0; 5]),
         ];
         for (frame, first, rest) in golden {
             let bytes: Vec<u8> =

@@ -9,7 +9,10 @@ pub fn header(input: &[u8]) {
     let Some(Ok((frame, credit))) = input.first_chunk().map(Frame::decode) else { return };
     assert_eq!(Frame::decode(&frame.encode(credit)), Ok((frame, credit)));
     match frame {
-        Frame::Message { len, .. } | Frame::Signal { len, .. } => assert!(len <= MAX_PAYLOAD),
+        Frame::Message { len, .. }
+        | Frame::Signal { len, .. }
+        | Frame::Put { len, .. }
+        | Frame::Reply { len, .. } => assert!(len <= MAX_PAYLOAD),
         Frame::Chunk { offset, len, .. } => {
             assert!(len <= MAX_PAYLOAD && offset.checked_add(len).is_some());
         }

@@ -190,6 +190,7 @@ impl Engine {
     /// Drops a group, takes back its transfers, and tells the members that are connected.
     pub fn release(&mut self, key: GroupKey) {
         self.clear_out(key);
+        self.close_windows(key);
         let connected = self.connected_ranks(key);
         self.signal_ranks(key, connected.iter(), &Signal::Left);
         self.events.retain(
@@ -209,6 +210,7 @@ impl Engine {
     /// Takes back a group's transfers, and drops its early messages.
     pub(super) fn clear_out(&mut self, key: GroupKey) {
         self.retract(|owner| owner.group == key);
+        self.doubt_windows(key);
         let id = self.groups[key].id;
         for rank in 0..self.groups[key].members.len() {
             self.drop_arrivals(self.groups[key].members[rank], |arrival| {

@@ -6,6 +6,7 @@ use std::mem::take;
 use super::arrival::Trust;
 use super::frame::{Frame, HEADER_LEN};
 use super::receive::Posted;
+use super::serve::Incoming;
 use super::signal::Signal;
 use super::{Engine, Envelope};
 use crate::link::Link;
@@ -41,6 +42,8 @@ enum Expecting {
         group: u64,
         len: usize,
     },
+    /// The rest of a put or a reply.
+    Landing,
 }
 
 /// How one step of reading ended.
@@ -70,6 +73,11 @@ impl Inbox {
     /// Leaves a message whose header has been read in the link.
     pub fn await_receive(&mut self, envelope: Envelope, len: usize, lent: bool) {
         self.expecting = Expecting::Receive { envelope, len, lent };
+    }
+
+    /// Says whether the next bytes still belong to a put or a reply.
+    pub fn await_landing(&mut self, has_more: bool) {
+        self.expecting = if has_more { Expecting::Landing } else { Expecting::Header };
     }
 
     /// Moves bytes from the link until `partial` has `len`. False if the link ran dry first.
@@ -107,7 +115,7 @@ impl Inbox {
     }
 
     /// Lands up to `left` bytes at `offset` of `sink`, and returns how many.
-    fn land(
+    pub fn land(
         &mut self,
         link: &mut dyn Link,
         sink: &mut Sink,
@@ -136,7 +144,7 @@ impl Inbox {
     }
 
     /// Passes up to `left` bytes to `keep`, and returns how many.
-    fn divert(
+    pub fn divert(
         &mut self,
         link: &mut dyn Link,
         left: usize,
@@ -185,6 +193,7 @@ impl Engine {
                 self.handle_signal(peer, group, signal)?;
                 Ok(Read::Progress)
             }
+            Expecting::Landing => self.read_landing(peer),
         }
     }
 
@@ -275,6 +284,14 @@ impl Engine {
                 peer.streams[stream].inbox.expecting = Expecting::Signal { group, len }
             }
             Frame::Goodbye => return Err(Loss::Left),
+            _ if stream != 0 => return Err(Malformed("an access came on an extra stream").into()),
+            Frame::Put { window, offset, len, serial, bump } => {
+                self.handle_put(index, Incoming { window, offset, serial, bump }, len)?
+            }
+            Frame::Get { window, offset, len } => self.handle_get(index, window, offset, len)?,
+            Frame::Reply { window, len } => self.handle_reply(index, window, len)?,
+            Frame::Freed { window, landed } => self.handle_freed(index, window, landed),
+            Frame::Bell => self.review_watches(),
         }
         Ok(())
     }

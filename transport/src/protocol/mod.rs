@@ -3,8 +3,10 @@
 //! The [`Engine`] is one endpoint's side of all of them. Its caller posts transfers, polls it, tells
 //! it the time, and acts on its [`Event`]s and dials. Bytes move through any [`Link`](crate::link::Link).
 
+mod access;
 mod arrival;
 mod calls;
+mod carry;
 mod connection;
 mod credit;
 mod election;
@@ -23,10 +25,13 @@ mod poll;
 mod ranks;
 mod receive;
 mod send;
+mod serve;
 mod shrink;
 mod signal;
+mod watch;
+mod window;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -39,7 +44,9 @@ pub use self::frame::MAX_MESSAGE;
 pub use self::group::GroupKey;
 pub use self::peer::Traffic;
 pub use self::signal::{CallId, Caller, Failure, Stragglers};
+pub use self::window::Place;
 use self::{arrival::Spares, credit::Budget, group::Groups, peer::Peer, receive::Receive};
+use self::{watch::Watch, window::Window};
 use crate::{Card, EndpointId};
 
 /// One endpoint's peers, groups and transfers.
@@ -61,6 +68,9 @@ pub struct Engine {
     dials: Vec<Arc<Card>>,
     next_patrol: Option<Instant>,
     closing: bool,
+    /// By id.
+    windows: BTreeMap<u64, Window>,
+    watches: Vec<Watch>,
 }
 
 /// Whose transfer this is.
@@ -82,6 +92,8 @@ pub enum Event {
     Lost { token: u64, rank: usize },
     /// The message from `rank` has `len` bytes, more than the receive holds. It stays queued.
     TooLong { token: u64, rank: usize, len: usize },
+    /// An access needed the part of a window that `rank` has freed.
+    Freed { token: u64, rank: usize },
     /// The group has ended, and all its buffers are given back: see [`Engine::failure`].
     GroupFailed(GroupKey),
     /// A shrink has an outcome: see [`Engine::shrink_outcome`].
@@ -105,6 +117,8 @@ impl Engine {
             dials: Vec::new(),
             next_patrol: None,
             closing: false,
+            windows: BTreeMap::new(),
+            watches: Vec::new(),
         };
         engine.meet(&me);
         engine
@@ -145,6 +159,7 @@ impl Engine {
             self.retract_sends(self.active[index], &unwanted);
         }
         self.retract_receives(&unwanted);
+        self.retract_watches(&unwanted);
     }
 
     fn tick(&mut self) -> u64 {

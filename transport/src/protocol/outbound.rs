@@ -14,7 +14,7 @@ pub(super) const MAX_UNANSWERED: usize = 16_384;
 /// With several streams, a longer message is offered, so that its chunks can spread over them.
 const MAX_UNSTRIPED: usize = 64 << 10;
 const MIN_CHUNK: usize = 16 << 10;
-const MAX_CHUNK: usize = 512 << 10;
+pub(super) const MAX_CHUNK: usize = 512 << 10;
 
 /// The frames that one stream is writing.
 pub(super) struct Outbox {
@@ -54,7 +54,12 @@ impl Outbox {
         !self.head.is_empty()
     }
 
-    fn load(&mut self, header: &[u8; HEADER_LEN], id: u64, body: UnboundBuffer, lent: bool) {
+    /// Whether another frame may be loaded, with fewer than `limit` bytes ahead of it.
+    pub fn has_room(&self, limit: usize) -> bool {
+        self.body.len() == 0 && self.own.is_none() && self.head.len() < limit
+    }
+
+    pub fn load(&mut self, header: &[u8; HEADER_LEN], id: u64, body: UnboundBuffer, lent: bool) {
         self.head.extend_from_slice(header);
         (self.id, self.body, self.lent) = (id, body, lent);
     }
@@ -125,6 +130,7 @@ impl Peer {
     fn load_frames(&mut self) {
         let outbox = &mut self.streams[0].outbox;
         outbox.head.append(&mut self.backlog);
+        self.batched = 0;
         outbox.finishing.append(&mut self.sealed);
         while self.account.is_open()
             && self.outgoing.len() < MAX_UNANSWERED
@@ -214,6 +220,7 @@ impl Engine {
             if !peer.streams[index].outbox.is_busy() {
                 if index == 0 {
                     peer.load_frames();
+                    peer.load_accesses(&mut self.events);
                 }
                 peer.load_chunk(index);
             }

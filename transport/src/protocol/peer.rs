@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::access::Accesses;
 use super::arrival::Arrival;
 use super::credit::Account;
 use super::frame::Frame;
@@ -28,6 +29,8 @@ pub(super) struct Peer {
 
     /// Encoded frames that go out ahead of the next message.
     pub backlog: Vec<u8>,
+    /// How much of the backlog is small puts, which are in no hurry.
+    pub batched: usize,
     /// Sends that finish once the backlog, which holds their seals, is out.
     pub sealed: Vec<Ticket>,
     /// Sends that the peer has not heard of.
@@ -45,6 +48,9 @@ pub(super) struct Peer {
     /// How many of those have a receive.
     pub claimed: usize,
     pub next_arrival: u64,
+
+    /// Made by the first use of a window.
+    pub accesses: Option<Box<Accesses>>,
 
     /// A message that we reported as sent may still be on its way.
     pub owes_delivery: bool,
@@ -101,6 +107,7 @@ impl Peer {
             next_stream: 0,
             account: Account::default(),
             backlog: Vec::new(),
+            batched: 0,
             sealed: Vec::new(),
             queue: VecDeque::new(),
             outgoing: BTreeMap::new(),
@@ -110,6 +117,7 @@ impl Peer {
             arrivals: BTreeMap::new(),
             claimed: 0,
             next_arrival: 0,
+            accesses: None,
             owes_delivery: false,
             said_goodbye: false,
             parting: None,
@@ -146,6 +154,7 @@ impl Peer {
             || self.claimed > 0
             || !self.outgoing.is_empty()
             || !self.queue.is_empty() && !self.account.is_open()
+            || self.accesses.as_deref().is_some_and(Accesses::is_awaited)
     }
 
     #[inline]
@@ -154,6 +163,7 @@ impl Peer {
             || !self.queue.is_empty()
             || !self.accepted.is_empty()
             || self.streams.iter().any(|stream| stream.outbox.is_busy())
+            || self.accesses.as_deref().is_some_and(Accesses::has_output)
     }
 }
 

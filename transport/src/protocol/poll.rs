@@ -66,7 +66,8 @@ impl Engine {
     #[inline]
     pub fn flush(&mut self) {
         for at in 0..self.active.len() {
-            if !self.peers[self.active[at]].backlog.is_empty() {
+            let peer = &self.peers[self.active[at]];
+            if peer.backlog.len() > peer.batched {
                 self.transmit(self.active[at]);
             }
         }

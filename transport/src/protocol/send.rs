@@ -127,6 +127,7 @@ impl Engine {
         for stream in &mut peer.streams {
             tickets.extend(stream.outbox.retract(unwanted));
         }
+        tickets.extend(peer.retract_accesses(unwanted));
         let announced =
             peer.outgoing.iter().filter(|(_, outgoing)| unwanted(&outgoing.ticket.owner));
         for id in announced.map(|(&id, _)| id).collect::<Vec<_>>() {

@@ -40,7 +40,7 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    /// What to send them. On macOS it admits one process.
+    /// What to send them.
     pub fn ticket(&self) -> Ticket {
         self.ticket
     }

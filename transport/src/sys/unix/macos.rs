@@ -44,7 +44,7 @@ pub unsafe fn keep_from_children(start: *mut c_void, len: usize) {
     unsafe { minherit(start, len, VM_INHERIT_NONE) };
 }
 
-/// A named memory object. Whichever end is done with the name first removes it.
+/// A named memory object. Its creator removes the name, once the others have answered.
 #[derive(Debug)]
 pub struct Opening {
     file: File,
@@ -57,6 +57,7 @@ struct Name(CString);
 impl Opening {
     pub fn create(place: &mut Place, len: usize) -> io::Result<Self> {
         let (file, name) = open(place, libc::O_CREAT | libc::O_EXCL)?;
+        let name = Name(name);
         file.set_len(len as u64)?;
         Ok(Self { file, _name: name })
     }
@@ -70,7 +71,7 @@ impl Opening {
     }
 }
 
-fn open(place: &Place, flags: c_int) -> io::Result<(File, Name)> {
+fn open(place: &Place, flags: c_int) -> io::Result<(File, CString)> {
     let name = CString::new(format!("/{}", place.label()))?;
     // SAFETY: `name` is a C string, and the new descriptor has no other owner.
     let file = unsafe {
@@ -80,7 +81,7 @@ fn open(place: &Place, flags: c_int) -> io::Result<(File, Name)> {
             0o600 as c_uint,
         ))?)
     };
-    Ok((file, Name(name)))
+    Ok((file, name))
 }
 
 impl Drop for Name {

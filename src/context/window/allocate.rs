@@ -1,0 +1,123 @@
+//! The ranks allocate their parts, and map those that they can.
+
+use std::io;
+use std::sync::Arc;
+
+use allfold_transport::protocol::MAX_MESSAGE;
+use allfold_transport::sys::{self, Invitation, Ticket};
+use allfold_transport::wire::{Malformed, Wire};
+use allfold_transport::{Extent, Part, Parts, wire};
+
+use super::Window;
+use crate::context::{Context, describe};
+use crate::execute::{Method, Signature, WindowMap};
+use crate::{DType, Error, Operation, Result};
+
+const WINDOW: Operation = Operation::named("window");
+
+/// What a rank brings to a window.
+enum Offer {
+    Part { bytes: u64, signals: u64, ticket: Option<Ticket>, nonce: u64 },
+    Nothing { reason: String },
+}
+
+wire!(enum Offer { 0 => Part { bytes, signals, ticket, nonce }, 1 => Nothing { reason } });
+
+impl Context {
+    /// Allocates a [`Window`] in which this rank has `len` elements of `dtype` and so many `signals`,
+    /// all zero. All ranks must call it with one `dtype`. Their `len` and `signals` may differ, and be 0.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] on every rank if one cannot allocate its part: the group can still be used.
+    /// Otherwise those of [any collective](Context#errors).
+    pub fn window(&self, dtype: DType, len: usize, signals: usize) -> Result<Window> {
+        let signature = Signature { dtype: Some(dtype), ..Signature::new(Method::Window) };
+        // Memory is open to others only briefly, if they are all here before it is allocated.
+        self.run(describe::barrier_as(signature))?;
+        let extent = Extent { bytes: len.saturating_mul(dtype.size()), signals };
+        let allocated = allocate(extent);
+        let offer = match &allocated {
+            Ok((_, invitation)) => Offer::Part {
+                bytes: extent.bytes as u64,
+                signals: signals as u64,
+                ticket: invitation.as_ref().map(Invitation::ticket),
+                nonce: sys::random() as u64,
+            },
+            Err(error) => Offer::Nothing {
+                reason: format!("{len} x {dtype} and {signals} signals: {}", sys::explain(error)),
+            },
+        };
+        let (group, mut offers) = (&self.member.group, Vec::new());
+        self.run(describe::all_gather_bytes(group, Method::Window, &offer.encode(), &mut offers))?;
+        let (own, _invitation) = allocated.ok().unzip();
+        let map = self.map_parts(dtype, &offers, own)?;
+        self.member.lock(WINDOW)?.engine.open_window(self.member.key, map.id, map.parts.clone());
+        let window = Window { context: self.clone(), map };
+        // After this every rank serves its part, and has done with the invitations.
+        self.run(describe::barrier_as(signature))?;
+        Ok(window)
+    }
+
+    fn map_parts(
+        &self,
+        dtype: DType,
+        offers: &[Vec<u8>],
+        mut own: Option<Part>,
+    ) -> Result<WindowMap> {
+        let (mut extents, mut parts, mut nonces) = (Vec::new(), Vec::new(), 0);
+        for (rank, offer) in offers.iter().enumerate() {
+            let garbled = |error| self.garbled(WINDOW, rank, error);
+            match Offer::decode(offer).map_err(garbled)? {
+                Offer::Nothing { reason } => {
+                    let peer = self.member.group.peer(rank);
+                    let reason = format!("{peer} could not allocate {reason}");
+                    return Err(Error::Refused { operation: WINDOW, reason });
+                }
+                Offer::Part { bytes, signals, ticket, nonce } => {
+                    let extent = Extent { bytes: bytes as usize, signals: signals as usize };
+                    let part = match own
+                        .take_if(|part| rank == self.rank() && part.extent() == extent)
+                    {
+                        None if rank == self.rank() || bytes > MAX_MESSAGE => {
+                            return Err(garbled(Malformed("a window's part has the wrong size")));
+                        }
+                        None => ticket.and_then(|ticket| self.open_part(rank, &ticket, extent)),
+                        own => own,
+                    };
+                    extents.push(extent);
+                    parts.push(part);
+                    nonces ^= nonce;
+                }
+            }
+        }
+        let (id, rank) = (self.child_id(WINDOW, &nonces), self.rank());
+        Ok(WindowMap { id, dtype, rank, extents, parts: Arc::new(Parts::new(parts.into(), rank)) })
+    }
+
+    fn open_part(&self, rank: usize, ticket: &Ticket, extent: Extent) -> Option<Part> {
+        if !self.member.endpoint.shares_memory() || self.local_ranks().binary_search(&rank).is_err()
+        {
+            return None;
+        }
+        Part::open(ticket, extent)
+            .inspect_err(|error| tracing::warn!(rank, %error, "cannot map a window's part, so a link carries its accesses"))
+            .ok()
+    }
+}
+
+/// Shared memory serves even where nobody will map it, since its pages can be lent to a socket.
+fn allocate(extent: Extent) -> io::Result<(Part, Option<Invitation>)> {
+    if extent.bytes as u64 > MAX_MESSAGE {
+        return Err(io::Error::other(format!("a part has at most {MAX_MESSAGE} bytes")));
+    }
+    // The heap refuses a hopeless size, and touches no page. Shared memory would take all there are.
+    let private = Part::private(extent)?;
+    Ok(match Part::shared(extent) {
+        Ok((part, invitation)) => (part, Some(invitation)),
+        Err(error) => {
+            tracing::warn!(%error, "no shared memory for a window, so links carry its accesses");
+            (private, None)
+        }
+    })
+}

@@ -1,0 +1,260 @@
+//! One-sided accesses: a copy where the part is mapped, and otherwise a request.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+use allfold_transport::protocol::{Engine, Owner, Place};
+use allfold_transport::{Bump, Extent, Part, Parts, UnboundBuffer};
+
+use super::call::lend;
+use super::memory::copying_sink;
+use super::message::{Peers, Waiting};
+use super::request::{Request, RequestId, State};
+use super::{Executor, Terms};
+use crate::reduce::NORMALISE_BOOLS;
+use crate::{DType, Error, Operation, Tensor, TensorMut};
+
+/// The facts about a window that never change.
+#[derive(Debug)]
+pub(crate) struct WindowMap {
+    pub id: u64,
+    pub dtype: DType,
+    pub rank: usize,
+    /// By rank.
+    pub extents: Vec<Extent>,
+    pub parts: Arc<Parts>,
+}
+
+/// A call on a window. Offsets count elements.
+pub(crate) enum Access<'a> {
+    /// Writes `data`, if there is any, and then adds `bump`, if there is one.
+    Put {
+        data: Option<Tensor<'a>>,
+        to: usize,
+        offset: usize,
+        bump: Option<Bump>,
+    },
+    Get {
+        data: TensorMut<'a>,
+        from: usize,
+        offset: usize,
+    },
+    Wait {
+        signal: usize,
+        threshold: u64,
+        from: &'a [usize],
+    },
+    Flush,
+}
+
+/// How far an access got without the engine.
+pub(crate) enum Direct {
+    Done,
+    /// Done, but this rank may be asleep, waiting for the signal.
+    Ring(usize),
+    Declined,
+}
+
+impl Access<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Put { data: None, .. } => "signal",
+            Self::Put { bump: None, .. } => "put",
+            Self::Put { .. } => "put_signal",
+            Self::Get { .. } => "get",
+            Self::Wait { .. } => "wait_signal",
+            Self::Flush => "flush",
+        }
+    }
+}
+
+impl WindowMap {
+    /// Does all of an access that needs no link and no waiting. Errors are left to the request.
+    #[inline(always)]
+    pub fn attempt(&self, access: &Access<'_>) -> Direct {
+        match *access {
+            Access::Put { to: rank, .. } | Access::Get { from: rank, .. } => {
+                match self.parts.ready(rank) {
+                    Some(part) if self.check(access).is_ok() => self.copy(part, access),
+                    _ => Direct::Declined,
+                }
+            }
+            Access::Wait { signal, threshold, .. } => match self.parts.ready(self.rank) {
+                Some(own)
+                    if self.check(access).is_ok()
+                        && own.signal(signal).load(SeqCst) >= threshold =>
+                {
+                    Direct::Done
+                }
+                _ => Direct::Declined,
+            },
+            Access::Flush if self.parts.is_whole() => {
+                fence(SeqCst);
+                Direct::Done
+            }
+            Access::Flush => Direct::Declined,
+        }
+    }
+
+    /// Carries out a put or a get that has passed its check.
+    #[inline(always)]
+    fn copy(&self, part: &Part, access: &Access<'_>) -> Direct {
+        match *access {
+            Access::Put { data, to, offset, bump } => {
+                if let Some(data) = data {
+                    // SAFETY: the tensor has passed its check.
+                    unsafe {
+                        part.write(offset * self.dtype.size(), data.as_ptr(), data.byte_len())
+                    };
+                }
+                if bump.is_some_and(|bump| part.bump(bump)) {
+                    return Direct::Ring(to);
+                }
+            }
+            Access::Get { ref data, offset, .. } => {
+                let (into, len) = (data.as_ptr().cast_mut(), data.byte_len());
+                // SAFETY: the tensor has passed its check, and is an exclusive borrow. Any bytes are
+                // elements of its dtype, once those of bools are normalised.
+                unsafe {
+                    part.read(offset * self.dtype.size(), into, len);
+                    if self.dtype == DType::Bool {
+                        NORMALISE_BOOLS(into, ptr::null(), into, len);
+                    }
+                }
+            }
+            Access::Wait { .. } | Access::Flush => return Direct::Declined,
+        }
+        Direct::Done
+    }
+
+    /// Gives the reason to refuse the access, if there is one.
+    #[inline(always)]
+    fn check(&self, access: &Access<'_>) -> Result<(), String> {
+        match *access {
+            Access::Put { data, to, offset, bump } => {
+                data.map_or(Ok(()), |data| self.check_range(data, to, offset))?;
+                bump.map_or(Ok(()), |bump| self.check_signal(to, bump.signal))
+            }
+            Access::Get { ref data, from, offset } => {
+                self.check_range(data.as_tensor(), from, offset)
+            }
+            Access::Wait { from: [], .. } => Err("there is no rank to wait for".into()),
+            Access::Wait { signal, from, .. } => {
+                from.iter().try_for_each(|&rank| self.extent(rank).map(drop))?;
+                self.check_signal(self.rank, signal)
+            }
+            Access::Flush => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn extent(&self, rank: usize) -> Result<&Extent, String> {
+        self.extents.get(rank).ok_or_else(|| {
+            format!("rank {rank} is out of range for a group of {}", self.extents.len())
+        })
+    }
+
+    #[inline(always)]
+    fn check_range(&self, data: Tensor<'_>, rank: usize, offset: usize) -> Result<(), String> {
+        data.check()?;
+        let (extent, start) = (self.extent(rank)?, offset.saturating_mul(self.dtype.size()));
+        if data.dtype() == self.dtype && extent.holds(start, data.byte_len()) {
+            return Ok(());
+        }
+        Err(self.misfit(data, rank, offset))
+    }
+
+    #[cold]
+    fn misfit(&self, data: Tensor<'_>, rank: usize, offset: usize) -> String {
+        if data.dtype() != self.dtype {
+            return format!(
+                "the tensor holds {}, but the window holds {}",
+                data.dtype(),
+                self.dtype
+            );
+        }
+        let (len, room) = (data.len(), self.extents[rank].bytes / self.dtype.size());
+        format!("{len} elements at offset {offset} do not fit in the {room} of rank {rank}'s part")
+    }
+
+    #[inline]
+    pub fn check_signal(&self, rank: usize, signal: usize) -> Result<(), String> {
+        match self.extent(rank)?.signals {
+            signals if signal < signals => Ok(()),
+            signals => {
+                Err(format!("there is no signal {signal} among the {signals} of rank {rank}"))
+            }
+        }
+    }
+}
+
+impl Executor {
+    /// Starts an access. It needs no request if it has succeeded already.
+    #[inline(never)]
+    pub(super) fn start_access(
+        &mut self,
+        engine: &mut Engine,
+        Terms { key, limit, .. }: Terms,
+        map: &WindowMap,
+        access: Access<'static>,
+    ) -> Option<RequestId> {
+        let operation = Operation::named(access.name());
+        if let Err(reason) = map.check(&access) {
+            let refusal = State::Finished(Err(Box::new(Error::Refused { operation, reason })));
+            return Some(self.requests.insert(key, operation, limit, refusal));
+        }
+        let (owner, window) =
+            (Owner { token: self.requests.next_id().token(0), group: key }, map.id);
+        let place = |rank, offset| Place { window, rank, offset: offset * map.dtype.size() };
+        let peers = match access {
+            Access::Put { to: rank, .. } | Access::Get { from: rank, .. }
+                if map.parts.mapped(rank).is_some() =>
+            {
+                if let Some(part) = map.parts.ready(rank).or_else(|| {
+                    map.parts.mapped(rank).filter(|_| engine.vouch(owner, window, rank))
+                }) {
+                    if let Direct::Ring(rank) = map.copy(part, &access) {
+                        engine.ring(key, rank);
+                    }
+                    return None;
+                }
+                Peers::One([rank])
+            }
+            Access::Put { data, to, offset, bump } => {
+                // SAFETY: the promise of `start`.
+                let source = data.map_or(UnboundBuffer::EMPTY, |data| unsafe { lend(data) });
+                if engine.put(owner, place(to, offset), source, bump.unwrap_or(Bump::NONE)) {
+                    return None;
+                }
+                Peers::One([to])
+            }
+            Access::Get { data, from, offset } => {
+                // SAFETY: the promise of `start`, and the tensor came from an exclusive borrow.
+                let sink = copying_sink(unsafe { lend(data.into()) }, map.dtype);
+                engine.get(owner, place(from, offset), sink);
+                Peers::One([from])
+            }
+            Access::Wait { signal, threshold, from } => {
+                engine.await_signal(owner, window, (signal, threshold), from);
+                if let [rank] = *from { Peers::One([rank]) } else { Peers::Any(from.into()) }
+            }
+            Access::Flush => {
+                fence(SeqCst);
+                Peers::Any(engine.await_landing(owner, window))
+            }
+        };
+        Some(self.requests.insert(key, operation, limit, State::Message(Waiting::on(peers))))
+    }
+
+    pub(super) fn handle_freed(&mut self, token: u64, rank: usize) {
+        let (id, _) = RequestId::from_token(token);
+        if let Some(&mut Request { group, operation, state: State::Message(_), .. }) =
+            self.requests.get(id)
+        {
+            let (peer, cause) = (self.groups[group].peer(rank), "has freed the window".into());
+            self.finish(id, Err(Box::new(Error::PeerLost { operation, peer, cause })));
+        }
+    }
+}

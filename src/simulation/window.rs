@@ -1,0 +1,248 @@
+//! One-sided traffic: origins put and get, then signal, and the target frees its part at once.
+
+use std::sync::Arc;
+
+use allfold_transport::{Bump, Extent, Part, Parts};
+
+use super::collective::pattern;
+use super::random::Random;
+use super::rank::Rank;
+use super::scenario::{Plot, Scenario, Work};
+use super::task::{Purpose, Task};
+use super::world::World;
+use crate::DType;
+use crate::execute::{Access, Call, Direct, Terms, WindowMap};
+
+/// Each of the `origins` has `count` slots of `len` elements in the part of `target`.
+#[derive(Debug)]
+pub struct Visit {
+    pub origins: Vec<usize>,
+    pub target: usize,
+    pub count: usize,
+    pub len: usize,
+    /// Puts and gets in odd slots may be given up.
+    pub fickle: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Put {
+        slot: usize,
+    },
+    Get {
+        slot: usize,
+    },
+    /// Fills slot 0, once the gets have ended.
+    PutSignal,
+    Flush,
+    /// For one origin, by its place among them, or for all.
+    Wait(Option<usize>),
+}
+
+impl Visit {
+    pub fn new(random: &mut Random, size: usize, len: usize) -> Self {
+        let origins = random.pick(&[1, 1, size.min(3)]);
+        Self {
+            origins: random.ranks(origins, size),
+            target: random.below(size),
+            count: random.within(2..=5),
+            // Sometimes past what is copied into a batch.
+            len: len + random.pick(&[0, 0, 1030]),
+            fickle: random.one_in(2),
+        }
+    }
+
+    fn offset(&self, place: usize, slot: usize) -> usize {
+        (place * self.count + slot) * self.len
+    }
+
+    fn contents(&self, place: usize, slot: usize) -> Vec<i32> {
+        pattern(slot as u64, place, self.len)
+    }
+
+    fn is_certain(&self, slot: usize) -> bool {
+        !self.fickle || slot.is_multiple_of(2)
+    }
+
+    /// Each member's map. Where it can share the target's memory, it usually does.
+    pub fn allocate(scenario: &Scenario, item: usize, random: &mut Random) -> Vec<Arc<WindowMap>> {
+        let Work::Visit(visit) = &scenario.items[item].work else { return Vec::new() };
+        let members = &scenario.groups[scenario.items[item].group];
+        let mut extents = vec![Extent { bytes: 0, signals: 0 }; members.len()];
+        let extent = Extent { bytes: 4 * visit.offset(visit.origins.len(), 0), signals: 3 };
+        extents[visit.target] = extent;
+        let (_part, invitation) = Part::shared(extent).unwrap();
+        let host = |rank: usize| scenario.hosts[members[rank]];
+        let mut map = |rank: usize| {
+            let mut parts: Vec<_> = members.iter().map(|_| None).collect();
+            parts[rank] = Part::private(extents[rank]).ok();
+            let is_near = scenario.shared_memory && host(rank) == host(visit.target);
+            if rank == visit.target || is_near && !random.one_in(4) {
+                parts[visit.target] = Some(Part::open(&invitation.ticket(), extent).unwrap());
+            }
+            let (extents, parts) = (extents.clone(), Arc::new(Parts::new(parts.into(), rank)));
+            WindowMap { id: item as u64, dtype: DType::I32, rank, extents, parts }
+        };
+        (0..members.len()).map(|rank| Arc::new(map(rank))).collect()
+    }
+}
+
+impl Rank {
+    /// Whether the call is an access that needed no request, as a context would find.
+    pub fn access_directly(&mut self, terms: Terms, call: &Call<'_>) -> bool {
+        let Call::Access(map, access) = call else { return false };
+        match map.attempt(access) {
+            Direct::Done => {}
+            Direct::Ring(rank) => self.engine.ring(terms.key, rank),
+            Direct::Declined => return false,
+        }
+        true
+    }
+}
+
+impl<'a> World<'a> {
+    fn visit(&self, item: usize) -> &'a Visit {
+        let Work::Visit(visit) = &self.scenario.items[item].work else { unreachable!() };
+        visit
+    }
+
+    pub fn window(&self, me: usize, item: usize) -> Option<Arc<WindowMap>> {
+        let membership = self.ranks[me].program.groups[self.scenario.items[item].group].as_ref()?;
+        self.windows[item].get(membership.group.rank).cloned()
+    }
+
+    /// Where `me` stands among the origins.
+    fn place(&self, me: usize, item: usize) -> Option<usize> {
+        let own = self.window(me, item)?.rank;
+        self.visit(item).origins.iter().position(|&origin| origin == own)
+    }
+
+    /// A wait on several ranks outlasts one that leaves. So where one may, each has its own signal.
+    fn shares_signal(&self) -> bool {
+        matches!(self.scenario.plot, Plot::Healthy)
+    }
+
+    pub fn open_windows(&mut self, me: usize) {
+        for (item, entry) in self.scenario.items.iter().enumerate() {
+            if let Some(map) = self.window(me, item) {
+                let rank = &mut self.ranks[me];
+                let key = rank.program.group(entry.group).key;
+                rank.engine.open_window(key, map.id, map.parts.clone());
+            }
+        }
+    }
+
+    pub fn start_visit(&mut self, me: usize, item: usize) {
+        let visit = self.visit(item);
+        let is_target = self.window(me, item).is_some_and(|map| map.rank == visit.target);
+        let mut steps = Vec::new();
+        if self.place(me, item).is_some() {
+            steps
+                .extend((1..visit.count).flat_map(|slot| [Step::Put { slot }, Step::Get { slot }]));
+        }
+        if is_target && self.shares_signal() {
+            steps.push(Step::Wait(None));
+        } else if is_target {
+            steps.extend((0..visit.origins.len()).map(|place| Step::Wait(Some(place))));
+        }
+        steps.into_iter().for_each(|step| self.start_step(me, item, step));
+    }
+
+    fn start_step(&mut self, me: usize, item: usize, step: Step) {
+        let (visit, place) = (self.visit(item), self.place(me, item).unwrap_or(0));
+        let (input, output, slot) = match step {
+            Step::Put { slot } => (visit.contents(place, slot), Vec::new(), slot),
+            Step::Get { slot } => (Vec::new(), vec![0; visit.len], slot),
+            Step::PutSignal => (visit.contents(place, 0), Vec::new(), 0),
+            Step::Flush | Step::Wait(_) => (Vec::new(), Vec::new(), 0),
+        };
+        let group = self.scenario.items[item].group;
+        let task = Task::new(group, 0, Purpose::Access { item, step }, input, output);
+        let task = if visit.is_certain(slot) { task } else { self.lose_patience(task) };
+        self.start(me, task);
+    }
+
+    pub fn describe_access<'b>(
+        &self,
+        me: usize,
+        (item, step): (usize, Step),
+        input: &'b [i32],
+        output: &'b mut [i32],
+    ) -> Access<'b>
+    where
+        'a: 'b,
+    {
+        let (visit, place) = (self.visit(item), self.place(me, item).unwrap_or(0));
+        let (data, to, from) = (Some(input.into()), visit.target, &visit.origins[..]);
+        match step {
+            Step::Put { slot } => {
+                Access::Put { data, to, offset: visit.offset(place, slot), bump: None }
+            }
+            Step::Get { slot } => {
+                Access::Get { data: output.into(), from: to, offset: visit.offset(place, slot) }
+            }
+            Step::PutSignal => {
+                let bump = Bump { signal: if self.shares_signal() { 0 } else { place }, amount: 1 };
+                Access::Put { data, to, offset: visit.offset(place, 0), bump: Some(bump) }
+            }
+            Step::Flush => Access::Flush,
+            Step::Wait(None) => Access::Wait { signal: 0, threshold: from.len() as u64, from },
+            Step::Wait(Some(signal)) => {
+                Access::Wait { signal, threshold: 1, from: &from[signal..=signal] }
+            }
+        }
+    }
+
+    /// Checks what a step that has succeeded promises.
+    pub fn judge_step(&self, me: usize, (item, step): (usize, Step), output: &[i32]) {
+        let (visit, own) = (self.visit(item), self.place(me, item).unwrap_or(0));
+        let places = match step {
+            Step::Get { slot } if visit.is_certain(slot) => {
+                return assert!(
+                    output == visit.contents(own, slot),
+                    "rank {me} got the wrong bytes"
+                );
+            }
+            Step::Put { .. } | Step::Get { .. } | Step::PutSignal => return,
+            Step::Flush => own..own + 1,
+            Step::Wait(Some(place)) => place..place + 1,
+            Step::Wait(None) => 0..visit.origins.len(),
+        };
+        let parts = &self.windows[item][visit.target].parts;
+        let (part, mut landed) = (parts.mapped(visit.target).unwrap(), vec![0; visit.len]);
+        for place in places {
+            for slot in (0..visit.count).filter(|&slot| visit.is_certain(slot)) {
+                let offset = 4 * visit.offset(place, slot);
+                // SAFETY: `landed` has so many bytes.
+                unsafe { part.read(offset, landed.as_mut_ptr().cast(), 4 * visit.len) };
+                assert!(
+                    landed == visit.contents(place, slot),
+                    "a put had not landed at rank {me}'s {step:?}"
+                );
+            }
+        }
+    }
+
+    /// Does what was waiting for the step that has just ended.
+    pub fn continue_visit(&mut self, me: usize, item: usize, step: Step) {
+        let (visit, tasks) = (self.visit(item), &self.ranks[me].program.tasks);
+        let ended = |wanted: fn(&Step) -> bool| {
+            let is_wanted = |task: &&Task| matches!(&task.purpose, Purpose::Access { item: of, step } if *of == item && wanted(step));
+            tasks.iter().filter(is_wanted).filter(|task| task.ended.is_some()).count()
+        };
+        let gets = ended(|step| matches!(step, Step::Get { .. }));
+        let waits = ended(|step| matches!(step, Step::Wait(_)));
+        let is_last_wait = self.shares_signal() || waits == visit.origins.len();
+        match step {
+            Step::Get { .. } if gets + 1 == visit.count => {
+                self.start_step(me, item, Step::PutSignal);
+                self.start_step(me, item, Step::Flush);
+            }
+            // A target that is an origin too may still have its own flush to make.
+            Step::Wait(_) if is_last_wait && self.place(me, item).is_none() => {
+                self.ranks[me].engine.close_window(item as u64);
+            }
+            _ => {}
+        }
+    }
+}
