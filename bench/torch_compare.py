@@ -2,10 +2,12 @@
 
     torchrun --nproc-per-node 2 bench/torch_compare.py
 
-A figure is the median over the rounds of the slowest rank's mean time for a call.
+A figure is the median over the rounds of the slowest rank's mean time for a call. Every turn has new tensors,
+and the backends alternate in going first: where the allocator puts a model changes its step by a third.
 """
 
 import argparse
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -18,8 +20,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 BACKENDS = ("gloo", "allfold")
 WIDTH, LAYERS = 2048, 6  # 25.2 million parameters
+WARM_UP_CALLS = 3  # DDP settles its buckets in its first two steps.
+FEWEST_CALLS = 6
 
 Step = Callable[[], object]
+Case = Callable[[dist.ProcessGroup], Step]
 
 
 def all_reduce(size: int, group: dist.ProcessGroup) -> Step:
@@ -49,8 +54,6 @@ def ddp_step(group: dist.ProcessGroup) -> Step:
 
 
 def seconds_per_call(step: Step, calls: int) -> float:
-    # The first call lines the ranks up.
-    step()
     began = time.perf_counter()
     for _ in range(calls):
         step()
@@ -59,9 +62,20 @@ def seconds_per_call(step: Step, calls: int) -> float:
     return mean.item()
 
 
-def compare(name: str, steps: list[Step], rounds: int, seconds: float) -> None:
-    calls = [max(3, round(seconds / seconds_per_call(step, 3))) for step in steps]
-    times = [[seconds_per_call(*turn) for turn in zip(steps, calls, strict=True)] for _ in range(rounds)]
+def turn(case: Case, group: dist.ProcessGroup, seconds: float) -> float:
+    gc.collect()
+    step = case(group)
+    calls = max(FEWEST_CALLS, round(seconds / seconds_per_call(step, WARM_UP_CALLS)))
+    # This call lines the ranks up.
+    step()
+    return seconds_per_call(step, calls)
+
+
+def compare(name: str, case: Case, groups: list[dist.ProcessGroup], rounds: int, seconds: float) -> None:
+    times = []
+    for index in range(rounds):
+        order = -1 if index % 2 else 1
+        times.append([turn(case, group, seconds) for group in groups[::order]][::order])
     gloo, allfold = map(statistics.median, zip(*times, strict=True))
     ratios = [theirs / ours for theirs, ours in times]
     if dist.get_rank() == 0:
@@ -72,7 +86,7 @@ def compare(name: str, steps: list[Step], rounds: int, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bytes", type=int, nargs="*", default=[1 << 10, 64 << 10, 1 << 20, 16 << 20])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.1, help="about how long a backend's turn lasts")
     parser.add_argument("--no-ddp", action="store_true")
     arguments = parser.parse_args()
@@ -83,7 +97,7 @@ def main() -> None:
     if dist.get_rank() == 0:
         print(f"{'':<24}{'gloo us':>12}{'allfold us':>12}{'ratio':>8}   in single rounds")
     for name, case in (cases | ({} if arguments.no_ddp else {"DDP step": ddp_step})).items():
-        compare(name, [case(group) for group in groups], arguments.rounds, arguments.seconds)
+        compare(name, case, groups, arguments.rounds, arguments.seconds)
     dist.destroy_process_group()
 
 

@@ -104,7 +104,7 @@ def test_a_large_world_is_not_a_full_mesh():
         before = len(descriptors())
         join()
         checked_all_reduce()
-        return len(descriptors()) - before
+        # Rank 0 also has a connection from each rank to PyTorch's store. A link has spare descriptors while it opens.
+        eventually(lambda: rank.id == 0 or len(descriptors()) - before < 24)
 
-    # Rank 0 also has a connection from each rank to PyTorch's store.
-    assert max(run(body, 32)[1:]) < 24
+    run(body, 32)
