@@ -5,14 +5,12 @@
 
 use std::time::Duration;
 
+use allfold_transport::connect::VERSION;
 use allfold_transport::wire::Wire;
 use allfold_transport::{sys, wire};
 
 use super::presence::Entry;
 use crate::{Error, Operation, Options, Result};
-
-/// Raised whenever ranks of two builds could not work together.
-const VERSION: u32 = 1;
 
 /// One rank's request to join.
 #[derive(Debug, Clone, PartialEq, Eq)]
