@@ -170,7 +170,7 @@ impl Options {
     /// Starts printing events, if `log` asks for it.
     pub(crate) fn start_log(&self) {
         if let Some(level) = self.log {
-            let printer = tracing_subscriber::fmt().with_max_level(level);
+            let printer = tracing_subscriber::fmt().with_max_level(level).with_ansi(false);
             // It fails only if there is a subscriber already, and that one should stay.
             let _ = printer.with_writer(std::io::stderr).try_init();
         }

@@ -25,7 +25,11 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let options = options()?;
     // The library starts its log with a device, and a store has none.
     if let Some(level) = options.log {
-        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+        tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .init();
     }
     let server = serve(host, *port, &options)?;
     output::print(format_args!("tcp://{}", server.address()))?;
