@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use allfold_transport::sys::explain;
+use allfold_transport::sys::{descriptor_shortage, explain};
 use tokio::net::lookup_host;
 use tokio::select;
 use tokio::task::JoinSet;
@@ -58,6 +58,7 @@ impl Search {
             // A scheduler may publish the name only once that host has started.
             match resolve(host, port).await {
                 Ok(addresses) => addresses.into_iter().for_each(|at| self.attempt(at, security)),
+                Err(error) if descriptor_shortage(&error).is_some() => return Err(explain(&error)),
                 Err(error) => drop(self.causes.insert(host.to_string(), error.to_string())),
             }
             let mut round = std::pin::pin!(sleep(pause));
@@ -90,7 +91,11 @@ impl Search {
         match error.kind() {
             // A firewall's refusal has an OS code, and may spare another address.
             ErrorKind::PermissionDenied if error.raw_os_error().is_none() => return Err(cause),
-            ErrorKind::InvalidData => return Err(cause),
+            ErrorKind::InvalidData | ErrorKind::ResourceBusy => return Err(cause),
+            // Another address's attempt may be what holds the last descriptor.
+            _ if descriptor_shortage(error).is_some() && self.attempting.is_empty() => {
+                return Err(cause);
+            }
             UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => self.hangups += 1,
             _ => {}
         }

@@ -4,10 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 
 use allfold_transport::security::Role;
+use bytes::Bytes;
 
 use crate::store::tcp::connection::{Connection, Security, violation};
 use crate::store::tcp::protocol::{
-    Dialect, HELLO, MAGIC, READY, Refusal, Request, Shape, WELCOME, parse_reply,
+    Dialect, FULL, HELLO, MAGIC, READY, Refusal, Request, Shape, WELCOME, parse_reply,
 };
 use crate::store::tcp::socket::Socket;
 
@@ -55,6 +56,12 @@ impl Link {
             Ok(HELLO) => {
                 let why = "this end has a job secret, which PyTorch's server cannot prove";
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+            }
+            Ok(FULL) => {
+                let parse = |input: &[u8]| parse_reply::<Bytes>(Dialect::PyTorch, input);
+                let words = connection.receive(parse, |_| Ok(())).await?.0.unwrap_or_default();
+                let why = format!("the server has no room: {}", String::from_utf8_lossy(&words));
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
             }
             _ => return Err(violation("what listens there is not a store, or it expects TLS")),
         };

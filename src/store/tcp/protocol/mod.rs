@@ -25,6 +25,8 @@ pub(super) const MAGIC: u32 = 0x3C85_F7CE;
 /// PyTorch's client pings with its process id, which is never this large.
 pub(super) const HELLO: u32 = u32::from_be_bytes(*b"\xAFhi1");
 pub(super) const WELCOME: u32 = u32::from_be_bytes(*b"\xAFok1");
+/// What a server that is out of descriptors answers instead. A value follows, with its words.
+pub(super) const FULL: u32 = u32::from_be_bytes(*b"\xAFno1");
 /// What a proof of the secret is good for.
 pub(super) const PURPOSE: &str = "allfold store";
 

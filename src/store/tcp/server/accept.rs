@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use allfold_transport::sys::{descriptor_shortage, explain};
 use tokio::task::{self, AbortHandle};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -43,11 +44,26 @@ impl Strangers {
 pub(super) async fn run(listener: Listener, shared: Arc<Shared>) {
     let strangers = Arc::new(Strangers::default());
     let mut failing = false;
+    // Ranks hold their connections until all have come, so one that waited for room would wait for
+    // ever. This descriptor is given up to tell it so.
+    let mut spare = listener.reserve().ok();
     for arrival in 0.. {
         match listener.accept().await {
             Ok(socket) => {
-                failing = false;
-                let task = tokio::spawn(serve(socket, arrival, strangers.clone(), shared.clone()));
+                let mut shortage = None;
+                if spare.is_none() {
+                    let note =
+                        |error: &_| shortage = descriptor_shortage(error).map(|_| explain(error));
+                    spare = listener.reserve().inspect_err(note).ok();
+                }
+                failing = shortage.is_some();
+                let task = tokio::spawn(serve(
+                    socket,
+                    shortage,
+                    arrival,
+                    strangers.clone(),
+                    shared.clone(),
+                ));
                 strangers.lock().insert(arrival, (Instant::now(), task.abort_handle()));
                 strangers.evict(|count, _| count > MAX_STRANGERS);
                 // Greetings go on during a burst of arrivals.
@@ -55,18 +71,27 @@ pub(super) async fn run(listener: Listener, shared: Arc<Shared>) {
             }
             Err(error) => {
                 if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!(%error, "the store cannot take a connection, and keeps trying");
+                    tracing::warn!("the store cannot take a connection: {}", explain(&error));
                 }
                 sleep(RETRY_PAUSE).await;
+                if descriptor_shortage(&error).is_some() && strangers.lock().is_empty() {
+                    spare = None;
+                }
                 strangers.evict(|_, age| age > SHORT_GREETING_TIME);
             }
         }
     }
 }
 
-async fn serve(socket: Socket, arrival: u64, strangers: Arc<Strangers>, shared: Arc<Shared>) {
+async fn serve(
+    socket: Socket,
+    shortage: Option<String>,
+    arrival: u64,
+    strangers: Arc<Strangers>,
+    shared: Arc<Shared>,
+) {
     let peer = socket.stream().peer_addr().ok();
-    let admitted = timeout(GREETING_TIME, admit::admit(socket, &shared.security)).await;
+    let admitted = timeout(GREETING_TIME, admit::admit(socket, &shared.security, shortage)).await;
     strangers.lock().remove(&arrival);
     match admitted.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(client) => {

@@ -67,6 +67,11 @@ impl Listener {
         self.listener.local_addr()
     }
 
+    /// Takes a descriptor, only to hold it.
+    pub fn reserve(&self) -> io::Result<socket2::Socket> {
+        socket2::Socket::new(Domain::for_address(self.local_addr()?), Type::STREAM, None)
+    }
+
     pub async fn accept(&self) -> io::Result<Socket> {
         Socket::new(self.listener.accept().await?.0)
     }

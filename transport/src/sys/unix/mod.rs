@@ -24,6 +24,7 @@ pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io:
     socket.set_tcp_keepalive(&timing.with_retries(count))
 }
 
+/// What is short, if the error says that descriptors ran out.
 pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
     match error.raw_os_error()? {
         libc::EMFILE => {

@@ -47,6 +47,7 @@ pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io:
     Ok(())
 }
 
+/// What is short, if the error says that descriptors ran out.
 pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
     (error.raw_os_error()? == WSAEMFILE).then(|| "this process can open no more sockets".to_owned())
 }
