@@ -1,0 +1,206 @@
+//! Ranks that are killed and stopped at random moments.
+//!
+//! `TEST_SEEDS=0..200` runs other rounds. A seed fixes a round's choices, though not its timing.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
+
+use serde_json::{Value, json};
+
+use crate::job::{Job, LINKS, Venue};
+use crate::process::{Process, rank_command};
+use crate::random::Random;
+use crate::sys;
+
+const ROUNDS_AT_ONCE: usize = 2;
+
+type Fault = (&'static str, fn(&mut Round));
+
+const KILLS: [Fault; 5] = [
+    ("killed", Round::kill),
+    ("killed", Round::kill),
+    ("killed and replaced", Round::kill_and_replace),
+    ("two killed", Round::kill_two),
+    ("killed in the rendezvous", Round::kill_in_the_rendezvous),
+];
+const STOPS: [Fault; 2] = [("stopped briefly", Round::pause), ("stopped too long", Round::freeze)];
+
+#[test]
+fn no_rank_hangs_or_blames_the_wrong_one() {
+    let seeds = env::var("TEST_SEEDS").unwrap_or("0..14".to_owned());
+    let (first, end) = seeds.split_once("..").expect("TEST_SEEDS should be a range");
+    let seeds = Mutex::new(first.parse().unwrap()..end.parse().unwrap());
+    let faults = [&KILLS[..], if sys::CAN_STOP { &STOPS } else { &[] }].concat();
+    let (played, delays) = (Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
+    let play = |seed: usize| {
+        let (name, fault) = faults[seed % faults.len()];
+        let mut round = Round::new(seed, LINKS[seed / faults.len() % 2]);
+        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| fault(&mut round)));
+        assert!(outcome.is_ok(), "seed {seed}, {name}: {}", round.variables);
+        round.job.finish();
+        *played.lock().unwrap().entry(name).or_insert(0) += 1;
+        delays.lock().unwrap().extend(round.delays);
+    };
+    thread::scope(|scope| {
+        let next = || seeds.lock().unwrap().next();
+        for _ in 0..ROUNDS_AT_ONCE {
+            scope.spawn(move || std::iter::from_fn(next).for_each(play));
+        }
+    });
+    let mut delays = delays.into_inner().unwrap();
+    delays.sort();
+    let (median, longest) = (delays.get(delays.len() / 2), delays.last());
+    println!("rounds: {:?}", played.into_inner().unwrap());
+    println!("from a kill to each of {} errors: median {median:?}, most {longest:?}", delays.len());
+}
+
+struct Round {
+    seed: usize,
+    random: Random,
+    venue: Venue,
+    variables: String,
+    job: Job,
+    /// How long each survivor of a kill took to tell of it.
+    delays: Vec<Duration>,
+}
+
+impl Round {
+    fn new(seed: usize, link: &str) -> Self {
+        let mut random = Random(seed as u64);
+        let (size, hosts) = (3 + random.below(6), 1 + random.below(2));
+        let venue = Venue::stand_alone();
+        let streams = 1 + random.below(2);
+        let variables = format!("{} {link} ALLFOLD_STREAMS={streams}", venue.variables);
+        let rank = |rank| (rank_command(), format!("{variables} ALLFOLD_HOST_ID={}", rank % hosts));
+        let job = Job::of((0..size).map(rank));
+        Self { seed, random, venue, variables, job, delays: Vec::new() }
+    }
+
+    /// Sets the ranks to work, and returns at some moment from before their first dial onwards.
+    fn begin(&mut self) {
+        self.job.tell(&format!("endure {}", self.seed));
+        // Half of the rounds get well past their dials.
+        thread::sleep(Duration::from_millis(40 * self.random.below(2) as u64));
+        self.random.pause(16);
+    }
+
+    /// Ends the work, which must meet no further failure.
+    fn end(&mut self) {
+        self.job.ranks[0].tell("enough");
+        let steps: Vec<_> = self.job.ranks.iter_mut().map(Process::hear_success).collect();
+        assert!(steps.iter().all(|it| it["steps"].is_u64() && *it == steps[0]), "{steps:?}");
+    }
+
+    /// Takes a rank out of the job.
+    fn choose(&mut self) -> (usize, Process) {
+        let rank = self.random.below(self.job.ranks.len());
+        (rank, self.job.ranks.remove(rank))
+    }
+
+    /// Checks that each rank makes only errors that are `fair`, and then a group of just these.
+    fn await_recovery(&mut self, fair: impl Fn(&Value) -> bool) -> Vec<(Instant, Value)> {
+        let pids = json!(self.job.ranks.iter().map(Process::pid).collect::<Vec<_>>());
+        let recover = |rank: &mut Process| loop {
+            let error = rank.hear_error("");
+            assert!(fair(&error), "{error}");
+            let (failed, shrunk) = (rank.answered, rank.hear_success());
+            if shrunk["pids"] == pids {
+                return (failed, shrunk);
+            }
+        };
+        self.job.ranks.iter_mut().map(recover).collect()
+    }
+
+    fn kill(&mut self) {
+        self.job.ask("connect");
+        self.begin();
+        let (rank, mut victim) = self.choose();
+        let killed = Instant::now();
+        victim.kill();
+        let recoveries =
+            self.await_recovery(|error| error["pid"] == victim.pid() && error["ranks"][0] == rank);
+        assert!(recoveries.iter().all(|(_, shrunk)| *shrunk == recoveries[0].1), "{recoveries:?}");
+        self.delays.extend(recoveries.iter().map(|(failed, _)| *failed - killed));
+        self.end();
+    }
+
+    fn kill_and_replace(&mut self) {
+        self.kill();
+        let mut newcomer = Process::rank(rank_command(), &self.variables);
+        newcomer.tell("join");
+        self.job.ask("grow");
+        newcomer.hear_success();
+        self.job.ranks.push(newcomer);
+        self.job.ask("broadcast 100000");
+        self.begin();
+        self.end();
+        assert_eq!(self.venue.store.as_ref().unwrap().key_count(), 0);
+    }
+
+    /// The second dies about when the others shrink.
+    fn kill_two(&mut self) {
+        self.job.ask("connect");
+        self.begin();
+        let pids = [(); 2].map(|()| {
+            let (_, mut victim) = self.choose();
+            victim.kill();
+            self.random.pause(13);
+            json!(victim.pid())
+        });
+        self.await_recovery(|error| pids.contains(&error["pid"]));
+        self.end();
+    }
+
+    /// The others time out in the rendezvous, or else fail in their first call.
+    fn kill_in_the_rendezvous(&mut self) {
+        let limits = "ALLFOLD_TIMEOUT=3 ALLFOLD_PEER_TIMEOUT=2";
+        let size = self.job.ranks.len();
+        self.job = Job::start(size, &self.venue, &format!("{} {limits}", self.variables));
+        self.job.tell("connect");
+        self.random.pause(14);
+        let (rank, _) = self.choose();
+        let blamed = |survivor: &mut Process| {
+            let mut answer = survivor.hear();
+            if answer.is_null() {
+                survivor.tell("barrier");
+                answer = survivor.hear();
+            }
+            assert_eq!(answer["ranks"], json!([rank]), "{answer}");
+        };
+        thread::scope(|scope| {
+            for survivor in &mut self.job.ranks {
+                scope.spawn(|| blamed(survivor));
+            }
+        });
+    }
+
+    /// Nobody fails, whether or not it is for long enough that the others ask after it.
+    fn pause(&mut self) {
+        self.job.ask("connect");
+        self.begin();
+        for _ in 0..3 {
+            let victim = &self.job.ranks[self.random.below(self.job.ranks.len())];
+            sys::stop(victim);
+            thread::sleep(Duration::from_millis(self.random.below(500) as u64));
+            sys::resume(victim);
+            self.random.pause(14);
+        }
+        self.end();
+    }
+
+    /// The others time out and evict it, which it learns when it wakes.
+    fn freeze(&mut self) {
+        self.job.ask("connect");
+        self.job.ask("timeout 3");
+        self.begin();
+        let (rank, mut victim) = self.choose();
+        sys::stop(&victim);
+        self.await_recovery(|error| error["ranks"] == json!([rank]));
+        sys::resume(&victim);
+        assert_eq!(victim.hear_error("timed out")["ranks"], json!([rank]));
+        victim.hear_error(&format!("rank {rank} was evicted"));
+        self.end();
+    }
+}

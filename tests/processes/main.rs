@@ -1,0 +1,19 @@
+//! Whole jobs of real processes. Each rank is this program again, doing as its test tells it.
+
+mod chaos;
+mod job;
+mod lifetime;
+mod process;
+mod random;
+mod rank;
+mod sys;
+
+// They need signals and `fork`.
+#[cfg(unix)]
+mod unix;
+
+// They read `/proc`, and make namespaces.
+#[cfg(target_os = "linux")]
+mod hosts;
+#[cfg(target_os = "linux")]
+mod limits;
