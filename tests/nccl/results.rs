@@ -163,6 +163,39 @@ fn every_dtype_moves_as_on_the_cpu() {
     });
 }
 
+/// Both zeros, and numbers that round to every finite 8-bit float, and to inexact wider ones.
+fn finite_floats<T: Element>() -> Vec<T> {
+    let steps = (-17..16).flat_map(|power| (8..16).map(move |it| f64::from(it) * 2f64.powi(power)));
+    let sizes = steps.map(|eighths| eighths / 8.0 * 1.003).chain([0.0]);
+    sizes.flat_map(|size| [size, -size]).map(T::from_f64).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU and NCCL"]
+fn two_ranks_round_and_saturate_as_on_the_cpu() {
+    job::run(&[2], |of| {
+        let (communicator, mut wrong) = (of.communicator(), Vec::new());
+        for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_float()) {
+            with_dtype!(dtype, T => {
+                let all = finite_floats::<T>();
+                let pairs: Vec<_> = all.iter().flat_map(|&a| all.iter().map(move |&b| [a, b])).collect();
+                for op in [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max] {
+                    let mut on_cpu: Vec<_> = pairs.iter().map(|pair| pair[of.rank]).collect();
+                    let buffer = of.upload(&on_cpu);
+                    of.context.all_reduce(&mut on_cpu, op).unwrap();
+                    communicator.all_reduce(&buffer, op).unwrap();
+                    communicator.synchronize().unwrap();
+                    let on_gpu = download::<T>(&buffer);
+                    let row = |at: usize| [pairs[at][0], pairs[at][1], on_cpu[at], on_gpu[at]].map(Element::to_f64);
+                    let rows = (0..pairs.len()).map(row).filter(|row| row[2].to_bits() != row[3].to_bits());
+                    wrong.extend(rows.take(4).map(|row| format!("{op} of {dtype}: {row:?}")));
+                }
+            });
+        }
+        assert!(wrong.is_empty(), "two inputs, the CPU's result and the GPU's: {wrong:#?}");
+    });
+}
+
 #[test]
 #[ignore = "needs a GPU and NCCL"]
 fn results_differ_from_the_cpu_as_documented() {
