@@ -95,7 +95,8 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// The three ways take turns, so that drift affects them alike.
+    /// The three ways take turns, so that drift affects them alike. The first two also take turns
+    /// to follow the third, which lets other cores fall asleep.
     fn row(
         &self,
         name: &str,
@@ -103,10 +104,13 @@ impl Bench<'_> {
         direct: impl Fn(Raw),
     ) -> allfold::Result<()> {
         let mut times = [const { Vec::new() }; 3];
-        for _ in 0..ROUNDS {
-            times[0].push(self.time(|| wrapped().expect("the call is enqueued"))?);
-            times[1].push(self.time(|| direct(self.comms[0]))?);
-            times[2].push(self.time(|| direct(self.comms[1]))?);
+        for round in 0..ROUNDS {
+            for way in [round % 2, 1 - round % 2, 2] {
+                times[way].push(match way {
+                    0 => self.time(|| wrapped().expect("the call is enqueued"))?,
+                    _ => self.time(|| direct(self.comms[way - 1]))?,
+                });
+            }
         }
         let [wrapped, direct, blocking] = times.map(|mut times| {
             times.sort_by(f64::total_cmp);
