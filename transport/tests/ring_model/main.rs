@@ -5,9 +5,14 @@
 // The model does not depend on the system, so loom is built for one.
 #![cfg(target_os = "linux")]
 
+#[allow(dead_code, unused_imports, reason = "the model does not read by copying")]
+#[path = "../../src/link/shm/copy.rs"]
+mod copy;
 mod memory;
 #[path = "../../src/link/shm/ring.rs"]
 mod ring;
+#[path = "../../src/link/shm/stores.rs"]
+mod stores;
 
 use std::rc::Rc;
 

@@ -23,11 +23,12 @@ impl<const N: usize> Bytes<N> {
         &self.lines[at / 64..(at + len).div_ceil(64)]
     }
 
-    pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
-        self.lines(at, bytes.len()).iter().for_each(|line| line.with_mut(drop));
+    #[allow(clippy::mut_from_ref, reason = "as in the real one")]
+    pub unsafe fn write(&self, at: usize, len: usize) -> &mut [u8] {
+        self.lines(at, len).iter().for_each(|line| line.with_mut(drop));
         // SAFETY: loom runs one thread at a time, and no slice is held across a switch.
         let all = unsafe { &mut *self.bytes.get() };
-        all[at..][..bytes.len()].copy_from_slice(bytes);
+        &mut all[at..][..len]
     }
 
     pub unsafe fn read(&self, at: usize, len: usize) -> &[u8] {

@@ -1,8 +1,8 @@
 //! What a ring is made of. The model checker puts its own parts in their place.
 
 use std::cell::UnsafeCell;
+use std::slice;
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
-use std::{ptr, slice};
 
 /// Cells in a ring: a power of two.
 pub const CELLS: usize = 256;
@@ -18,14 +18,13 @@ pub struct Bytes<const N: usize>(UnsafeCell<[u8; N]>);
 impl<const N: usize> Bytes<N> {
     /// # Safety
     ///
-    /// The range must be within the bytes, and it must be the writer's turn.
+    /// The range must be within the bytes, and it must be the writer's turn while the slice lives.
     #[inline]
-    pub unsafe fn write(&self, at: usize, bytes: &[u8]) {
-        debug_assert!(at + bytes.len() <= N);
+    #[allow(clippy::mut_from_ref, reason = "turns, not borrows, keep the two ends apart")]
+    pub unsafe fn write(&self, at: usize, len: usize) -> &mut [u8] {
+        debug_assert!(at + len <= N);
         // SAFETY: the caller's promise.
-        unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.0.get().cast::<u8>().add(at), bytes.len())
-        }
+        unsafe { slice::from_raw_parts_mut(self.0.get().cast::<u8>().add(at), len) }
     }
 
     /// # Safety

@@ -1,7 +1,9 @@
 //! The link over shared memory. Its socket stays, as doorbell and as witness of the peer's death.
 
+mod copy;
 mod memory;
 mod ring;
+mod stores;
 #[cfg(test)]
 mod tests;
 
@@ -101,6 +103,14 @@ impl Link for ShmLink {
 
     fn consume(&mut self, len: usize) {
         self.reader.consume(self.rings.incoming(), len, || ring_doorbell(&self.socket));
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.peek(into.len())?;
+        let len = bytes.len().min(into.len());
+        copy::fetch(&mut into[..len], &bytes[..len]);
+        self.consume(len);
+        Ok(len)
     }
 
     fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {

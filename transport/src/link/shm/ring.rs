@@ -12,6 +12,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::memory::{AtomicU32, AtomicU64, BULK, Bytes, CELLS, PIECE, fence};
+use super::stores::Stores;
 
 const LINE: usize = 64;
 const INLINE: usize = LINE - size_of::<u64>();
@@ -104,6 +105,7 @@ fn arm(sleeps: &AtomicU32, mut is_ready: impl FnMut() -> bool) -> bool {
 pub struct Writer {
     written: Position,
     consumed: Position,
+    stores: Stores,
 }
 
 impl Writer {
@@ -143,11 +145,14 @@ impl Writer {
             unsafe {
                 // The cell comes last: each poll by the reader takes its line away from us.
                 if piece > 0 {
-                    ring.bulk.write(offset, now);
+                    if offset == 0 {
+                        self.stores.start_lap(ring.bulk.write(0, room));
+                    }
+                    self.stores.write(ring.bulk.write(offset, piece), now);
                 } else {
-                    cell.inline.write(head.len(), now);
+                    cell.inline.write(head.len(), now.len()).copy_from_slice(now);
                 }
-                cell.inline.write(0, head);
+                cell.inline.write(0, head.len()).copy_from_slice(head);
             }
             self.written.advance(piece);
             cell.stamp

@@ -1,9 +1,9 @@
 use std::io::ErrorKind;
 use std::sync::atomic::Ordering::Release;
 
-use super::Rings;
 use super::memory::BULK;
 use super::ring::{Reader, Writer};
+use super::{Rings, copy};
 
 #[test]
 fn impossible_lengths_are_an_error() {
@@ -40,6 +40,21 @@ fn pieces_are_aligned_and_whole_but_for_the_last_even_past_four_gibibytes() {
             assert!(piece.as_ptr().cast::<u64>().is_aligned());
             assert!(at == body.len() || (piece.as_ptr() as usize | len) & 63 == 0);
             reader.consume(ring, len, || ());
+        }
+    }
+}
+
+#[test]
+fn both_copies_move_exactly_their_bytes_at_any_length_and_alignment() {
+    let source: Vec<u8> = (0..20_000).map(|at| (at % 251) as u8).collect();
+    for copy in [copy::stream, copy::fetch] {
+        for len in (0..100).chain(2040..2320).chain([16 << 10, 19_001]) {
+            for (to, from) in [(0, 0), (16, 0), (1, 7), (31, 32), (33, 5)] {
+                let mut target = vec![255; to + len + 64];
+                copy(&mut target[to..][..len], &source[from..][..len]);
+                let expected = [&vec![255; to], &source[from..][..len], &[255; 64]].concat();
+                assert!(target == expected, "{len} bytes from {from} to {to}");
+            }
         }
     }
 }
