@@ -4,7 +4,7 @@ use super::catalog::*;
 use super::method::Algorithm;
 use super::plan::Plan;
 use super::shape::{Blocks, Collective, Hosts, Shape};
-use super::tuning::Tuning;
+use super::tuning::{STAR_RANKS, Tuning};
 
 /// Plans a call, with the `forced` algorithm if that supports it and the order is free.
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
@@ -44,11 +44,17 @@ impl<'a> Choice<'a> {
         let two_levels = 1 < hosts && hosts < ranks;
         match shape.collective {
             Collective::Barrier if two_levels => HOST_DOUBLING,
+            Collective::Barrier if crowded && ranks <= STAR_RANKS => STAR,
             Collective::Barrier if crowded => BINOMIAL,
             Collective::Barrier => DISSEMINATION,
 
             Collective::AllReduce if two_levels => {
                 self.all_reduce(hosts, bytes, [HOST_DOUBLING, HOST_CIRCULANT, HOST_RING])
+            }
+            Collective::AllReduce
+                if crowded && ranks <= STAR_RANKS && bytes < tuning.star_below =>
+            {
+                STAR
             }
             Collective::AllReduce if crowded && bytes < tuning.crowded_tree_below => BINOMIAL,
             Collective::AllReduce => self.all_reduce(ranks, bytes, [DOUBLING, CIRCULANT, RING]),

@@ -13,6 +13,9 @@ const SCRATCH_COPIES: usize = 4;
 /// How many peers a rank sends to, or receives from, between two waits.
 pub(super) const PEERS_AT_ONCE: usize = 64;
 
+/// The most ranks in a star by default, which keeps its root's links few.
+pub(super) const STAR_RANKS: usize = 16;
+
 /// The numbers for one kind of link.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tuning {
@@ -28,7 +31,9 @@ pub(super) struct Tuning {
     pub exchange_below: usize,
     /// An all-reduce of more ranks uses recursive doubling below this size.
     pub doubling_below: usize,
-    /// Where ranks outnumber cores, an all-reduce uses a tree below this size.
+    /// Where ranks outnumber cores, an all-reduce uses a star below this size...
+    pub star_below: usize,
+    /// ...and a tree below this one.
     pub crowded_tree_below: usize,
     /// A ring replaces the circulant algorithm once its messages are this long.
     pub ring_from: usize,
@@ -47,6 +52,7 @@ const SHARED_MEMORY: Tuning = Tuning {
     window: 2,
     exchange_below: 128 * KIB,
     doubling_below: 4 * KIB,
+    star_below: 16 * KIB,
     crowded_tree_below: 512 * KIB,
     ring_from: 32 * KIB,
     bundle_below: 256,
@@ -61,6 +67,7 @@ const LOOPBACK: Tuning = Tuning {
     window: 2,
     exchange_below: 64 * KIB,
     doubling_below: 64 * KIB,
+    star_below: 16 * KIB,
     crowded_tree_below: 2048 * KIB,
     ring_from: 128 * KIB,
     bundle_below: 4 * KIB,
@@ -76,6 +83,7 @@ pub(super) const NETWORK: Tuning = Tuning {
     window: 4,
     exchange_below: 256 * KIB,
     doubling_below: 48 * KIB,
+    star_below: 0,
     crowded_tree_below: 0,
     ring_from: 64 * KIB,
     bundle_below: KIB,

@@ -26,6 +26,7 @@ const ALGORITHMS: &[(&str, &[Family])] = &[
     ("binomial", &[ALL_REDUCE, BROADCAST, REDUCE, BARRIER, GATHER_AND_SCATTER]),
     ("binary_tree", &[BROADCAST, REDUCE]),
     ("chain", &[BROADCAST, REDUCE, SCANS]),
+    ("star", &[ALL_REDUCE, BARRIER]),
     ("bruck", &[ALL_TO_ALL]),
     ("direct", &[GATHER_AND_SCATTER, ALL_TO_ALL]),
     ("pairwise", &[ALL_TO_ALL]),

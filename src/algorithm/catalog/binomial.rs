@@ -19,10 +19,12 @@ use crate::algorithm::team::Team;
 pub(crate) const BINOMIAL: Algorithm = Algorithm(&Definition {
     name: "binomial",
     methods: &[
-        Method::Barrier(|steps, team| all_reduce(steps, team, Region::EMPTY, Region::EMPTY)),
+        Method::Barrier(|steps, team| {
+            tree::all_reduce::<Binomial>(steps, team, Region::EMPTY, Region::EMPTY)
+        }),
         Method::Broadcast(tree::broadcast::<Binomial>),
         Method::Reduce(tree::reduce::<Binomial>),
-        Method::AllReduce(all_reduce),
+        Method::AllReduce(tree::all_reduce::<Binomial>),
         Method::Gather(gather),
         Method::Scatter(scatter),
     ],
@@ -41,14 +43,6 @@ impl Tree for Binomial {
         let candidates = bits_below(lowest_bit(member, size)).map(move |bit| member + bit);
         candidates.filter(move |&child| child < size)
     }
-}
-
-fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region) {
-    let total = tree::reduce::<Binomial>(steps, team, own, sum);
-    if team.me == 0 {
-        steps.copy(total, sum);
-    }
-    tree::broadcast::<Binomial>(steps, team, sum);
 }
 
 /// The blocks of this member's subtree, in the team's order.

@@ -13,6 +13,7 @@ mod dissemination;
 mod doubling;
 mod ordered;
 mod ring;
+mod star;
 mod tree;
 mod two_level;
 
@@ -26,6 +27,7 @@ pub(super) use dissemination::DISSEMINATION;
 pub(super) use doubling::DOUBLING;
 pub(super) use ordered::ORDERED;
 pub(super) use ring::RING;
+pub(super) use star::STAR;
 pub(super) use two_level::{
     HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DOUBLING, HOST_RING,
 };
@@ -40,6 +42,7 @@ const CATALOG: &[Algorithm] = &[
     BINOMIAL,
     BINARY_TREE,
     CHAIN,
+    STAR,
     BRUCK,
     PAIRWISE,
     DIRECT,

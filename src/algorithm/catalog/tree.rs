@@ -1,8 +1,9 @@
-//! Broadcast and reduce along any tree.
+//! Broadcast, reduce and all-reduce along any tree.
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::step::Region;
 use crate::algorithm::team::Team;
+use crate::algorithm::tuning::PEERS_AT_ONCE;
 
 /// A tree over the members `0..size`, rooted at 0.
 pub(super) trait Tree {
@@ -18,7 +19,10 @@ pub(super) fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) 
         steps.recv(team.rank(T::parent(team.me, team.size)), data);
         steps.wait();
     }
-    for child in T::children(team.me, team.size) {
+    for (index, child) in T::children(team.me, team.size).enumerate() {
+        if index % PEERS_AT_ONCE == 0 && index > 0 {
+            steps.wait();
+        }
         steps.send(team.rank(child), data);
     }
     steps.wait();
@@ -37,6 +41,14 @@ pub(super) fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum:
         steps.wait();
     }
     partial
+}
+
+pub(super) fn all_reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+    let total = reduce::<T>(steps, team, own, sum);
+    if team.me == 0 {
+        steps.copy(total, sum);
+    }
+    broadcast::<T>(steps, team, sum);
 }
 
 /// The lowest set bit of `member`. The root's is the first power of two that no member reaches.
