@@ -9,7 +9,6 @@ mod diagnostics;
 mod disagreements;
 mod failures;
 mod groups;
-mod heavy;
 mod interruptions;
 mod messages;
 mod non_blocking;

@@ -1,4 +1,11 @@
-//! Tests that need much memory or time: `cargo test --release --test suite heavy -- --ignored`.
+//! Tests that need much memory or time: `cargo test --release --test heavy -- --ignored`.
+
+#[allow(dead_code, reason = "shared with the suite")]
+#[path = "suite/support.rs"]
+mod support;
+#[allow(dead_code, unused_macros, reason = "shared with the suite")]
+#[path = "suite/world.rs"]
+mod world;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
