@@ -1,4 +1,31 @@
-//! Collective operations for CPUs.
+//! Collective operations for CPUs, over TCP and shared memory.
+//!
+//! ```
+//! use allfold::{Context, ReduceOp};
+//!
+//! let context = Context::from_env()?; // under any launcher; a world of one under none
+//! let mut gradient = vec![1.0f32; 1024];
+//! context.all_reduce(&mut gradient, ReduceOp::Sum)?;
+//! assert_eq!(gradient[0], context.size() as f32);
+//! # Ok::<(), allfold::Error>(())
+//! ```
+//!
+//! - [`Context`] is one rank's handle on a group, and has every collective and message. A
+//!   [store](store::Store) and a [`TcpDevice`] make one, and [`Options`] has their settings.
+//! - A buffer is a slice of any [`Element`], or a [`Tensor`] whose [`DType`] is known only at run time.
+//! - [`ReduceOp`] and [`Reduction`] say how elements combine, and [`Precision`] how they round.
+//! - [`Context::scope`] and [`Context::start`] make calls that do not block.
+//! - A [`Window`] is memory that peers read and write with no call by its owner.
+//! - Every failure is an [`Error`] whose fields name the ranks. [`Context::shrink`] carries on without them.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | the `allfold` program |
+//! | `nccl` | the module `nccl`, for GPU memory. NCCL is loaded at run time |
+//! | `redis` | a store in Redis |
+//! | `tls` | TLS between ranks, and to allfold's store |
 
 mod algorithm;
 mod bootstrap;
@@ -27,3 +54,9 @@ pub use execute::Received;
 pub use options::*;
 pub use reduce::*;
 pub use tensor::*;
+
+/// Tests the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+struct Manual;
