@@ -54,6 +54,7 @@ pub struct Context {
     tag: u32,
     timeout: Duration,
     precision: Precision,
+    is_attended: bool,
 }
 
 impl Context {
@@ -124,6 +125,15 @@ impl Context {
         Self { tag, ..self.clone() }
     }
 
+    /// For the Python package, whose blocking calls are requests, so that it can look for signals
+    /// between waits. Requests through this handle wake no thread, which would cost more than a
+    /// small call does. One that is not waited for at once advances only some milliseconds later.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn attended(&self) -> Self {
+        Self { is_attended: true, ..self.clone() }
+    }
+
     /// Closes the group for this handle and all its clones. Unfinished requests fail. No other rank
     /// need close at the same time.
     ///
@@ -138,7 +148,13 @@ impl Context {
 
     /// The first handle on a group that was made through this one.
     fn offspring(&self, member: Arc<Member>) -> Self {
-        Self { member, tag: 0, timeout: self.timeout, precision: self.precision }
+        Self {
+            member,
+            tag: 0,
+            timeout: self.timeout,
+            precision: self.precision,
+            is_attended: false,
+        }
     }
 
     /// Makes a blocking call.

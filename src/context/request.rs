@@ -97,6 +97,9 @@ impl Ticket {
                 )
             };
             core.scheduler.start_timer(id, Instant::now());
+            if context.is_attended {
+                guard.release_before_waiting();
+            }
             id
         });
         Self { member, operation, id, settled: false.into() }

@@ -107,6 +107,6 @@ impl Context {
         let Options { timeout, precision, .. } = device.endpoint().options;
         let member =
             Member::join(device, group, rank, cards.into_iter().map(Arc::new).collect(), notes)?;
-        Ok(Self { member, tag: 0, timeout, precision })
+        Ok(Self { member, tag: 0, timeout, precision, is_attended: false })
     }
 }

@@ -92,8 +92,14 @@ fn polling_alone_finishes_and_waiting_twice_is_fine(link: Transport) {
 }
 
 fn calls_advance_while_their_caller_does_nothing(link: Transport) {
+    advance_unaided(link, Context::clone);
+    advance_unaided(link, Context::attended);
+}
+
+fn advance_unaided(link: Transport, handle: fn(&Context) -> Context) {
     let others_finished = Latch::new(2);
     World::new(link, 3).run(|context| {
+        let context = handle(&context);
         let sums: Vec<_> = (0..6).map(|value| start_sum(&context, value, MIB)).collect();
         if context.rank() == 0 {
             others_finished.wait();

@@ -19,7 +19,7 @@ class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], R
     """A context's calls, which here only start. Leave their arrays alone until they finish."""
 
     def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]]) -> None:
-        super().__init__(group)
+        super().__init__(group, blocks=False)
         self._in_flight = in_flight
 
     def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Request[Any]:
@@ -34,7 +34,7 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
     """
 
     def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]] | None = None) -> None:
-        super().__init__(group)
+        super().__init__(group, blocks=True)
         self._in_flight = in_flight or InFlight()
 
     @classmethod

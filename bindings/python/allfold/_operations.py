@@ -22,9 +22,9 @@ _AllBytes = TypeVar("_AllBytes")
 class Operations(ABC, Generic[_Nothing, _Received, _Bytes, _AllBytes]):
     """The type's parameters are what the four kinds of call return."""
 
-    def __init__(self, group: _native.Group) -> None:
+    def __init__(self, group: _native.Group, blocks: bool) -> None:
         self._group = group
-        self._operations = group.operations()
+        self._operations = group.operations(blocks)
 
     @abstractmethod
     def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Any:

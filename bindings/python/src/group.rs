@@ -51,8 +51,9 @@ impl Group {
         self.0.precision().name()
     }
 
-    fn operations(&self) -> Operations {
-        Operations(self.0.clone().into())
+    /// A caller that `blocks` waits for each request as soon as it has started it.
+    fn operations(&self, blocks: bool) -> Operations {
+        Operations(if blocks { self.0.attended() } else { self.0.clone() }.into())
     }
 
     fn with_timeout(&self, timeout: Seconds) -> Self {

@@ -87,6 +87,31 @@ pub struct Guard<'a, S: Scheduler> {
 }
 
 impl<S: Scheduler> Guard<'_, S> {
+    /// Lets go for a caller that is about to wait, and so will drive what it has posted. If it does
+    /// not, the background thread takes over once its patience ends.
+    pub fn release_before_waiting(mut self) {
+        self.release(false);
+    }
+
+    #[inline]
+    fn release(&mut self, hands_over: bool) {
+        if self.core.is_none() {
+            return;
+        }
+        self.settle();
+        if self.poller.is_none() {
+            self.rouse_sleeper();
+        }
+        if !self.driven
+            && (self.background_dormant
+                || hands_over && self.scheduler.is_busy() && !self.background_driving)
+        {
+            self.background_dormant = false;
+            self.progress.summon_background();
+        }
+        self.unlock();
+    }
+
     /// Lets go of the lock for the length of `pause`.
     fn unlocked<T>(&mut self, pause: impl FnOnce() -> T) -> T {
         self.unlock();
@@ -134,20 +159,7 @@ impl<S: Scheduler> Guard<'_, S> {
 impl<S: Scheduler> Drop for Guard<'_, S> {
     #[inline]
     fn drop(&mut self) {
-        if self.core.is_none() {
-            return;
-        }
-        self.settle();
-        if self.poller.is_none() {
-            self.rouse_sleeper();
-        }
-        if !self.driven
-            && (self.background_dormant || self.scheduler.is_busy() && !self.background_driving)
-        {
-            self.background_dormant = false;
-            self.progress.summon_background();
-        }
-        self.unlock();
+        self.release(true);
     }
 }
 

@@ -56,7 +56,7 @@ class Backend(Collectives):
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._options._timeout = timeout
-        self._operations = self._within(timeout)
+        self._blocking, self._nonblocking = self._within(timeout, blocks=True), self._within(timeout, blocks=False)
 
     @property
     def supports_splitting(self) -> bool:
@@ -71,7 +71,7 @@ class Backend(Collectives):
     def send(self, tensors: Tensors, rank: int, tag: int) -> Work:
         call = Call(is_message=True)
         try:
-            call.requests = (self._operations.send(call.read(only(tensors)), rank, tag),)
+            call.requests = (self._nonblocking.send(call.read(only(tensors)), rank, tag),)
         except BAD_ARGUMENT as error:
             raise refusal("send", error) from error
         call.outputs = tensors
@@ -96,7 +96,7 @@ class Backend(Collectives):
         call = Call(is_message=True)
         call.epilogue.append(check_filled)
         try:
-            request = self._operations.recv(call.write(only(tensors)), sources, tag)
+            request = self._nonblocking.recv(call.write(only(tensors)), sources, tag)
         except BAD_ARGUMENT as error:
             raise refusal("recv", error) from error
         call.requests, capacity = (request,), tensors[0].nbytes
@@ -106,7 +106,7 @@ class Backend(Collectives):
         """Any barrier here names who is missing. This one says so in the words that programs look for."""
         timeout = options.timeout if options.timeout >= timedelta(0) else self._options._timeout
         call = Call()
-        call.requests = (self._within(timeout).barrier(),)
+        call.requests = (self._within(timeout, blocks=True).barrier(),)
         self._sequence += 1
         try:
             call.run()

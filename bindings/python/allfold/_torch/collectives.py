@@ -51,15 +51,18 @@ def _collective(start: Callable[..., Requests]) -> Callable[..., Work | None]:
     @wraps(start)
     def method(self: Collectives, *arguments: Any) -> Work | None:
         options, call = arguments[-1], Call()
-        timeout = options.timeout
-        on = self._operations if timeout <= _ZERO else self._within(timeout)
+        timeout, blocks = options.timeout, not options.asyncOp
+        if timeout > _ZERO:
+            on = self._within(timeout, blocks)
+        else:
+            on = self._blocking if blocks else self._nonblocking
         self._sequence += 1
         try:
             call.requests = start(self, call, on, *arguments)
         except BAD_ARGUMENT as error:
             on.forfeit()
             raise refusal(start.__name__, error) from error
-        if options.asyncOp:
+        if not blocks:
             return Work(call, self._in_flight)
         call.run()
         return None
@@ -73,15 +76,15 @@ class Collectives(Backend):
     def __init__(self, group: _native.Group) -> None:
         super().__init__(group.rank, group.size)
         self._group = group
-        self._operations = group.operations()
+        self._blocking, self._nonblocking = group.operations(blocks=True), group.operations(blocks=False)
         self._in_flight: InFlight[Call] = InFlight()
         self._sequence = 0
 
     def _get_sequence_number_for_group(self) -> int:
         return self._sequence
 
-    def _within(self, timeout: timedelta) -> Operations:
-        return self._group.with_timeout(timeout.total_seconds()).operations()
+    def _within(self, timeout: timedelta, blocks: bool) -> Operations:
+        return self._group.with_timeout(timeout.total_seconds()).operations(blocks)
 
     @_collective
     def barrier(self, call: Call, on: Operations, _: Options) -> Requests:
