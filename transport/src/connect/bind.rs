@@ -8,9 +8,6 @@ use socket2::{Domain, Socket, Type};
 
 use crate::sys;
 
-/// Every rank may dial at once while we are stopped. The system lowers this to its own limit.
-const BACKLOG: i32 = 65_535;
-
 /// A listener for each address, on the first one's port where that is free.
 pub fn bind_all(on: &[IpAddr], ports: Option<RangeInclusive<u16>>) -> io::Result<Vec<TcpListener>> {
     let mut listeners: Vec<TcpListener> = Vec::new();
@@ -52,6 +49,7 @@ fn bind(ip: IpAddr, port: u16) -> io::Result<TcpListener> {
     sys::prepare_listener(&socket)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
+    // Every rank may dial at once while we are stopped.
+    socket.listen(sys::LONGEST_BACKLOG)?;
     Ok(socket.into())
 }

@@ -13,6 +13,7 @@
 //! - `prepare_listener`, `prepare_dial` and `prepare_link`: options for a socket before it binds,
 //!   before it connects, and once its handshake is over. After them, a send with `SEND_FLAGS`
 //!   raises no signal.
+//! - `LONGEST_BACKLOG`: what to give `listen` for the longest queue that the system allows.
 //! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
 //!   the kernel will not give up in time by itself.
 //! - `Lender`: sends pages without copying them, or declines to.
@@ -34,7 +35,9 @@ pub(crate) use no_lender::Lender;
 #[cfg(target_os = "linux")]
 pub(crate) use os::Lender;
 pub use os::{AsSocket, Birth, ForkGuard, descriptor_shortage};
-pub(crate) use os::{SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence};
+pub(crate) use os::{
+    LONGEST_BACKLOG, SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence,
+};
 pub use segment::{Invitation, Segment, Ticket};
 use socket2::{SockRef, TcpKeepalive};
 

@@ -73,6 +73,11 @@ impl Listener {
     }
 
     pub async fn accept(&self) -> io::Result<Socket> {
-        Socket::new(self.listener.accept().await?.0)
+        loop {
+            // macOS sets no option on a connection that has been reset. The listener is not at fault.
+            if let Ok(socket) = Socket::new(self.listener.accept().await?.0) {
+                return Ok(socket);
+            }
+        }
     }
 }

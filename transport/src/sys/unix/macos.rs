@@ -19,12 +19,17 @@ pub const MAP_FLAGS: c_int = libc::MAP_SHARED;
 const TCP_RXT_CONNDROPTIME: c_int = 0x80;
 
 pub fn prepare_dial(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
-    prepare_link(socket, peer_timeout)
+    socket.set_nosigpipe(true)?;
+    set_tcp_option(socket, TCP_RXT_CONNDROPTIME, peer_timeout.as_secs().clamp(1, 86_400) as c_int)
 }
 
 pub fn prepare_link(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
-    socket.set_nosigpipe(true)?;
-    set_tcp_option(socket, TCP_RXT_CONNDROPTIME, peer_timeout.as_secs().clamp(1, 86_400) as c_int)
+    match prepare_dial(socket, peer_timeout) {
+        // A connection that has ended takes no option, and its link will report how it ended.
+        // It has had `SO_NOSIGPIPE` from the start, which an accepted one gets from its listener.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+        result => result,
+    }
 }
 
 /// The kernel gives up by itself: see [`TCP_RXT_CONNDROPTIME`].

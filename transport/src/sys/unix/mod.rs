@@ -15,6 +15,8 @@ pub use kernel::*;
 pub use mapping::Mapping;
 use socket2::{Socket, TcpKeepalive};
 
+pub const LONGEST_BACKLOG: i32 = 65_535;
+
 pub fn prepare_listener(socket: &Socket) -> io::Result<()> {
     // A restarted job takes its port back while the old connections linger.
     socket.set_reuse_address(true)

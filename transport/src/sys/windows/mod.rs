@@ -12,6 +12,9 @@ use socket2::{Socket, TcpKeepalive};
 use windows_sys::Win32::Networking::WinSock::{SIO_TCP_INITIAL_RTO, SOCKET, WSAEMFILE, WSAIoctl};
 
 pub const SEND_FLAGS: i32 = 0;
+/// `SOMAXCONN_HINT(65535)`. A plain number may be cut to 200, and Windows refuses the dials that
+/// overflow the queue, which their ranks would take for our exit.
+pub const LONGEST_BACKLOG: i32 = -65_535;
 
 /// Remembers which process made something. Windows does not fork.
 #[derive(Debug, Clone, Copy)]
