@@ -40,6 +40,12 @@ impl Filter {
         (!filter.wanted.is_empty() || !filter.excluded.is_empty()).then_some(filter)
     }
 
+    /// Whether it selects the same whatever the interfaces are.
+    pub(super) fn names_only_loopback_addresses(&self) -> bool {
+        let is_loopback = |it: &Pattern| matches!(it, Pattern::Address(at) if at.is_loopback());
+        !self.wanted.is_empty() && self.wanted.iter().all(is_loopback)
+    }
+
     /// The addresses selected, best first. Each pattern gives one address of each interface that it
     /// matches: `route` itself, or else one of its family.
     pub(super) fn select(&self, all: &[Interface], route: Option<IpAddr>) -> Vec<IpAddr> {

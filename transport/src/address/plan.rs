@@ -69,7 +69,15 @@ impl Plan {
         filter: Option<&Filter>,
         advertised: Option<Advertised>,
     ) -> Result<Self, NoAddress> {
-        let mut interfaces = network.interfaces().map_err(NoAddress::Unlisted)?;
+        // Windows is slow to list its interfaces, and a job on loopback can do without.
+        let is_on_loopback = match filter {
+            Some(filter) => filter.names_only_loopback_addresses(),
+            None => route == Route::OneHost && advertised.is_none(),
+        };
+        let mut interfaces = match is_on_loopback {
+            true => Vec::new(),
+            false => network.interfaces().map_err(NoAddress::Unlisted)?,
+        };
         interfaces.retain(|it| !needs_scope(it.address));
         let local = match route {
             Route::OneHost => Some(LOOPBACK),

@@ -77,6 +77,29 @@ fn a_rank_listens_only_on_its_route() {
 }
 
 #[test]
+fn only_a_job_on_loopback_needs_no_list_of_interfaces() {
+    struct Unlistable;
+    impl Network for Unlistable {
+        fn interfaces(&self) -> io::Result<Vec<Interface>> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+        fn default_route(&self) -> Option<IpAddr> {
+            None
+        }
+    }
+    for (route, filter, expected) in [
+        (Route::OneHost, "", Some("127.0.0.1")),
+        (Route::Unknown, "::1,127.0.0.2", Some("::1 127.0.0.2")),
+        (Route::Unknown, "", None),
+        (Route::OneHost, "127.0.0.1,eth0", None),
+        (Route::OneHost, "^eth0", None),
+    ] {
+        let plan = Plan::new(&Unlistable, route, Filter::parse(filter).as_ref(), None);
+        assert_eq!(plan.ok().map(|plan| words(&plan.listen)).as_deref(), expected, "{filter}");
+    }
+}
+
+#[test]
 fn without_a_default_route_a_real_interface_beats_a_bridge() {
     let listen = |interfaces| {
         let host = Host { interfaces, default_route: None };
