@@ -156,3 +156,14 @@ macro_rules! wire {
         }
     };
 }
+
+/// Checks that the bytes in `hex` are the value that prints as `debug`, in both directions.
+#[cfg(test)]
+#[track_caller]
+pub(crate) fn assert_golden<T: Wire + std::fmt::Debug>(hex: &str, debug: &str) {
+    let hex = hex.replace(' ', "");
+    let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+    let bytes: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+    let value = T::decode(&bytes).unwrap();
+    assert_eq!((format!("{value:?}").as_str(), value.encode()), (debug, bytes));
+}

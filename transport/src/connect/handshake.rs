@@ -153,3 +153,24 @@ pub(super) fn check_version(theirs: u32) -> io::Result<()> {
     );
     Err(io::Error::new(io::ErrorKind::Unsupported, why))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::assert_golden;
+
+    /// The usual handshake is pinned whole, on a socket, in the crate's network tests.
+    #[test]
+    fn the_other_turns_have_their_golden_bytes() {
+        assert_eq!([Protection::new(true, false).0, Protection::new(false, true).0], [1, 2]);
+        assert_golden::<Reception>("01", "Stranger");
+        assert_golden::<Reception>("02 02000000 6e6f", r#"Unable { why: "no" }"#);
+        for (byte, answer) in [("01", "Shared"), ("02", "Crossed"), ("03", "Gone")] {
+            assert_golden::<Answer>(byte, answer);
+        }
+        assert_golden::<Ticket>(
+            "0100000000000000 02000000 03000000 04000000000000000000000000000000",
+            "Ticket { place: Place { name: 1, pid: 2, descriptor: 3 }, nonce: 4 }",
+        );
+    }
+}

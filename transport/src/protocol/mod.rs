@@ -15,6 +15,8 @@ mod express;
 mod frame;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+#[cfg(test)]
+mod golden;
 mod group;
 mod inbound;
 mod inquiry;
