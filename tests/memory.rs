@@ -165,7 +165,8 @@ fn a_group_costs_no_socket_and_no_thread(link: Transport) {
         groups.iter().for_each(use_every_link);
         let after = sockets_and_threads();
         counted.meet();
-        assert_eq!(after.is_some(), cfg!(target_os = "linux"));
+        // Only Linux, and Wine on it, lists a process's sockets and threads.
+        assert!(after.is_some() || !cfg!(target_os = "linux"));
         // A dial that lost a race may still have been open at the first count.
         assert!(
             after

@@ -12,8 +12,9 @@ mod sys;
 #[cfg(unix)]
 mod unix;
 
-// They read `/proc`, and make namespaces.
+// They make namespaces.
 #[cfg(target_os = "linux")]
 mod hosts;
+// They read `/proc`.
 #[cfg(target_os = "linux")]
 mod limits;

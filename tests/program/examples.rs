@@ -70,11 +70,10 @@ fn elastic_with_no_failure() {
     assert_eq!(count(&lines, "of 3 ends with Model { step: 20,"), 3, "{lines:#?}");
 }
 
-// It kills a process by its id.
-#[cfg(unix)]
 mod elastic {
     use super::*;
-    use crate::support::{Process, signal, start_store};
+    use crate::support::{Process, start_store};
+    use crate::sys::{KILLED, kill};
 
     fn survives_the_loss_of(victim: usize) {
         let (_store, url) = start_store("");
@@ -83,12 +82,12 @@ mod elastic {
         let mut job = Process::start(launcher.args(words(example("elastic"))).envs(settings));
         let started = job.line_with(&format!("rank {victim} of 4 starts at step 0"));
         job.line_with("on 4 ranks");
-        signal(started.rsplit(' ').next().unwrap().parse().unwrap(), libc::SIGKILL);
+        kill(started.rsplit(' ').next().unwrap().parse().unwrap());
         job.line_with("on 3 ranks");
         let newcomer = finish(command(example("elastic")).arg("--join").envs(settings)).ok();
 
         let ended = job.end();
-        ended.assert_fails(137, &format!("rank {victim} (pid "));
+        ended.assert_fails(KILLED, &format!("rank {victim} (pid "));
         assert_eq!(count(&ended.lines, &format!("failed: rank {victim} (")), 3, "{ended:#?}");
         let model = newcomer.last().unwrap().strip_prefix("rank 3 of 4 ends with ").unwrap();
         assert_eq!(count(&ended.lines, &format!("of 4 ends with {model}")), 3, "{ended:#?}");

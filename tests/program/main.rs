@@ -4,9 +4,11 @@
 mod bench;
 mod doctor;
 mod examples;
+mod family;
 mod run;
 // They need signals, process groups and a POSIX shell.
 #[cfg(unix)]
 mod signals;
 mod store;
 mod support;
+mod sys;

@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR1};
 
-use crate::support::{Process, allfold, count, finish, signal};
+use crate::support::{Process, allfold, count, finish};
+use crate::sys::signal;
 
 fn shell(options: &str, script: &str) -> Command {
     let mut command = allfold(&format!("run {options} -- sh -c"));

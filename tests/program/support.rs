@@ -152,11 +152,3 @@ impl Ended {
 pub fn count(lines: &[String], text: &str) -> usize {
     lines.iter().filter(|line| line.contains(text)).count()
 }
-
-/// Sends a signal to a process that this test started, itself or through a launcher.
-// Windows has no signals.
-#[cfg(unix)]
-pub fn signal(pid: u32, signal: i32) {
-    // SAFETY: it takes no pointers.
-    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
-}

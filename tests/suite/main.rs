@@ -11,6 +11,7 @@ mod failures;
 mod groups;
 mod interruptions;
 mod messages;
+mod mixed;
 mod non_blocking;
 mod numerics;
 mod oracle;

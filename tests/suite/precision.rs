@@ -104,38 +104,32 @@ fn tiled(period: &[u8], dtype: DType, first: usize, bytes: usize) -> Vec<u8> {
     period.repeat(2 + bytes / period.len())[start..start + bytes].to_vec()
 }
 
-fn check_reproducible(job: Job) {
-    let floats = DType::ALL.iter().filter_map(|&dtype| Some((dtype, Float::of(dtype)?)));
-    let floats: Vec<_> = floats.collect();
-    job.world(Precision::Reproducible).run_together(|context| {
-        for &(dtype, float) in &floats {
-            let element = |rank, index| float.encode(job.value(rank, index));
-            let period = to_bytes(dtype, (0..PERIOD).map(|index| element(context.rank(), index)));
-            let input = Guarded::new(dtype, &tiled(&period, dtype, 0, job.count * dtype.size()));
-            let check = |reduction: Reduction, op, factor: fn(usize) -> f64| {
-                let result = |index| {
-                    let term = |rank| factor(rank) * float.decode(element(rank, index));
-                    let terms: Vec<_> = (0..job.size).map(term).collect();
-                    float.encode(serial_loop(dtype, op, &terms))
-                };
-                let period = to_bytes(dtype, (0..PERIOD).map(result));
-                for (first, got) in job.results(context, &input, &reduction) {
-                    assert_same(
-                        &got,
-                        &tiled(&period, dtype, first, got.len()),
-                        (dtype, &reduction),
-                    );
-                }
+/// Checks every float type and form of reduction against the serial loop, in a world of the caller's.
+pub fn check_reproducible(context: &Context, count: usize, seed: usize) {
+    let job = Job { link: Transport::Auto, size: context.size(), hosts: 1, count, seed };
+    for (dtype, float) in DType::ALL.iter().filter_map(|&it| Some((it, Float::of(it)?))) {
+        let element = |rank, index| float.encode(job.value(rank, index));
+        let period = to_bytes(dtype, (0..PERIOD).map(|index| element(context.rank(), index)));
+        let input = Guarded::new(dtype, &tiled(&period, dtype, 0, job.count * dtype.size()));
+        let check = |reduction: Reduction, op, factor: fn(usize) -> f64| {
+            let result = |index| {
+                let term = |rank| factor(rank) * float.decode(element(rank, index));
+                let terms: Vec<_> = (0..job.size).map(term).collect();
+                float.encode(serial_loop(dtype, op, &terms))
             };
-            let ops = [ReduceOp::Sum, ReduceOp::Average, ReduceOp::Product];
-            let op = pick(&ops, &[job.seed, dtype as usize]);
-            check(op.into(), op, |_| 1.0);
-            if job.count < 3000 {
-                let factor = |rank| [0.75, -1.5, 3.0][rank % 3];
-                check(Reduction::premultiplied_sum(factor(context.rank())), ReduceOp::Sum, factor);
+            let period = to_bytes(dtype, (0..PERIOD).map(result));
+            for (first, got) in job.results(context, &input, &reduction) {
+                assert_same(&got, &tiled(&period, dtype, first, got.len()), (dtype, &reduction));
             }
+        };
+        let ops = [ReduceOp::Sum, ReduceOp::Average, ReduceOp::Product];
+        let op = pick(&ops, &[job.seed, dtype as usize]);
+        check(op.into(), op, |_| 1.0);
+        if job.count < 3000 {
+            let factor = |rank| [0.75, -1.5, 3.0][rank % 3];
+            check(Reduction::premultiplied_sum(factor(context.rank())), ReduceOp::Sum, factor);
         }
-    });
+    }
 }
 
 fn check_narrowed(job: Job, algorithm: &str) {
@@ -189,7 +183,8 @@ proptest! {
 
     #[test]
     fn reproducible_equals_the_serial_loop(job in jobs()) {
-        check_reproducible(job);
+        let world = job.world(Precision::Reproducible);
+        world.run_together(|context| check_reproducible(context, job.count, job.seed));
     }
 
     #[test]

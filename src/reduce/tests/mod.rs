@@ -75,3 +75,10 @@ fn in_mode(mode: register::Bits, kernel: impl FnOnce()) {
     register::write(register::DEFAULT);
     assert!(after == before || (register::is_default(after) && register::is_default(before)));
 }
+
+/// Or the other tests would check the portable kernels twice.
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+#[test]
+fn arm_uses_neon() {
+    assert_eq!(InstructionSet::best().name(), "NEON");
+}

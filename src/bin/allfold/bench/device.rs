@@ -39,7 +39,7 @@ impl Device {
 
     /// Whether the device's interface can express the reduction. It may yet refuse it.
     pub fn takes(&self, operator: Option<Operator>) -> bool {
-        matches!((self, operator), (Self::Cpu, _) | (_, None | Some(Operator::BuiltIn(_))))
+        matches!(self, Self::Cpu) || matches!(operator, None | Some(Operator::BuiltIn(_)))
     }
 
     /// What to add to the description of this rank.
