@@ -60,7 +60,7 @@ impl Context {
     /// Ends the group if it has not failed, and agrees with the other survivors on the next one.
     ///
     /// It needs no store and no particular rank. It waits for ranks that may be alive for this
-    /// handle's [time limit](Self::with_timeout), or 2 s if that is less, and then evicts them.
+    /// handle's [time limit](Self::with_timeout), but at least 2 s, and then evicts them.
     ///
     /// # Errors
     ///

@@ -1,6 +1,6 @@
 //! What each launcher says through its variables.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::hostlist::first_host;
 use super::text::parse_host_port;
@@ -118,13 +118,15 @@ fn paddle(variables: &Variables, size: usize) -> Result<Option<Launch>> {
 }
 
 fn open_mpi(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
-    let directory = variables.text("PMIX_SERVER_TMPDIR")?;
+    // The job's directory holds each rank's. It is private even where the server's, above it, is not.
+    let own = variables.text("OMPI_FILE_LOCATION")?;
+    let jobs = own.and_then(|own| Path::new(&own).parent().map(PathBuf::from));
+    let directory = jobs.or(variables.text("PMIX_SERVER_TMPDIR")?.map(PathBuf::from));
     Ok(Some(Launch {
         description: None,
         local_size: variables.number("OMPI_COMM_WORLD_LOCAL_SIZE")?,
         job_id: variables.first(&["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"])?,
-        meeting: directory
-            .map_or(Meeting::Derived { host: None }, |it| Meeting::Directory(it.into())),
+        meeting: directory.map_or(Meeting::Derived { host: None }, Meeting::Directory),
     }))
 }
 
