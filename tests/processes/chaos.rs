@@ -14,7 +14,7 @@ use crate::process::{Process, rank_command};
 use crate::random::Random;
 use crate::sys;
 
-const ROUNDS_AT_ONCE: usize = 2;
+const ROUNDS_AT_ONCE: usize = 4;
 
 type Fault = (&'static str, fn(&mut Round));
 
@@ -54,6 +54,14 @@ fn no_rank_hangs_or_blames_the_wrong_one() {
     let (median, longest) = (delays.get(delays.len() / 2), delays.last());
     println!("rounds: {:?}", played.into_inner().unwrap());
     println!("from a kill to each of {} errors: median {median:?}, most {longest:?}", delays.len());
+}
+
+/// A survivor's last error, when it came, and the group that it made next.
+#[derive(Debug)]
+struct Recovery {
+    error: Value,
+    at: Instant,
+    shrunk: Value,
 }
 
 struct Round {
@@ -100,14 +108,14 @@ impl Round {
     }
 
     /// Checks that each rank makes only errors that are `fair`, and then a group of just these.
-    fn await_recovery(&mut self, fair: impl Fn(&Value) -> bool) -> Vec<(Instant, Value)> {
+    fn await_recovery(&mut self, fair: impl Fn(&Value) -> bool) -> Vec<Recovery> {
         let pids = json!(self.job.ranks.iter().map(Process::pid).collect::<Vec<_>>());
         let recover = |rank: &mut Process| loop {
             let error = rank.hear_error("");
             assert!(fair(&error), "{error}");
-            let (failed, shrunk) = (rank.answered, rank.hear_success());
+            let (at, shrunk) = (rank.answered, rank.hear_success());
             if shrunk["pids"] == pids {
-                return (failed, shrunk);
+                return Recovery { error, at, shrunk };
             }
         };
         self.job.ranks.iter_mut().map(recover).collect()
@@ -121,8 +129,8 @@ impl Round {
         victim.kill();
         let recoveries =
             self.await_recovery(|error| error["pid"] == victim.pid() && error["ranks"][0] == rank);
-        assert!(recoveries.iter().all(|(_, shrunk)| *shrunk == recoveries[0].1), "{recoveries:?}");
-        self.delays.extend(recoveries.iter().map(|(failed, _)| *failed - killed));
+        assert!(recoveries.iter().all(|it| it.shrunk == recoveries[0].shrunk), "{recoveries:?}");
+        self.delays.extend(recoveries.iter().map(|it| it.at - killed));
         self.end();
     }
 
@@ -197,9 +205,23 @@ impl Round {
         self.begin();
         let (rank, mut victim) = self.choose();
         sys::stop(&victim);
-        self.await_recovery(|error| error["ranks"] == json!([rank]));
+        let recoveries = self.await_recovery(|error| error["call"].is_u64());
+        // A rank that waits for the stopped one in an earlier call has not entered this one either.
+        let mut entered: Vec<_> =
+            recoveries.iter().map(|it| it.error["entered"].as_u64()).collect();
+        entered.insert(rank, None);
+        let missing = |error: &Value| -> Vec<Value> {
+            let ranks = (0..entered.len()).filter(|&rank| entered[rank] < error["call"].as_u64());
+            ranks.map(Value::from).collect()
+        };
+        for Recovery { error, .. } in &recoveries {
+            assert_eq!(error["ranks"], json!(missing(error)), "{recoveries:?}");
+        }
         sys::resume(&victim);
-        assert_eq!(victim.hear_error("timed out")["ranks"], json!([rank]));
+        // Its own limit has passed too, so it may call the roll, and count itself in.
+        let error = victim.hear_error("timed out");
+        let blamed = error["ranks"].as_array().unwrap();
+        assert!(blamed.iter().all(|rank| missing(&error).contains(rank)), "{error}");
         victim.hear_error(&format!("rank {rank} was evicted"));
         self.end();
     }

@@ -46,29 +46,34 @@ fn a_waiting_rank_uses_under_a_hundredth_of_a_core() {
 
 #[test]
 fn a_thousand_contexts_leave_descriptors_threads_memory_and_keys_level() {
-    for (venue, link) in [(Venue::at_rank_0(), LINKS[0]), (Venue::stand_alone(), LINKS[1])] {
-        let mut job = Job::start(2, &venue, link);
-        let threads: Vec<_> = job.ranks.iter().map(sys::threads).collect();
-        // The first leaves tokio's one pipe for signals, and the allocator takes a while to settle.
-        job.ask("cycle 100");
-        let held = |rank: &Process| (sys::descriptors(rank), sys::memory(rank));
-        let before: Vec<_> = job.ranks.iter().map(held).collect();
-        (0..10).for_each(|_| drop(job.ask("cycle 100")));
-        for ((rank, threads), (descriptors, warm)) in job.ranks.iter().zip(threads).zip(before) {
-            assert_eq!((sys::descriptors(rank), sys::shared_mappings(rank)), (descriptors, vec![]));
-            // A thread that has been joined may still be listed for a moment.
-            let began = Instant::now();
-            while sys::threads(rank) != threads {
-                assert!(began.elapsed() < PATIENCE, "{} threads", sys::threads(rank));
-                thread::yield_now();
-            }
-            let growth = sys::memory(rank).saturating_sub(warm);
-            println!("{link}: memory grew by {growth} bytes");
-            assert!(growth < 1 << 20);
+    thread::scope(|scope| {
+        scope.spawn(|| assert_cycles_are_level(&Venue::at_rank_0(), LINKS[0]));
+        assert_cycles_are_level(&Venue::stand_alone(), LINKS[1]);
+    });
+}
+
+fn assert_cycles_are_level(venue: &Venue, link: &str) {
+    let mut job = Job::start(2, venue, link);
+    let threads: Vec<_> = job.ranks.iter().map(sys::threads).collect();
+    // The first leaves tokio's one pipe for signals, and the allocator takes a while to settle.
+    job.ask("cycle 100");
+    let held = |rank: &Process| (sys::descriptors(rank), sys::memory(rank));
+    let before: Vec<_> = job.ranks.iter().map(held).collect();
+    (0..10).for_each(|_| drop(job.ask("cycle 100")));
+    for ((rank, threads), (descriptors, warm)) in job.ranks.iter().zip(threads).zip(before) {
+        assert_eq!((sys::descriptors(rank), sys::shared_mappings(rank)), (descriptors, vec![]));
+        // A thread that has been joined may still be listed for a moment.
+        let began = Instant::now();
+        while sys::threads(rank) != threads {
+            assert!(began.elapsed() < PATIENCE, "{} threads", sys::threads(rank));
+            thread::yield_now();
         }
-        assert_eq!(venue.store.as_ref().map_or(0, |store| store.key_count()), 0);
-        job.finish();
+        let growth = sys::memory(rank).saturating_sub(warm);
+        println!("{link}: memory grew by {growth} bytes");
+        assert!(growth < 1 << 20);
     }
+    assert_eq!(venue.store.as_ref().map_or(0, |store| store.key_count()), 0);
+    job.finish();
 }
 
 /// `TEST_RANKS=512` makes it a larger job, whose pipes and store need `ulimit -n 4096`.

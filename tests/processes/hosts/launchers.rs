@@ -123,7 +123,8 @@ fn open_mpi_needs_nothing_on_one_host_and_names_the_setting_for_two() {
     assert_worked(run("", WORK), 1, "Open MPI", "the launcher's directory");
 
     let spread = format!(
-        "--host node0:2,node1:2 --prtemca plm_ssh_agent {}/ssh --prtemca prte_if_include eth0",
+        "--host node0:2,node1:2 --map-by node --prtemca plm_ssh_agent {}/ssh \
+         --prtemca prte_if_include eth0",
         shell.path().display()
     );
     let errors = run(&spread, "connect");

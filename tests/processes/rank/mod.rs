@@ -43,15 +43,15 @@ fn obey(script: &str) -> ! {
     }
     let mut rank = Rank { context: None, orders };
     while let Ok(order) = rank.orders.recv() {
-        say(rank.carry_out(&order));
+        say(rank.carry_out(&order).unwrap_or_else(|error| describe(&error)));
     }
     drop(rank);
     std::process::exit(0)
 }
 
-fn say(outcome: Result<Value>) {
+fn say(answer: Value) {
     // One write, since a launcher's ranks share their output.
-    let line = format!("{MARK}{}\n", outcome.unwrap_or_else(|error| describe(&error)));
+    let line = format!("{MARK}{answer}\n");
     print!("{line}");
 }
 
@@ -138,9 +138,17 @@ impl Rank {
         loop {
             match work::until(self.context(), seed, || self.orders.try_recv().is_ok()) {
                 Ok(steps) => return Ok(json!({ "steps": steps })),
-                failure => say(failure.map(Value::from)),
+                Err(error) => {
+                    let (mut answer, calls) = (describe(&error), self.context().recent_calls());
+                    if let Error::TimedOut { operation, .. } = error {
+                        answer["call"] = json!(operation.sequence);
+                    }
+                    let entered = calls.iter().filter(|call| call.tag == 0);
+                    answer["entered"] = json!(entered.filter_map(|it| it.operation.sequence).max());
+                    say(answer);
+                }
             }
-            say(Ok(self.shrink()?));
+            say(self.shrink()?);
         }
     }
 
