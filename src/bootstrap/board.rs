@@ -18,6 +18,7 @@ use allfold_transport::{sys, wire};
 use bytes::Bytes;
 
 use super::claim::{Outcome, failed};
+use super::clock::Deadline;
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
@@ -196,9 +197,11 @@ impl<'a> Board<'a> {
             let is_last = self.store.add(&left, 1)? == others;
             return if is_last { self.store.set(&empty, b"1") } else { Ok(()) };
         }
-        let mut gone = 0;
-        while others > 0 && !self.appears(&empty, patience)? {
-            if std::mem::replace(&mut gone, self.store.add(&left, 0)?) == gone {
+        let (mut gone, mut lull) = (0, Deadline::after(patience));
+        while others > 0 && !self.appears(&empty, patience / 10)? {
+            if std::mem::replace(&mut gone, self.store.add(&left, 0)?) != gone {
+                lull = Deadline::after(patience);
+            } else if lull.has_passed() {
                 tracing::warn!("{} ranks came to the rendezvous but never left", others - gone);
                 // They may only be slow, so the verdict stays.
                 return Ok(());

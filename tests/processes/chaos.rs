@@ -172,6 +172,8 @@ impl Round {
         let blamed = |survivor: &mut Process| {
             let mut answer = survivor.hear();
             if answer.is_null() {
+                // Rank 0 may still be waiting for the victim to leave the store.
+                survivor.ask("timeout 3600");
                 survivor.tell("barrier");
                 answer = survivor.hear();
             }
