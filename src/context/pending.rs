@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::request::{Outcome, Request, Ticket};
 use super::scope::Ledger;
 use super::{Context, Scope};
-use crate::Result;
+use crate::{Received, Result};
 
 /// Calls in flight, with the buffers `B` that they use. See [`Context::start`].
 ///
@@ -20,7 +20,7 @@ use crate::Result;
 pub struct Pending<B, T = ()> {
     /// Declared first, so that the calls end before their buffers are freed.
     ledger: Ledger,
-    /// The calls to wait for. The last gives the outcome.
+    /// The calls to wait for. The last gives the outcome, unless that is `()`.
     tickets: Vec<Arc<Ticket>>,
     buffers: Lent<B>,
     outcome: PhantomData<fn() -> T>,
@@ -57,8 +57,9 @@ impl Context {
         // is forgotten they are leaked, and being `'static` they stay valid.
         let main = calls(&Scope::new(self, &pending.ledger), unsafe { place.as_mut() }).ticket;
         pending.tickets = pending.ledger.tickets();
-        pending.tickets.retain(|ticket| !ticket.is_settled() && !Arc::ptr_eq(ticket, &main));
-        pending.tickets.push(main);
+        let is_main = |ticket: &_| main.as_ref().is_some_and(|main| Arc::ptr_eq(ticket, main));
+        pending.tickets.retain(|ticket| !ticket.is_settled() && !is_main(ticket));
+        pending.tickets.extend(main);
         pending
     }
 }
@@ -84,15 +85,16 @@ impl<B, T: Outcome> Pending<B, T> {
     }
 
     fn wait_until(&self, limit: Option<Instant>) -> Option<Result<T>> {
-        let mut last = None;
+        let mut last = Ok(Received::NOTHING);
         for ticket in &self.tickets {
-            if last.insert(ticket.wait_until(limit)?).is_err() {
+            last = ticket.wait_until(limit)?;
+            if last.is_err() {
                 // An outcome means that the buffers are free.
                 self.cancel();
                 break;
             }
         }
-        Some(last?.map(T::from_received))
+        Some(last.map(T::from_received))
     }
 }
 
@@ -118,13 +120,11 @@ impl<B, T: Outcome> Future for Pending<B, T> {
 
     fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
         let pending = self.get_mut();
-        let mut last = None;
+        let mut last = Received::NOTHING;
         for ticket in &pending.tickets {
-            last = Some(ready!(ticket.poll(task.waker())).inspect_err(|_| pending.cancel())?);
+            last = ready!(ticket.poll(task.waker())).inspect_err(|_| pending.cancel())?;
         }
-        let outcome =
-            T::from_received(last.expect("there is at least the request that was returned"));
-        Poll::Ready(Ok((pending.take_buffers(), outcome)))
+        Poll::Ready(Ok((pending.take_buffers(), T::from_received(last))))
     }
 }
 

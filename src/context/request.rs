@@ -38,7 +38,8 @@ impl Outcome for Received {
 #[must_use = "a request that is unfinished when its scope ends is cancelled"]
 #[derive(Debug)]
 pub struct Request<'scope, T = ()> {
-    pub(super) ticket: Arc<Ticket>,
+    /// Nothing if the call succeeded without the executor.
+    pub(super) ticket: Option<Arc<Ticket>>,
     pub(super) marker: PhantomData<fn() -> (&'scope (), T)>,
 }
 
@@ -49,7 +50,7 @@ impl<T: Outcome> Request<'_, T> {
     ///
     /// Those of the blocking call, and [`Cancelled`](crate::Error::Cancelled).
     pub fn wait(&self) -> Result<T> {
-        self.ticket.wait().map(T::from_received)
+        self.ticket.as_deref().map_or(Ok(Received::NOTHING), Ticket::wait).map(T::from_received)
     }
 
     /// The outcome, if the call has finished. It never blocks.
@@ -59,12 +60,13 @@ impl<T: Outcome> Request<'_, T> {
 
     /// The outcome, if the call finishes within `patience`. If it does not, it carries on.
     pub fn wait_for(&self, patience: Duration) -> Option<Result<T>> {
-        Some(self.ticket.wait_until(Instant::now().checked_add(patience))?.map(T::from_received))
+        let Some(ticket) = &self.ticket else { return Some(self.wait()) };
+        Some(ticket.wait_until(Instant::now().checked_add(patience))?.map(T::from_received))
     }
 
     /// Ends the call now, unless it has finished. Cancelling a collective ends its group.
     pub fn cancel(&self) {
-        self.ticket.cancel();
+        self.ticket.as_deref().inspect(|ticket| ticket.cancel());
     }
 }
 

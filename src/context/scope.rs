@@ -106,7 +106,7 @@ impl<'scope, 'a> Scope<'scope, 'a> {
             tickets.reserve(room);
         }
         tickets.push(ticket.clone());
-        Request { ticket, marker: PhantomData }
+        Request { ticket: Some(ticket), marker: PhantomData }
     }
 }
 

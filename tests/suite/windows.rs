@@ -1,5 +1,7 @@
 //! One-sided operations that succeed.
 
+use std::pin::Pin;
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use allfold::{DType, Tensor, Transport, Window};
@@ -18,6 +20,7 @@ on_both_links!(
     an_origin_may_leave_as_soon_as_it_has_signalled,
     accesses_overlap_with_each_other_and_with_collectives,
     windows_of_two_groups_and_two_hosts_keep_apart,
+    a_future_owns_its_window_and_buffers,
     bools_stay_bools,
 );
 
@@ -232,6 +235,23 @@ fn windows_of_two_groups_and_two_hosts_keep_apart(link: Transport) {
             window.get(&mut got, rank, 0).unwrap();
             assert_eq!(got, expected);
         }
+    });
+}
+
+fn a_future_owns_its_window_and_buffers(link: Transport) {
+    World::new(link, 2).run_together(|context| {
+        let (rank, other) = (context.rank(), 1 - context.rank());
+        let buffers = (context.window(DType::U8, 1, 0).unwrap(), [rank as u8 + 1], [0u8]);
+        let mut pending = context.start(buffers, |scope, (window, sent, got)| {
+            let put = scope.put(window, &*sent, other, 0);
+            assert_eq!(poll_until(|| put.test()), Ok(()));
+            scope.get(window, got, other, 0)
+        });
+        pending.wait().unwrap();
+        let polled = Pin::new(&mut pending).poll(&mut task::Context::from_waker(Waker::noop()));
+        let Poll::Ready(Ok(((window, sent, got), ()))) = polled else { panic!("{polled:?}") };
+        assert_eq!(got, sent);
+        window.fence().unwrap();
     });
 }
 

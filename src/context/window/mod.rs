@@ -3,6 +3,7 @@
 mod allocate;
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -47,7 +48,7 @@ const SPINS: u32 = 256;
 /// Those of [any call](Context#errors). [`Error::Refused`] covers another dtype, and a rank, range
 /// or signal that does not exist. [`Error::PeerLost`] also covers a rank that has freed its part.
 /// Only a failed [`fence`](Self::fence) ends the group. Once the group has ended, a rank can still
-/// use its own part. A put that fails may have landed in part, and signals only if it landed whole.
+/// use its own part. A put that fails leaves any bytes in its range, and signals only if it landed whole.
 pub struct Window {
     context: Context,
     map: WindowMap,
@@ -221,8 +222,7 @@ impl<'scope, 'a> Scope<'scope, 'a> {
         to: usize,
         offset: usize,
     ) -> Request<'scope> {
-        let access = Access::Put { data: Some(data.into()), to, offset, bump: None };
-        self.on(&window.context).start(Call::Access(&window.map, access))
+        self.access(window, Access::Put { data: Some(data.into()), to, offset, bump: None })
     }
 
     /// Starts [`Window::get`]. It may see puts that start before it has finished.
@@ -233,7 +233,15 @@ impl<'scope, 'a> Scope<'scope, 'a> {
         from: usize,
         offset: usize,
     ) -> Request<'scope> {
-        let access = Access::Get { data: data.into(), from, offset };
-        self.on(&window.context).start(Call::Access(&window.map, access))
+        self.access(window, Access::Get { data: data.into(), from, offset })
+    }
+
+    /// A copy is made at once, and outside the lock, which other threads may need meanwhile.
+    #[inline(always)]
+    fn access(&self, window: &'a Window, access: Access<'a>) -> Request<'scope> {
+        if let Direct::Declined = window.map.attempt(&access) {
+            return self.on(&window.context).start(Call::Access(&window.map, access));
+        }
+        Request { ticket: None, marker: PhantomData }
     }
 }

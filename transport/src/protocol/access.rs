@@ -146,8 +146,12 @@ impl Engine {
 
     fn pose(&mut self, peer: usize, question: Question) {
         self.dealings(question.window, peer);
-        self.peers[peer].accesses().queue.push_back(Access::Ask(question));
-        self.transmit(peer);
+        let accesses = self.peers[peer].accesses();
+        accesses.queue.push_back(Access::Ask(question));
+        // Behind an unanswered question it waits for the next poll, and may share a write with others.
+        if accesses.questions.is_empty() {
+            self.transmit(peer);
+        }
     }
 
     /// The oldest question to `peer` has all of its reply.
