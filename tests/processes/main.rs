@@ -7,6 +7,7 @@ mod process;
 mod random;
 mod rank;
 mod sys;
+mod windows;
 
 // They need signals and `fork`.
 #[cfg(unix)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, io, panic, thread};
 
 use allfold::store::{TcpStore, TcpStoreOptions};
-use allfold::{Context, Error, Options, Result, StoreUrl, TcpDevice};
+use allfold::{Context, DType, Error, Options, Result, StoreUrl, TcpDevice, Window};
 use serde_json::{Value, json};
 
 use self::counted::Counted;
@@ -41,7 +41,7 @@ fn obey(script: &str) -> ! {
         script.split(',').for_each(|order| sender.send(order.replace(':', " ")).unwrap());
         drop(sender);
     }
-    let mut rank = Rank { context: None, orders };
+    let mut rank = Rank { context: None, window: None, orders };
     while let Ok(order) = rank.orders.recv() {
         say(rank.carry_out(&order).unwrap_or_else(|error| describe(&error)));
     }
@@ -68,12 +68,17 @@ fn describe(error: &Error) -> Value {
 
 struct Rank {
     context: Option<Context>,
+    window: Option<Window>,
     orders: Receiver<String>,
 }
 
 impl Rank {
     fn context(&self) -> &Context {
         self.context.as_ref().unwrap()
+    }
+
+    fn window(&self) -> &Window {
+        self.window.as_ref().unwrap()
     }
 
     fn carry_out(&mut self, order: &str) -> Result<Value> {
@@ -110,6 +115,17 @@ impl Rank {
                 self.context().recv(&mut data, from, 0)?;
                 assert!(data == vec![7; len]);
             }
+            ("window", &[len]) => self.window = Some(self.context().window(DType::U8, len, 1)?),
+            ("put_and_get", &[peer, len]) => {
+                let mut data = vec![0u8; len];
+                self.window().put_signal(&vec![7u8; len], peer, 0, 0, 1)?;
+                self.window().get(&mut data, peer, 0)?;
+                assert!(data == vec![7; len]);
+            }
+            ("put_forever", &[to]) => loop {
+                self.window().put(&[7u8], to, 0)?;
+            },
+            ("wait_signal", &[from]) => self.window().wait_signal(0, 1, &[from], Duration::MAX)?,
             ("endure", &[seed]) => return self.endure(seed as u64),
             ("cycle", &[count]) => {
                 (0..count).try_for_each(|_| work::all_reduce(&Context::from_env()?, 100, 1))?
