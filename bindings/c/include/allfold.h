@@ -192,6 +192,11 @@ typedef struct allfold_request allfold_request;
 // A small shared table, through which ranks find each other.
 typedef struct allfold_store allfold_store;
 
+// Memory that the ranks of a group write and read without its owner taking part. Each rank has a
+// part: elements, and 64-bit signals. It reaches its own as any other, by naming its rank. Offsets
+// count elements. Accesses that race give a mix of old and new bytes.
+typedef struct allfold_window allfold_window;
+
 // Combines each of the `count` elements of `left` with that of `right`, and stores it in `left`.
 typedef void (*allfold_combine_fn)(void *user, void *left, const void *right, size_t count);
 
@@ -845,6 +850,85 @@ allfold_status allfold_nccl_recv(const struct allfold_nccl *nccl,
                                  int from,
                                  void *stream,
                                  struct allfold_nccl_group *group);
+
+// Allocates a window in which this rank has `count` elements and so many `signals`, all zero. All
+// ranks must call it with one `dtype`. Their sizes may differ, and be 0. Calls on the window have
+// the time limit and tag of `context`.
+allfold_status allfold_window_create(const struct allfold_context *context,
+                                     size_t count,
+                                     allfold_dtype dtype,
+                                     size_t signals,
+                                     struct allfold_window **out);
+
+// `count` gets how many elements the part of `rank` has.
+allfold_status allfold_window_count(const struct allfold_window *window, int rank, size_t *count);
+
+// Writes `data` at `offset` of rank `to`'s part. When it ends `data` is free, but may not have
+// landed: follow it with a signal, a flush or a fence. Puts to one rank land in order.
+allfold_status allfold_window_put(const struct allfold_window *window,
+                                  const void *data,
+                                  size_t count,
+                                  allfold_dtype dtype,
+                                  int to,
+                                  size_t offset,
+                                  struct allfold_request **request);
+
+// Fills `data` from `offset` of rank `from`'s part. It sees this rank's earlier puts.
+allfold_status allfold_window_get(const struct allfold_window *window,
+                                  void *data,
+                                  size_t count,
+                                  allfold_dtype dtype,
+                                  int from,
+                                  size_t offset,
+                                  struct allfold_request **request);
+
+// Adds `amount` to a `signal` of rank `to`, wrapping, once this rank's earlier puts to that part
+// have landed.
+allfold_status allfold_window_signal(const struct allfold_window *window,
+                                     int to,
+                                     size_t signal,
+                                     uint64_t amount);
+
+// A put and then a signal, for the cost of one.
+allfold_status allfold_window_put_signal(const struct allfold_window *window,
+                                         const void *data,
+                                         size_t count,
+                                         allfold_dtype dtype,
+                                         int to,
+                                         size_t offset,
+                                         size_t signal,
+                                         uint64_t amount);
+
+// Waits, for at most `seconds`, until this rank's `signal` is at least `threshold`. Any rank may
+// raise it, but the wait counts on the `from_count` ranks in `from`: it fails if one of them dies,
+// or once all have left or freed the window.
+allfold_status allfold_window_wait_signal(const struct allfold_window *window,
+                                          size_t signal,
+                                          uint64_t threshold,
+                                          const int *from,
+                                          size_t from_count,
+                                          double seconds);
+
+// `value` gets this rank's `signal`. The puts that came before it can be read.
+allfold_status allfold_window_read_signal(const struct allfold_window *window,
+                                          size_t signal,
+                                          uint64_t *value);
+
+// Sets this rank's `signal` to 0. `value`, which may be null, gets what it was. No addition falls
+// in between.
+allfold_status allfold_window_reset_signal(const struct allfold_window *window,
+                                           size_t signal,
+                                           uint64_t *value);
+
+// Waits until all of this rank's earlier puts and signals in the window have landed.
+allfold_status allfold_window_flush(const struct allfold_window *window);
+
+// Waits until every rank's earlier puts and signals in the window have landed. It is a collective.
+allfold_status allfold_window_fence(const struct allfold_window *window);
+
+// This rank's part goes when the window and its requests are freed, and waits for nobody. Other
+// ranks that use it then get ALLFOLD_PEER_LOST. A window keeps its group open, as a handle does.
+void allfold_window_free(struct allfold_window *window);
 
 #ifdef __cplusplus
 }  // extern "C"

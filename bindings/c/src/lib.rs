@@ -29,6 +29,7 @@ mod movement;
 mod bytes;
 mod messages;
 mod nccl;
+mod window;
 
 mod arguments;
 mod call;

@@ -14,9 +14,9 @@ pub struct Request(Box<dyn Work>);
 impl Request {
     /// Hands out a request for `pending`, unless it was refused. `deliver` writes the call's
     /// out-parameters, when it is first seen to have ended.
-    pub(crate) fn give<T: Outcome + 'static>(
+    pub(crate) fn give<B: 'static, T: Outcome + 'static>(
         out: &Out<*mut Self>,
-        pending: Pending<(), T>,
+        pending: Pending<B, T>,
         deliver: impl FnOnce(&allfold::Result<T>) + 'static,
     ) -> Result {
         if let Some(Err(refusal @ Error::Refused { .. })) = pending.test() {
@@ -33,13 +33,13 @@ trait Work {
     fn cancel(&self);
 }
 
-struct Started<T, F> {
+struct Started<B, T, F> {
     /// Declared first, so that the call ends before what `deliver` owns is freed.
-    pending: Pending<(), T>,
+    pending: Pending<B, T>,
     deliver: Mutex<Option<F>>,
 }
 
-impl<T: Outcome, F: FnOnce(&allfold::Result<T>)> Work for Started<T, F> {
+impl<B, T: Outcome, F: FnOnce(&allfold::Result<T>)> Work for Started<B, T, F> {
     fn wait_for(&self, patience: Duration) -> Option<allfold::Result<()>> {
         let outcome = self.pending.wait_for(patience)?;
         // Held throughout, so that no other waiter returns before the results are written.

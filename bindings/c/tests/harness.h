@@ -44,3 +44,4 @@ void test_precision(void);
 void test_refusals(void);
 void test_setup(void);
 void test_callbacks(void);
+void test_windows(void);

@@ -8,5 +8,6 @@ int main(void) {
     test_messages();
     test_refusals();
     test_groups();
+    test_windows();
     return 0;
 }
