@@ -53,6 +53,39 @@ fn json_gives_the_size_asked_for_and_the_bandwidth_of_what_moved() {
 }
 
 #[test]
+fn every_pattern_is_right_on_both_links() {
+    for (ranks, transport) in [(2, "tcp"), (4, "auto")] {
+        for operation in ["put", "get", "signal", "put_signal", "send_recv"] {
+            for pattern in ["ping", "ping-pong", "throughput"] {
+                let flags = "-d f32,bool --sizes 0,8,300K --iters 5 --json";
+                let mut command =
+                    on_ranks(ranks, &format!("bench {operation} --pattern {pattern} {flags}"));
+                let lines = finish(command.env("ALLFOLD_TRANSPORT", transport)).ok();
+                assert_eq!(lines.len(), if operation == "signal" { 3 } else { 6 });
+                for row in lines.iter().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+                    let number = |name: &str| row[name].as_f64().unwrap();
+                    assert_eq!((row["pattern"].as_str(), number("wrong")), (Some(pattern), 0.0));
+                    assert_eq!(
+                        number("count") == 0.0,
+                        operation == "signal" || number("bytes") == 0.0
+                    );
+                    assert!(
+                        (number("messages_per_s") * number("time_us") - 1e6).abs() < 1.0,
+                        "{row}"
+                    );
+                }
+            }
+        }
+    }
+    let lines = finish(&mut on_ranks(2, "bench PutSignal --sizes 8 --iters 1")).ok();
+    assert_eq!(
+        (count(&lines, "put_signal (ping)"), count(&lines, "(Mmsg/s)")),
+        (1, 1),
+        "{lines:#?}"
+    );
+}
+
+#[test]
 fn the_table_names_ranks_links_and_kernels() {
     let mut command =
         on_ranks(2, "bench AllReduce -b 1k -e 1MiB -f 32 -d Float16 -o MEAN --iters 2");
@@ -99,6 +132,10 @@ fn bad_input_is_named() {
         ("bench all_reduce -o bxor", 1, "refused"),
         ("bench all_reduce --sizes 8000000T", 1, "no memory"),
         ("bench broadcast -r 1", 1, "the root is 1"),
+        ("bench put --pattern pong", 2, "ping, ping-pong, throughput"),
+        ("bench all_reduce --pattern ping", 1, "--pattern is for put"),
+        ("bench send_recv --pattern ping --device cuda", 1, "needs --device cpu"),
+        ("bench get", 1, "ping needs ranks in pairs, but the world size is 1"),
     ] {
         finish(&mut allfold(line)).assert_fails(status, message);
     }

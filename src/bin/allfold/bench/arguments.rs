@@ -10,6 +10,7 @@ use clap::value_parser;
 use super::device::Kind;
 use super::operation::Operation;
 use super::operator::Operator;
+use super::pair::Pattern;
 use super::timing::Method;
 use crate::Result;
 use crate::launch::Ranks;
@@ -27,6 +28,9 @@ pub struct Arguments {
     /// Where the buffers are. `cuda` goes through NCCL
     #[arg(long, value_enum, ignore_case = true, default_value = "cpu")]
     pub(super) device: Kind,
+    /// How pairs of ranks do put, get, signal, put_signal or send_recv [default: ping, but a ring for send_recv]
+    #[arg(long, value_enum, ignore_case = true)]
+    pattern: Option<Pattern>,
     /// The smallest size [default: 8]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
     minbytes: Option<usize>,
@@ -85,12 +89,24 @@ fn parse_step(text: &str) -> Result<usize, &'static str> {
 
 impl Arguments {
     pub(super) fn validate(&self) -> Result<()> {
+        let operation = self.operation;
+        if self.pattern.is_some() && !operation.is_one_sided() && operation != Operation::SendRecv {
+            let fit = "put, get, signal, put_signal and send_recv";
+            return Err(format!("--pattern is for {fit}, not {operation}").into());
+        } else if self.pattern.is_some() && !matches!(self.device, Kind::Cpu) {
+            return Err("--pattern needs --device cpu".into());
+        }
         match self.bounds() {
             (smallest, largest) if smallest > largest => {
                 Err(format!("-b is {smallest} bytes, which is more than -e's {largest}").into())
             }
             _ => Ok(()),
         }
+    }
+
+    /// Nothing unless the ranks work in pairs.
+    pub(super) fn pattern(&self) -> Option<Pattern> {
+        self.pattern.or(self.operation.is_one_sided().then_some(Pattern::Ping))
     }
 
     /// A default gives way to the bound that was given.
@@ -104,7 +120,7 @@ impl Arguments {
         if !self.sizes.is_empty() {
             return Box::new(self.sizes.iter().copied());
         }
-        if self.operation == Operation::Barrier {
+        if matches!(self.operation, Operation::Barrier | Operation::Signal) {
             return Box::new([0].into_iter());
         }
         let (smallest, largest) = self.bounds();

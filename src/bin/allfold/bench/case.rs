@@ -9,6 +9,7 @@ use super::buffer::{self, Buffer};
 use super::layout::{Layout, Place, rising};
 use super::operation::Operation::{self, *};
 use super::operator::Operator;
+use super::pair::Pair;
 
 const TAG: u32 = 0;
 
@@ -19,6 +20,7 @@ pub struct Case<'a> {
     pub layout: Layout,
     pub input: Box<dyn Buffer>,
     pub output: Box<dyn Buffer>,
+    pub pair: Option<Pair<'a>>,
     reduction: Reduction,
     tensors: usize,
 }
@@ -30,15 +32,21 @@ impl<'a> Case<'a> {
         arguments: &Arguments,
         (dtype, operator): (DType, Option<Operator>),
         bytes: usize,
-    ) -> Result<Self, String> {
+    ) -> crate::Result<Self> {
         let place = Place { rank: context.rank(), ranks: context.size(), root: arguments.root };
-        let layout = Layout::new(arguments.operation, bytes / dtype.size(), place);
+        let (operation, count) = (arguments.operation, bytes / dtype.size());
+        let layout = match arguments.pattern() {
+            Some(pattern) => Layout::in_pairs(operation, pattern, count, place),
+            None => Layout::new(operation, count, place),
+        };
+        let pair = |pattern| Pair::new(context, (operation, pattern), dtype, &layout, place);
         Ok(Self {
             context,
-            operation: arguments.operation,
+            operation,
             place,
             input: buffer::filled(dtype, layout.input_len(), 1.0)?,
             output: buffer::filled(dtype, layout.output_len(), 0.0)?,
+            pair: arguments.pattern().map(pair).transpose()?,
             layout,
             reduction: operator.map_or(ReduceOp::Sum.into(), |it| it.reduction(dtype, place.rank)),
             tensors: arguments.tensors as usize,
@@ -47,6 +55,9 @@ impl<'a> Case<'a> {
 
     /// Makes the call so many times, and says how long that took.
     pub fn repeat(&mut self, calls: u64) -> allfold::Result<Duration> {
+        if let Some(pair) = &mut self.pair {
+            return pair.repeat(self.input.tensor(), &mut *self.output, calls);
+        }
         let Self { context, place: Place { rank, ranks, root }, reduction: ref op, .. } = *self;
         let counts = &self.layout.counts[..];
         let (input, mut tensor) = (self.input.tensor(), self.output.tensor_mut());
@@ -107,6 +118,7 @@ impl<'a> Case<'a> {
                 time!(output => { context.all_to_all_uneven(input, counts, output, counts) })
             }
             Barrier => time!({ context.barrier() }),
+            Put | Get | Signal | PutSignal => unreachable!("{} has a pair", self.operation),
             SendRecv => {
                 let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
                 time!(output => {

@@ -13,7 +13,7 @@ use super::values::Values;
 const LATENESS: Duration = Duration::from_millis(20);
 const LEFT_BARRIER: u32 = 1;
 
-/// The wrong elements on all ranks together: in outputs, and in inputs that were changed.
+/// The wrong elements on all ranks together: in outputs, in inputs that were changed, and in signals.
 pub fn count_wrong(
     case: &mut Case,
     values: &Values,
@@ -51,7 +51,8 @@ pub(super) fn wrong_elements(
 
     let changed = case.input.count_wrong(0..case.layout.input_len(), &own);
     let wrong = expected.into_iter().map(|(range, it)| case.output.count_wrong(range, &it));
-    Ok(changed + wrong.sum::<u64>())
+    let miscount = case.pair.as_ref().map_or(0, |pair| pair.miscount);
+    Ok(changed + miscount + wrong.sum::<u64>())
 }
 
 /// Whether rank 0 hears that a rank has left a barrier which it has yet to enter itself.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::operation::Operation::{self, *};
+use super::pair::Pattern;
 
 /// A run of elements, and where their values come from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,6 +27,17 @@ pub struct Place {
     pub root: usize,
 }
 
+impl Place {
+    /// In pairs, the first half of the ranks leads the second. So on two hosts every pair spans them.
+    pub fn leads(self) -> bool {
+        self.rank < self.ranks / 2
+    }
+
+    pub fn partner(self) -> usize {
+        (self.rank + self.ranks / 2) % self.ranks
+    }
+}
+
 #[derive(Debug)]
 pub struct Layout {
     /// The elements in the largest buffer of any rank.
@@ -41,9 +53,10 @@ pub struct Layout {
 
 impl Layout {
     /// `count` is rounded down if the operation must divide it among the ranks.
-    pub fn new(operation: Operation, count: usize, Place { rank, ranks, root }: Place) -> Self {
+    pub fn new(operation: Operation, count: usize, place: Place) -> Self {
+        let Place { rank, ranks, root } = place;
         let (count, mut counts) = match operation {
-            Barrier => (0, vec![0; ranks]),
+            Barrier | Signal => (0, vec![0; ranks]),
             _ if operation.splits_evenly() => (count - count % ranks, vec![count / ranks; ranks]),
             _ => (count, rising(count, ranks)),
         };
@@ -83,9 +96,20 @@ impl Layout {
                 (count, None, output)
             }
             SendRecv => (count, None, whole_of((rank + ranks - 1) % ranks)),
-            Barrier => (0, None, Vec::new()),
+            Put | Get | PutSignal => (count, None, whole_of(place.partner())),
+            Barrier | Signal => (0, None, Vec::new()),
         };
         Self { count, own, in_place_at, output, counts }
+    }
+
+    /// Between partners the data moves one way, unless they take turns.
+    pub fn in_pairs(operation: Operation, pattern: Pattern, count: usize, place: Place) -> Self {
+        let mut layout =
+            Self::new(if operation == SendRecv { Put } else { operation }, count, place);
+        if pattern != Pattern::PingPong && place.leads() != (operation == Get) {
+            layout.output.clear();
+        }
+        layout
     }
 
     pub fn input_len(&self) -> usize {

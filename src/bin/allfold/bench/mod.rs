@@ -10,6 +10,7 @@ mod device;
 mod layout;
 mod operation;
 mod operator;
+mod pair;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,10 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
     let (root, ranks) = (arguments.root, context.size());
     if root >= ranks {
         return Err(format!("the root is {root}, but the ranks are 0 to {}", ranks - 1).into());
+    }
+    if let Some(pattern) = arguments.pattern().filter(|_| ranks % 2 == 1) {
+        let problem = format!("{pattern} needs ranks in pairs, but the world size is {ranks}");
+        return Err(format!("{problem}: try -n 2").into());
     }
     let device = Device::open(context, arguments)?;
     let variants = possible_variants(context, &device, arguments)?;

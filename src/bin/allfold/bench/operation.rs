@@ -34,6 +34,10 @@ pub enum Operation {
     AllToAllUneven,
     Barrier,
     SendRecv,
+    Put,
+    Get,
+    Signal,
+    PutSignal,
 }
 
 impl Operation {
@@ -53,7 +57,11 @@ impl Operation {
     }
 
     pub fn has_dtype(self) -> bool {
-        !matches!(self, BroadcastBytes | AllGatherBytes | Barrier)
+        !matches!(self, BroadcastBytes | AllGatherBytes | Barrier | Signal)
+    }
+
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Put | Get | Signal | PutSignal)
     }
 
     /// Whether it cuts its largest buffer into an equal block for each rank.
@@ -70,7 +78,7 @@ impl Operation {
             AllGather | AllGatherInPlace | AllGatherUneven | AllGatherBytes => others,
             Gather | GatherUneven | Scatter | ScatterUneven => others,
             Reduce | ReduceInto | Scan | ExclusiveScan | Broadcast | BroadcastBytes => 1.0,
-            Barrier | SendRecv => 1.0,
+            Barrier | SendRecv | Put | Get | Signal | PutSignal => 1.0,
         }
     }
 }

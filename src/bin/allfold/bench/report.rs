@@ -37,13 +37,18 @@ impl Row {
         let root = arguments.operation.has_root().then_some(arguments.root);
         let operator = self.operator.map(|operator| operator.to_string());
         let (algbw, busbw) = (self.algorithm_bandwidth(), self.bus_bandwidth(arguments, ranks));
+        let (pattern, rate) = (arguments.pattern(), 1.0 / self.time_us.max(f64::EPSILON));
         if arguments.json {
-            let object = serde_json::json!({
+            let mut object = serde_json::json!({
                 "op": arguments.operation.to_string(), "ranks": ranks, "bytes": self.bytes,
                 "count": self.count, "dtype": self.dtype.name(), "redop": operator, "root": root,
                 "time_us": self.time_us, "algbw_gbps": algbw, "busbw_gbps": busbw,
                 "wrong": self.wrong,
             });
+            if let Some(pattern) = pattern {
+                object["pattern"] = pattern.to_string().into();
+                object["messages_per_s"] = (rate * 1e6).into();
+            }
             return object.to_string();
         }
         let cells = [
@@ -52,9 +57,9 @@ impl Row {
             self.dtype.name(),
             operator.as_deref().unwrap_or("none"),
             &root.map_or("-1".to_owned(), |root| root.to_string()),
-            &format!("{:.2}", self.time_us),
+            &format!("{:.*}", if pattern.is_some() { 3 } else { 2 }, self.time_us),
             &format!("{algbw:.2}"),
-            &format!("{busbw:.2}"),
+            &if pattern.is_some() { format!("{rate:.3}") } else { format!("{busbw:.2}") },
             &self.wrong.map_or("N/A".to_owned(), |wrong| wrong.to_string()),
         ];
         line(' ', cells)
@@ -82,15 +87,19 @@ pub fn header(
     let (operation, version) = (arguments.operation, env!("CARGO_PKG_VERSION"));
     let build =
         if cfg!(debug_assertions) { " (a debug build: do not trust its times)" } else { "" };
+    let (pattern, last, unit) = match arguments.pattern() {
+        Some(pattern) => (format!(" ({pattern})"), "rate", "(Mmsg/s)"),
+        None => (String::new(), "busbw", "(GB/s)"),
+    };
     let mut lines = vec![
-        format!("# allfold {version}{build}: {operation}, world size {}", context.size()),
+        format!("# allfold {version}{build}: {operation}{pattern}, world size {}", context.size()),
         format!("# time: {}", arguments.timing),
     ];
     lines.extend(ranks.iter().map(|rank| format!("#   {}", String::from_utf8_lossy(rank))));
     lines.extend([
         "#".to_owned(),
-        line('#', ["size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong"]),
-        line('#', ["(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", ""]),
+        line('#', ["size", "count", "type", "redop", "root", "time", "algbw", last, "#wrong"]),
+        line('#', ["(B)", "(elements)", "", "", "", "(us)", "(GB/s)", unit, ""]),
     ]);
     Ok(lines.join("\n"))
 }

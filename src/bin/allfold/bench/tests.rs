@@ -1,6 +1,7 @@
 //! The check must be able to fail, and the sizes must follow their conventions.
 
-use allfold::{Context, DType, Element, Options, ReduceOp, with_dtype};
+use allfold::store::MemoryStore;
+use allfold::{Context, DType, Element, Options, ReduceOp, TcpDevice, with_dtype};
 use clap::Parser;
 
 use super::arguments::Arguments;
@@ -41,6 +42,40 @@ fn the_check_counts_each_element_that_is_unwritten_wrong_or_changed() {
         };
         assert_eq!(wrong_elements(&mut case, &values, damage), Ok(2), "{dtype}");
     }
+}
+
+#[test]
+fn a_pair_is_checked_wherever_its_data_and_signals_go() {
+    let store = MemoryStore::new();
+    let mut options = Options::default();
+    options.interface = Some("127.0.0.1".into());
+    // What each rank finds wrong if the call is never made.
+    let cases = [
+        ("put", [0, 10]),
+        ("put_signal --pattern throughput", [0, 10]),
+        ("get --pattern throughput", [10, 0]),
+        ("get --pattern ping-pong", [10, 10]),
+        ("send_recv --pattern ping", [0, 10]),
+    ];
+    let check = |rank: usize| {
+        let context =
+            Context::connect(&store, &TcpDevice::new(&options).unwrap(), rank, 2).unwrap();
+        let (variant, values) = ((DType::I32, None), Values::new(DType::I32, None, 2).unwrap());
+        for (line, missing) in cases {
+            let mut case = Case::new(&context, &arguments(line), variant, 40).unwrap();
+            let mut wrong =
+                |calls| wrong_elements(&mut case, &values, |case| case.repeat(calls).map(drop));
+            assert_eq!((wrong(1), wrong(0)), (Ok(0), Ok(missing[rank])), "{line}");
+        }
+        // The target expects more signals than it is sent.
+        let mut case = Case::new(&context, &arguments("signal"), variant, 0).unwrap();
+        let uneven = |case: &mut Case| case.repeat([1, 4][rank]).map(drop);
+        assert_eq!(wrong_elements(&mut case, &values, uneven), Ok([0, 3][rank]));
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| check(1));
+        check(0);
+    });
 }
 
 #[test]
