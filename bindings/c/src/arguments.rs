@@ -75,10 +75,11 @@ pub(crate) unsafe fn optional_text<'a>(
 
 /// A missing or badly encoded reason must not keep a group alive.
 pub(crate) unsafe fn abort_reason(start: *const c_char) -> String {
+    if start.is_null() {
+        return "no reason was given".into();
+    }
     // SAFETY: the header's rules.
-    let reason =
-        if start.is_null() { c"no reason was given" } else { unsafe { CStr::from_ptr(start) } };
-    reason.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()
 }
 
 #[inline]

@@ -1,7 +1,7 @@
 //! Collectives on GPU memory. Every build exports these functions, so that one header and one ABI
 //! serve for all.
 
-#![cfg_attr(not(feature = "nccl"), allow(unused_imports, unused_variables, unused_unsafe))]
+#![cfg_attr(not(feature = "nccl"), allow(unused))]
 
 /// The body, or else the error of a build that lacks the feature.
 macro_rules! built_in {
