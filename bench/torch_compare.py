@@ -12,6 +12,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -92,7 +93,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     dist.init_process_group("gloo")
-    groups = [dist.new_group(backend=backend) for backend in BACKENDS]
+    groups = [cast(dist.ProcessGroup, dist.new_group(backend=backend)) for backend in BACKENDS]
     cases = {f"all_reduce {size} B": partial(all_reduce, size) for size in arguments.bytes}
     if dist.get_rank() == 0:
         print(f"{'':<24}{'gloo us':>12}{'allfold us':>12}{'ratio':>8}   in single rounds")

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import BarrierOptions, _DistributedBackendOptions
+from torch._C._distributed_c10d import BarrierOptions, Store, _DistributedBackendOptions
 
 from allfold import _native
 from allfold._errors import BAD_ARGUMENT, Error, MessageSizeError, PeerLostError, TimedOutError, refusal
@@ -62,7 +62,7 @@ class Backend(Collectives):
     def supports_splitting(self) -> bool:
         return True
 
-    def split(self, _: dist.Store, ranks: list[int], options: Backend.Options) -> Backend | None:
+    def split(self, _: Store, ranks: list[int], options: Backend.Options) -> Backend | None:
         return Backend(self._group.subgroup(ranks), options._timeout) if self._group.rank in ranks else None
 
     def perform_nocolor_split(self, _: torch.device) -> None:

@@ -29,11 +29,11 @@ Options: TypeAlias = Any
 """One of PyTorch's classes such as `AllreduceOptions`, which have no base in common."""
 
 _ZERO = timedelta(0)
-_SUM = Reduction("sum")
 _REDUCTIONS = {
     int(getattr(dist.ReduceOp, name)): Reduction(name)
-    for name in ("AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
-} | {int(dist.ReduceOp.SUM): _SUM}
+    for name in ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
+}
+_SUM = _REDUCTIONS[dist.ReduceOp.SUM.value]
 
 
 def _reduction(options: Options) -> Reduction:

@@ -3,7 +3,7 @@
 import os
 from weakref import WeakValueDictionary
 
-import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 from allfold import _native
 from allfold._torch.store import Store
@@ -14,7 +14,7 @@ _LAYOUT = ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _devices: WeakValueDictionary[float, _native.Device] = WeakValueDictionary()
 
 
-def connect(store: dist.Store, rank: int, size: int, seconds: float) -> tuple[_native.Group, _native.Device]:
+def connect(store: c10d.Store, rank: int, size: int, seconds: float) -> tuple[_native.Group, _native.Device]:
     """Meets the other ranks. Later groups share the device for as long as the caller holds it."""
     device = _devices.get(seconds) or _native.Device(_variables() | {"ALLFOLD_TIMEOUT": f"{seconds:f}"})
     _devices[seconds] = device

@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0005, 0.1
 _NEVER_STORED = b"allfold: no such key"
@@ -14,9 +14,9 @@ _OWN_HOST_NAME = "127.0.1.1"
 
 
 class Store:
-    def __init__(self, store: dist.Store) -> None:
+    def __init__(self, store: c10d.Store) -> None:
         self._store = store
-        while isinstance(store, dist.PrefixStore):
+        while isinstance(store, c10d.PrefixStore):
             store = store.underlying_store
         self._server = store
 
@@ -25,7 +25,7 @@ class Store:
 
     def route(self) -> tuple[str, str] | None:
         """This host's address on its way to the store, and the store's."""
-        if not isinstance(self._server, dist.TCPStore):
+        if not isinstance(self._server, c10d.TCPStore):
             return None
         host = self._server.host
         for family, kind, _, _, address in socket.getaddrinfo(host, self._server.port, type=socket.SOCK_DGRAM):
