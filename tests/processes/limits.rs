@@ -76,7 +76,8 @@ fn assert_cycles_are_level(venue: &Venue, link: &str) {
     job.finish();
 }
 
-/// `TEST_RANKS=512` makes it a larger job, whose pipes and store need `ulimit -n 4096`.
+/// `TEST_RANKS=256` makes it a larger job, whose pipes and store need `ulimit -n 4096`. On two cores,
+/// the first call of 512 ranks takes about as long as [`PATIENCE`].
 #[test]
 fn a_job_needs_few_sockets_and_store_requests() {
     let size: usize = env::var("TEST_RANKS").map_or(32, |size| size.parse().unwrap());
