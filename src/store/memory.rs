@@ -1,7 +1,8 @@
 //! A store for ranks that are threads of one process.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +20,12 @@ pub struct MemoryStore(Arc<Shared>);
 struct Shared {
     table: Table,
     /// A waiter holds this from its look at the table until it sleeps, and so misses no write.
-    looking: Mutex<()>,
+    waiters: Mutex<Vec<Arc<Waiter>>>,
+}
+
+/// Woken only by a write to one of its keys, or each write would wake every rank.
+struct Waiter {
+    keys: HashSet<String>,
     written: Condvar,
 }
 
@@ -39,10 +45,15 @@ impl MemoryStore {
         self.len() == 0
     }
 
-    fn write<T>(&self, write: impl FnOnce(&Table) -> T) -> T {
+    fn waiters(&self) -> MutexGuard<'_, Vec<Arc<Waiter>>> {
+        self.0.waiters.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write<T>(&self, key: &str, write: impl FnOnce(&Table) -> T) -> T {
         let result = write(&self.0.table);
-        drop(self.0.looking.lock());
-        self.0.written.notify_all();
+        for waiter in self.waiters().iter().filter(|waiter| waiter.keys.contains(key)) {
+            waiter.written.notify_one();
+        }
         result
     }
 }
@@ -50,7 +61,7 @@ impl MemoryStore {
 impl Store for MemoryStore {
     fn set(&self, key: &str, value: &[u8]) -> Result<()> {
         check_sizes(&[key], &[value])?;
-        self.write(|table| table.set(key.as_bytes(), value))
+        self.write(key, |table| table.set(key.as_bytes(), value))
     }
 
     fn get(&self, key: &str) -> Result<Option<Bytes>> {
@@ -61,22 +72,26 @@ impl Store for MemoryStore {
     fn wait(&self, keys: &[&str], timeout: Duration) -> Result<()> {
         check_sizes(keys, &[])?;
         let mut missing = keys.to_vec();
-        let looking = self.0.looking.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.0.written.wait_timeout_while(looking, timeout, |()| {
+        let keys = keys.iter().map(|&key| key.to_owned()).collect();
+        let waiter = Arc::new(Waiter { keys, written: Condvar::new() });
+        let mut waiters = self.waiters();
+        waiters.push(waiter.clone());
+        let woken = waiter.written.wait_timeout_while(waiters, timeout, |_| {
             missing.retain(|key| !self.0.table.contains(key.as_bytes()));
             !missing.is_empty()
-        }));
+        });
+        woken.unwrap_or_else(PoisonError::into_inner).0.retain(|it| !Arc::ptr_eq(it, &waiter));
         wait_result(missing, timeout)
     }
 
     fn add(&self, key: &str, amount: i64) -> Result<i64> {
         check_sizes(&[key], &[])?;
-        self.write(|table| table.add(key.as_bytes(), amount))
+        self.write(key, |table| table.add(key.as_bytes(), amount))
     }
 
     fn compare_set(&self, key: &str, expected: &[u8], desired: &[u8]) -> Result<Bytes> {
         check_sizes(&[key], &[expected, desired])?;
-        self.write(|table| table.compare_set(key.as_bytes(), expected, desired))
+        self.write(key, |table| table.compare_set(key.as_bytes(), expected, desired))
     }
 
     fn delete(&self, key: &str) -> Result<bool> {
