@@ -16,6 +16,7 @@ fn family() -> (Process, u32) {
     let (program, again) = (env::current_exe().unwrap(), ["--nocapture", "--exact", &this_test]);
     match env::var(ROLE).as_deref() {
         Ok("rank") => {
+            #[expect(clippy::zombie_processes, reason = "the launcher must end it")]
             let _child = command(program).args(again).env(ROLE, "child").spawn().unwrap();
             if env::var("RANK").unwrap() == "0" {
                 io::stdin().lines().for_each(drop);

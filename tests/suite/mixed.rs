@@ -139,7 +139,9 @@ fn check_window(context: &Context) {
 }
 
 /// Failure notices and the survivors' votes cross between platforms too.
-fn check_recovery(context: &Context) {
+fn check_recovery(world: &Context) {
+    // A failure in the world itself could overtake a slow rank's previous call.
+    let context = world.split(Some(0), 0).unwrap().unwrap();
     let error = context.all_reduce(&mut vec![0u8; 1 + context.rank()], ReduceOp::Sum).unwrap_err();
     assert!(matches!(error, Error::Mismatch { .. }), "{error}");
     let survivors = context.shrink().unwrap().context;
