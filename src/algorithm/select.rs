@@ -42,20 +42,17 @@ impl<'a> Choice<'a> {
         let Self { tuning, ranks, hosts, crowded, .. } = *self;
         let bytes = self.block.unwrap_or(0);
         let two_levels = 1 < hosts && hosts < ranks;
+        let suits_star = crowded && ranks <= STAR_RANKS && bytes < tuning.star_below;
         match shape.collective {
             Collective::Barrier if two_levels => HOST_DOUBLING,
-            Collective::Barrier if crowded && ranks <= STAR_RANKS => STAR,
+            Collective::Barrier if suits_star => STAR,
             Collective::Barrier if crowded => BINOMIAL,
             Collective::Barrier => DISSEMINATION,
 
             Collective::AllReduce if two_levels => {
                 self.all_reduce(hosts, bytes, [HOST_DOUBLING, HOST_CIRCULANT, HOST_RING])
             }
-            Collective::AllReduce
-                if crowded && ranks <= STAR_RANKS && bytes < tuning.star_below =>
-            {
-                STAR
-            }
+            Collective::AllReduce if suits_star => STAR,
             Collective::AllReduce if crowded && bytes < tuning.crowded_tree_below => BINOMIAL,
             Collective::AllReduce => self.all_reduce(ranks, bytes, [DOUBLING, CIRCULANT, RING]),
 

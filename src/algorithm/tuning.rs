@@ -67,7 +67,7 @@ const LOOPBACK: Tuning = Tuning {
     window: 2,
     exchange_below: 64 * KIB,
     doubling_below: 64 * KIB,
-    star_below: 16 * KIB,
+    star_below: 0,
     crowded_tree_below: 2048 * KIB,
     ring_from: 128 * KIB,
     bundle_below: 4 * KIB,

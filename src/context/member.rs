@@ -53,8 +53,12 @@ impl Member {
         let group = Arc::new(Group { id, rank, cards, hosts, algorithm: endpoint.algorithm });
         let key = {
             let core = &mut *endpoint.lock(Operation::RENDEZVOUS)?;
-            core.crowded |= crowded_here;
-            core.scheduler.join(&mut core.engine, group.clone())
+            let key = core.scheduler.join(&mut core.engine, group.clone());
+            if crowded_here {
+                core.crowded = true;
+                core.engine.note_crowding(key);
+            }
+            key
         };
         let (lease, closed, reported) = (Mutex::new(Some(device)), false.into(), false.into());
         Ok(Arc::new(Self {

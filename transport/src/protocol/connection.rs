@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::Frame;
 use super::peer::{MYSELF, Peer, State, Stream};
-use super::{Engine, Event, Failure, Owner};
+use super::{Engine, Event, Failure, GroupKey, Owner};
 use crate::connect::Admission;
 use crate::link::{self, Link};
 use crate::wire::Malformed;
@@ -51,6 +51,15 @@ impl Engine {
             None => self.peers.push(Peer::new(card.clone())),
         }
         index
+    }
+
+    /// The group's ranks on this machine outnumber its cores.
+    pub fn note_crowding(&mut self, key: GroupKey) {
+        let me = self.peers[MYSELF].card.clone();
+        for &peer in self.groups[key].members.iter() {
+            let peer = &mut self.peers[peer];
+            peer.shares_cores |= peer.card.host == me.host;
+        }
     }
 
     /// Makes sure that there is a link, or soon will be one or a loss.

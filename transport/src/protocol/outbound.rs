@@ -139,7 +139,7 @@ impl Peer {
             let Send { ticket, envelope, source } = send;
             let outgoing = |offered| Outgoing { ticket, source, attempt: 0, offset: 0, offered };
             if self.prepay(source.len()) {
-                let lent = self.streams[0].link.lends(source.len());
+                let lent = !self.shares_cores && self.streams[0].link.lends(source.len());
                 let (id, header) = self.stamp(&send, lent);
                 self.streams[0].outbox.load(&header, id, source, lent);
                 if lent {
@@ -168,7 +168,7 @@ impl Peer {
             let share =
                 source.len().div_ceil(streams).next_multiple_of(64).clamp(MIN_CHUNK, MAX_CHUNK);
             let len = share.min(source.len() - *offset);
-            let lent = stream.link.lends(len);
+            let lent = !self.shares_cores && stream.link.lends(len);
             // Credit stays on the first stream, where it cannot overtake the opening grant.
             let header =
                 Frame::Chunk { id, attempt: *attempt, offset: *offset, len, lent }.encode(0);
@@ -190,7 +190,10 @@ impl Engine {
         let peer = &mut self.peers[index];
         let len = send.source.len();
         let clear = !peer.has_output()
-            && peer.streams.first().is_some_and(|stream| !stream.link.lends(len));
+            && peer
+                .streams
+                .first()
+                .is_some_and(|stream| peer.shares_cores || !stream.link.lends(len));
         if !clear || !peer.prepay(len) {
             peer.queue.push_back(send);
             self.transmit(index);

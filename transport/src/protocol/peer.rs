@@ -26,6 +26,8 @@ pub(super) struct Peer {
     /// Which stream gets the next chunk.
     pub next_stream: usize,
     pub account: Account,
+    /// It takes turns on a core with us, so its word that it has read lent bytes is slow to come.
+    pub shares_cores: bool,
 
     /// Encoded frames that go out ahead of the next message.
     pub backlog: Vec<u8>,
@@ -106,6 +108,7 @@ impl Peer {
             streams: Vec::new(),
             next_stream: 0,
             account: Account::default(),
+            shares_cores: false,
             backlog: Vec::new(),
             batched: 0,
             sealed: Vec::new(),
