@@ -25,6 +25,8 @@ class Case(NamedTuple):
     dtype: str = "f32"
 
     def run(self, rounds: int) -> Results:
+        if self.link == "1gbit":
+            rounds = 1  # a shaped link is slow, and barely varies
         flags = ["--link", self.link, "-n", str(self.ranks), "--sizes", self.sizes, "-d", self.dtype]
         printed = subprocess.check_output([COMPARE, self.op, *flags, "--rounds", str(rounds), "--json"])
         results: Results = json.loads(printed)
