@@ -31,6 +31,8 @@ def test_the_command_starts_copies_of_itself():
 
 def test_ctrl_c_ends_the_command():
     command = [COMMAND, "store", "--listen", "127.0.0.1:0"]
+    # A shell starts its background jobs with SIGINT ignored, which the command would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as store:
         try:
             assert b"127.0.0.1" in store.stdout.readline()
