@@ -44,7 +44,7 @@ impl Context {
     ///     let context = Context::connect(&store, &TcpDevice::new(&options)?, rank, 2)?;
     ///     let mut value = [rank as i32 + 1];
     ///     context.all_reduce(&mut value, ReduceOp::Sum)?;
-    ///     allfold::Result::Ok(value)
+    ///     Ok::<_, allfold::Error>(value)
     /// };
     /// std::thread::scope(|threads| {
     ///     let other = threads.spawn(|| run(1));
