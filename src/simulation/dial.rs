@@ -56,8 +56,11 @@ impl World<'_> {
         let is_alive = rank.exited.is_none();
         let engine = &mut rank.engine;
         match step {
-            Step::Dial if is_alive && engine.is_wanted(id) => {
+            Step::Dial if is_alive && engine.may_ask(id) => {
                 return tell(Duration::ZERO, peer, at, Step::Called);
+            }
+            Step::Dial if is_alive && engine.is_wanted(id) => {
+                return tell(Duration::from_millis(2), at, peer, Step::Dial);
             }
             Step::Dial => return,
             Step::Called if !is_alive => {

@@ -164,6 +164,10 @@ impl<S: Scheduler> Switchboard for Operator<S> {
         self.progress.lock().engine.is_wanted(peer)
     }
 
+    fn may_ask(&self, peer: EndpointId) -> bool {
+        self.progress.lock().engine.may_ask(peer)
+    }
+
     fn dial_failed(&self, peer: EndpointId, loss: Loss) {
         self.progress.lock().engine.handle_dial_failure(peer, loss);
     }

@@ -79,6 +79,9 @@ impl Call<'_> {
         let mut channel =
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
+        if stream == 0 && !endpoint.switchboard.may_ask(peer.id) {
+            return Ok(Err(Setback::Crossed));
+        }
         let offers = stream == 0 && endpoint.may_share_memory_with(peer);
         let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
         let shared_memory = invitation.as_ref().map(|invitation| invitation.ticket());

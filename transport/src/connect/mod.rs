@@ -36,6 +36,9 @@ pub trait Switchboard: Send + Sync + 'static {
     /// Whether a dial to `peer` should try again: false once it is linked or lost.
     fn is_wanted(&self, peer: EndpointId) -> bool;
 
+    /// A dial has got through to `peer`: whether it may ask for the first link.
+    fn may_ask(&self, peer: EndpointId) -> bool;
+
     /// A dial gave up.
     fn dial_failed(&self, peer: EndpointId, loss: Loss);
 }

@@ -87,19 +87,28 @@ impl Engine {
         }
     }
 
-    /// Answers a peer that has dialled us. When both dial at once, the lower id's dial wins.
+    /// Answers a peer that has dialled us. When both ask at once, the lower id's dial wins. A dial
+    /// that has not got through yields, since it may never do so.
     pub fn admit(&mut self, caller: &Card) -> Admission {
         let known = self.peer_indices.get(&caller.id).copied();
         let peer = known.unwrap_or_else(|| self.meet(&Arc::new(caller.clone())));
+        let is_outranked = self.peers[peer].was_asked && self.peers[MYSELF].card.id < caller.id;
         match self.peers[peer].state {
             State::Lost(_) => return Admission::Gone,
             State::Idle if self.closing || peer == MYSELF => return Admission::Gone,
             State::Linked | State::Answering => return Admission::Crossed,
-            State::Dialling if self.peers[MYSELF].card.id < caller.id => return Admission::Crossed,
+            State::Dialling if is_outranked => return Admission::Crossed,
             State::Idle | State::Dialling | State::Suspect { .. } => {}
         }
         self.enter_state(peer, State::Answering);
         Admission::Welcome
+    }
+
+    /// A dial has got through to `peer`. True if it may ask for the link: not if the peer's own call
+    /// has been welcomed meanwhile.
+    pub fn may_ask(&mut self, peer: EndpointId) -> bool {
+        let dialled = self.peer_where(peer, |state| *state == State::Dialling);
+        dialled.inspect(|&peer| self.peers[peer].was_asked = true).is_some()
     }
 
     /// A welcomed caller went away mid-handshake. Dialling it finds out whether it is alive.
@@ -286,6 +295,29 @@ impl Engine {
     pub fn hang_up(&mut self) {
         while let Some(&peer) = self.active.last() {
             self.lose(peer, Loss::Left);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_dial_that_has_got_through_wins_over_a_call() {
+        let card = |id| Arc::new(Card::new(EndpointId(id), String::new(), Vec::new()));
+        for (me, asks_first, expected) in [
+            (1, false, Admission::Welcome),
+            (1, true, Admission::Crossed),
+            (3, false, Admission::Welcome),
+            (3, true, Admission::Welcome),
+        ] {
+            let (mut engine, other) = (Engine::new(card(me)), card(2));
+            let peer = engine.meet(&other);
+            engine.reach(peer);
+            assert!(!asks_first || engine.may_ask(other.id));
+            assert_eq!(engine.admit(&other), expected);
+            assert_eq!(engine.may_ask(other.id), expected == Admission::Crossed);
         }
     }
 }

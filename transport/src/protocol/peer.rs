@@ -26,6 +26,8 @@ pub(super) struct Peer {
     /// Which stream gets the next chunk.
     pub next_stream: usize,
     pub account: Account,
+    /// A dial of ours has got through to it, and asked for the link.
+    pub was_asked: bool,
     /// It takes turns on a core with us, so its word that it has read lent bytes is slow to come.
     pub shares_cores: bool,
 
@@ -108,6 +110,7 @@ impl Peer {
             streams: Vec::new(),
             next_stream: 0,
             account: Account::default(),
+            was_asked: false,
             shares_cores: false,
             backlog: Vec::new(),
             batched: 0,

@@ -53,6 +53,10 @@ impl Switchboard for Board {
         self.wanted.load(Ordering::SeqCst)
     }
 
+    fn may_ask(&self, _peer: EndpointId) -> bool {
+        true
+    }
+
     fn dial_failed(&self, _peer: EndpointId, loss: Loss) {
         let _ = self.events.send(Event::Failed(loss));
     }
