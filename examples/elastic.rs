@@ -121,7 +121,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut options = Options::from_env()?;
     options.timeout = options.timeout.min(Duration::from_secs(30));
     let store = match &options.store {
-        Some(StoreUrl::Tcp { host, port }) => {
+        Some(StoreUrl::Tcp { host, port, .. }) => {
             let mut tcp = TcpStoreOptions::default();
             (tcp.timeout, tcp.secret, tcp.tls) =
                 (options.timeout, options.secret.clone(), options.tls.clone());

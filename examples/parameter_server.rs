@@ -17,7 +17,7 @@ fn main() -> Result<()> {
     }
     // The server's part holds the weights, and then a gradient for each worker.
     let len = if context.rank() == SERVER { context.size() * WEIGHTS } else { 0 };
-    let window = context.window(DType::F32, len, 1)?;
+    let window = context.window(len, DType::F32, 1)?;
     if context.rank() == SERVER { serve(&context, &window) } else { work(&context, &window) }
 }
 

@@ -30,9 +30,9 @@ pub enum Error {
     #[non_exhaustive]
     Unreachable {
         operation: Operation,
-        peer: Box<Peer>,
+        peer: Peer,
         from: usize,
-        address: SocketAddr,
+        address: Box<SocketAddr>,
         cause: String,
     },
 

@@ -42,18 +42,26 @@ mod simulation;
 pub mod store;
 mod tensor;
 
-#[cfg(fuzzing)]
-pub use bootstrap::fuzzing as bootstrap_fuzzing;
 pub use context::{
     CallRecord, Context, LinkKind, Outcome, Pending, Request, Scope, Shrunk, TcpDevice, Traffic,
     Window,
 };
-pub use dtype::*;
+pub use dtype::{DType, Element, F8E4M3, F8E5M2, bf16, f16};
 pub use error::{Error, Operation, Peer, Result};
 pub use execute::Received;
-pub use options::*;
-pub use reduce::*;
-pub use tensor::*;
+#[doc(hidden)]
+pub use options::text as __text;
+pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport};
+pub use reduce::{Precision, ReduceOp, Reduction};
+pub use tensor::{Tensor, TensorMut};
+
+/// The parsers, for the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::bootstrap::fuzzing::{claims, launcher, records};
+    pub use crate::options::fuzzing::settings;
+    pub use crate::store::fuzzing::{reply, request};
+}
 
 /// Tests the manual's examples.
 #[cfg(doctest)]

@@ -60,6 +60,9 @@ put() {
 }
 
 put 644 "$here/include/allfold.h" include/allfold.h
+for licence in LICENSE-MIT LICENSE-APACHE; do
+    put 644 "$here/../../$licence" "share/doc/allfold/$licence"
+done
 put 644 "$built/$built_static" "$static"
 put 755 "$built/$built_shared" "$shared"
 if [ -n "$import" ]; then

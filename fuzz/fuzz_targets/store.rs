@@ -2,10 +2,10 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
-    [0, rest @ ..] => allfold::store::fuzzing::request(rest),
-    [1, rest @ ..] => allfold::store::fuzzing::reply(rest),
-    [2, rest @ ..] => allfold::bootstrap_fuzzing::records(rest),
-    [3, rest @ ..] => allfold::bootstrap_fuzzing::claims(rest),
-    [4, rest @ ..] => allfold::bootstrap_fuzzing::launcher(rest),
+    [0, rest @ ..] => allfold::fuzzing::request(rest),
+    [1, rest @ ..] => allfold::fuzzing::reply(rest),
+    [2, rest @ ..] => allfold::fuzzing::records(rest),
+    [3, rest @ ..] => allfold::fuzzing::claims(rest),
+    [4, rest @ ..] => allfold::fuzzing::launcher(rest),
     _ => {}
 });

@@ -67,7 +67,12 @@ struct Visit<'a> {
 impl Visit<'_> {
     fn store_options(&self) -> TcpStoreOptions {
         let (secret, tls) = (self.options.secret.clone(), self.options.tls.clone());
-        TcpStoreOptions { timeout: self.deadline.limit, secret, tls }
+        TcpStoreOptions {
+            timeout: self.deadline.limit,
+            peer_timeout: self.options.peer_timeout,
+            secret,
+            tls,
+        }
     }
 
     fn standing(&self, url: &StoreUrl, tcp: TcpStoreOptions) -> Result<Roster> {

@@ -11,6 +11,7 @@ use super::{Context, describe};
 use crate::execute::Method;
 use crate::{Error, Operation, Result};
 
+#[derive(Debug)]
 struct Wish {
     colour: Option<u64>,
     key: u64,
@@ -112,4 +113,14 @@ impl Context {
             cause: format!("broke the protocol: {error}"),
         }
     }
+}
+
+#[test]
+fn a_wish_has_its_golden_bytes() {
+    use allfold_transport::wire::assert_golden;
+
+    assert_golden::<Wish>(
+        "01 0100000000000000 0200000000000000 0300000000000000",
+        "Wish { colour: Some(1), key: 2, nonce: 3 }",
+    );
 }

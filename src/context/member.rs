@@ -97,7 +97,7 @@ impl Member {
 
     /// Sees a blocking call's request to its end, and forgets it, on a panic too.
     #[inline(never)]
-    pub fn finish(&self, guard: Guard<'_>, id: RequestId) -> Result<Received> {
+    pub fn see_through(&self, guard: Guard<'_>, id: RequestId) -> Result<Received> {
         let mut blocking = Blocking { guard, id };
         self.wait(&mut blocking.guard, id, None)
             .expect("a wait with no limit ends with its request")

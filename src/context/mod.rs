@@ -46,8 +46,8 @@ use crate::{Operation, Precision, Received, Result};
 ///   [`Forked`](crate::Error::Forked).
 ///
 /// A collective that fails after it has started ends the group on every rank: all later calls get
-/// the same cause, and [`shrink`](Self::shrink) makes the next group. Its inputs are unchanged. Each
-/// element of its output, or of an in-place tensor, holds its old value, a partial result or the result.
+/// the same cause, and [`shrink`](Self::shrink) makes the next group. Its inputs are unchanged. Its
+/// output, or an in-place tensor, holds valid elements of no meaning.
 #[derive(Clone)]
 pub struct Context {
     member: Arc<Member>,
@@ -130,7 +130,7 @@ impl Context {
     /// small call does. One that is not waited for at once advances only some milliseconds later.
     #[doc(hidden)]
     #[must_use]
-    pub fn attended(&self) -> Self {
+    pub fn __attended(&self) -> Self {
         Self { is_attended: true, ..self.clone() }
     }
 
@@ -170,9 +170,9 @@ impl Context {
             polls: guard.express_polls(),
         };
         let core = &mut *guard;
-        // SAFETY: `finish` forgets the request before it returns.
+        // SAFETY: `see_through` forgets the request before it returns.
         match unsafe { core.scheduler.attempt(&mut core.engine, terms, call) } {
-            Some(id) => member.finish(guard, id),
+            Some(id) => member.see_through(guard, id),
             None => Ok(Received::NOTHING),
         }
     }

@@ -2,7 +2,8 @@
 //! [`Scope`], where it only starts.
 
 use super::describe;
-use super::request::{Outcome, Request};
+use super::request::Request;
+use super::request::sealed::FromReceived;
 use super::{Context, Scope};
 use crate::execute::{Call, Direction, Method};
 use crate::{Received, Reduction, Result, Tensor, TensorMut};
@@ -21,7 +22,7 @@ macro_rules! operations {
             pub fn $name<'a>(&self, $($argument: $type),*) -> Result<$output> {
                 let ($group, $precision) = (&self.member.group, self.precision);
                 let _ = ($group, $precision);
-                self.run($call).map(Outcome::from_received)
+                self.run($call).map(FromReceived::from_received)
             }
         )*}
 

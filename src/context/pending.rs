@@ -15,6 +15,7 @@ use crate::{Received, Result};
 /// Calls in flight, with the buffers `B` that they use. See [`Context::start`].
 ///
 /// Await it on any executor, or wait for it on a thread. Dropping it cancels what is unfinished.
+/// To keep the buffers after an error, await `&mut pending` and then call [`into_buffers`](Self::into_buffers).
 #[must_use = "dropping it cancels its calls"]
 #[derive(Debug)]
 pub struct Pending<B, T = ()> {
@@ -105,6 +106,10 @@ impl<B, T> Pending<B, T> {
     }
 
     /// Cancels what is unfinished, and gives back the buffers.
+    ///
+    /// # Panics
+    ///
+    /// If an await has succeeded, and so has given them back already.
     pub fn into_buffers(mut self) -> B {
         self.take_buffers()
     }

@@ -32,6 +32,7 @@ pub struct Shrunk {
 }
 
 /// What rank 0 found in the store.
+#[derive(Debug)]
 enum Admission {
     Admitted { group: u64, cards: Vec<Card> },
     Failed { reason: String },
@@ -186,4 +187,12 @@ impl Context {
         bootstrap::welcome(store, &applicants, group, &cards, options)?;
         Ok(Admission::Admitted { group, cards: applicants.cards })
     }
+}
+
+#[test]
+fn an_admission_has_its_golden_bytes() {
+    use allfold_transport::wire::assert_golden;
+
+    assert_golden::<Admission>("00 0100000000000000 00000000", "Admitted { group: 1, cards: [] }");
+    assert_golden::<Admission>("01 01000000 72", r#"Failed { reason: "r" }"#);
 }

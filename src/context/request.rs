@@ -13,24 +13,26 @@ use crate::execute::{Call, RequestId};
 use crate::{Operation, Received, Result};
 
 /// What a finished request gives: `()`, or [`Received`] for a receive.
-pub trait Outcome: Sized + sealed::Sealed {
-    #[doc(hidden)]
-    fn from_received(received: Received) -> Self;
-}
+pub trait Outcome: sealed::FromReceived {}
 
-mod sealed {
-    pub trait Sealed {}
-    impl Sealed for () {}
-    impl Sealed for crate::Received {}
-}
+impl Outcome for () {}
+impl Outcome for Received {}
 
-impl Outcome for () {
-    fn from_received(_: Received) -> Self {}
-}
+pub(super) mod sealed {
+    use crate::Received;
 
-impl Outcome for Received {
-    fn from_received(received: Received) -> Self {
-        received
+    pub trait FromReceived: Sized {
+        fn from_received(received: Received) -> Self;
+    }
+
+    impl FromReceived for () {
+        fn from_received(_: Received) -> Self {}
+    }
+
+    impl FromReceived for Received {
+        fn from_received(received: Received) -> Self {
+            received
+        }
     }
 }
 

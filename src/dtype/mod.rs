@@ -43,7 +43,8 @@ macro_rules! __dtype_table {
 
 /// Evaluates an expression with a name bound to the [`Element`] type of a run-time [`DType`].
 ///
-/// The expression is compiled once for each dtype, those of later versions included.
+/// The expression is compiled once for each dtype, those of later versions included. So it should
+/// ask no more of the type than [`Element`] gives.
 ///
 /// ```
 /// use allfold::{DType, Element, with_dtype};

@@ -55,7 +55,7 @@ pub(super) fn lost(
              If it is still running, set ALLFOLD_INTERFACE or ALLFOLD_ADVERTISE on its host"
         ),
         Loss::Unreachable { address, error } => {
-            let (peer, address, cause) = (Box::new(peer), *address, error.clone());
+            let (address, cause) = (Box::new(*address), error.clone());
             return Error::Unreachable { operation, peer, from: witness, address, cause };
         }
     };

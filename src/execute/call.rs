@@ -76,13 +76,14 @@ pub(crate) struct Recipe {
 }
 
 impl<'a> Plain<'a> {
-    /// `None` if the reduction holds a factor or a function, which the label does not show.
+    /// `None` if the reduction holds a factor or a function, which the label does not show, and
+    /// for `bool`s, which describing a call may have to normalise.
     #[inline(always)]
     pub(super) fn recipe(&self) -> Option<Recipe> {
         let Operands { input, output, op, .. } = &self.operands;
         let (lengths, dtypes) =
             ((input.byte_len(), output.byte_len()), (input.dtype(), output.dtype()));
-        op.is_built_in().then(|| Recipe {
+        (op.is_built_in() && dtypes.1 != DType::Bool).then(|| Recipe {
             describe: self.describe as usize,
             label: self.signature.label(),
             lengths,

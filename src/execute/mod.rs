@@ -55,6 +55,7 @@ impl Scheduler for Executor {
                 Event::TooLong { token, rank, len } => self.handle_too_long(token, rank, len),
                 Event::Freed { token, rank } => self.handle_freed(token, rank),
                 Event::GroupFailed(key) => self.handle_group_failure(engine, key),
+                // It only wakes the caller, who reads the outcome from the engine.
                 Event::Shrunk(_) => {}
             }
         }

@@ -4,12 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tracing::Level;
-
 use super::launcher::Launch;
 use super::text::Expected;
+use super::validate::is_auto;
 use super::variables::Variables;
-use super::{Secret, StoreUrl, Tls, text};
+use super::{LogLevel, Secret, StoreUrl, Tls, text};
 use crate::{Precision, Result};
 
 /// How a process joins a job. Each field names the variable that sets it.
@@ -62,7 +61,7 @@ pub struct Options {
     pub streams: usize,
     /// `ALLFOLD_LOG`: prints `tracing` events of this level and above to standard error, unless the
     /// program has a subscriber of its own.
-    pub log: Option<Level>,
+    pub log: Option<LogLevel>,
     /// `ALLFOLD_NCCL_PATH`: NCCL's library, or its directory. The default is the `libnccl.so.2` that
     /// the system's loader finds. Only the feature `nccl` reads it.
     pub nccl_path: Option<PathBuf>,
@@ -151,10 +150,9 @@ impl Options {
             tls: read_tls(variables)?,
             host_id: variables.text("ALLFOLD_HOST_ID")?,
             precision: variables.parse("ALLFOLD_PRECISION", parse_precision)?.unwrap_or_default(),
-            algorithm: (variables.text("ALLFOLD_ALGORITHM")?)
-                .filter(|name| !name.eq_ignore_ascii_case("auto")),
+            algorithm: (variables.text("ALLFOLD_ALGORITHM")?).filter(|name| !is_auto(name)),
             streams: variables.number("ALLFOLD_STREAMS")?.unwrap_or(default.streams),
-            log: variables.parse("ALLFOLD_LOG", parse_level)?.flatten(),
+            log: variables.parse("ALLFOLD_LOG", LogLevel::parse)?.flatten(),
             nccl_path: variables.text("ALLFOLD_NCCL_PATH")?.map(PathBuf::from),
             launch,
         };
@@ -165,15 +163,6 @@ impl Options {
     /// Whether the launcher has put its whole job on this host, and a group of `size` fits in that.
     pub(crate) fn is_one_host(&self, size: usize) -> bool {
         self.launch.local_size == Some(self.size) && size <= self.size
-    }
-
-    /// Starts printing events, if `log` asks for it.
-    pub(crate) fn start_log(&self) {
-        if let Some(level) = self.log {
-            let printer = tracing_subscriber::fmt().with_max_level(level).with_ansi(false);
-            // It fails only if there is a subscriber already, and that one should stay.
-            let _ = printer.with_writer(std::io::stderr).try_init();
-        }
     }
 }
 
@@ -187,18 +176,6 @@ fn parse_transport(text: &str) -> Result<Transport, Expected> {
 
 fn parse_precision(text: &str) -> Result<Precision, Expected> {
     text.parse().map_err(|_| "fast, reproducible or bf16-wire")
-}
-
-fn parse_level(text: &str) -> Result<Option<Level>, Expected> {
-    Ok(Some(match text.to_lowercase().as_str() {
-        "off" | "none" | "false" | "0" => return Ok(None),
-        "error" => Level::ERROR,
-        "warn" | "warning" => Level::WARN,
-        "info" | "on" | "true" | "1" => Level::INFO,
-        "debug" => Level::DEBUG,
-        "trace" => Level::TRACE,
-        _ => return Err("off, error, warn, info, debug or trace"),
-    }))
 }
 
 fn read_tls(variables: &Variables) -> Result<Option<Tls>> {

@@ -14,6 +14,7 @@ use crate::{Error, Result};
 #[non_exhaustive]
 pub enum StoreUrl {
     /// A stand-alone TCP store: allfold's or PyTorch's.
+    #[non_exhaustive]
     Tcp {
         /// A name, or an address without brackets.
         host: String,

@@ -82,12 +82,21 @@ fn variables_become_fields() {
     .unwrap();
     assert_eq!((options.rank, options.size, options.streams), (2, 4, 4));
     assert_eq!(options.store, Some(StoreUrl::Tcp { host: "::1".into(), port: 99 }));
-    assert_eq!((options.transport, options.log), (Transport::Tcp, Some(tracing::Level::DEBUG)));
+    assert_eq!((options.transport, options.log), (Transport::Tcp, Some(LogLevel::Debug)));
     assert_eq!((options.interface.as_deref(), options.ports), (Some("eth0"), Some(5000..=5010)));
     assert_eq!((options.timeout, options.peer_timeout), (Duration::MAX, Duration::from_secs(30)));
     assert_eq!((options.secret, options.algorithm), (Some(Secret::new("key")), None));
     assert_eq!(options.precision, crate::Precision::Bf16Wire);
     assert_eq!("file:///C:/job".parse(), Ok(StoreUrl::File("C:/job".into())));
+}
+
+#[test]
+fn an_algorithms_name_may_have_any_case_in_code_too() {
+    let forced = |name: &str| {
+        let options = Options { algorithm: Some(name.into()), ..Options::default() };
+        options.forced_algorithm().unwrap().map(|algorithm| algorithm.name())
+    };
+    assert_eq!([" Ring ", "AUTO"].map(forced), [Some("ring"), None]);
 }
 
 #[test]

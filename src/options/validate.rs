@@ -1,6 +1,7 @@
 //! Checks settings, whether they came from variables or from code.
 
 use allfold_transport::address::Filter;
+use allfold_transport::protocol::MAX_STREAMS;
 
 use super::text::{A_PORT, PORTS, parse_host_port};
 use super::variables::invalid;
@@ -10,7 +11,6 @@ use crate::algorithm::Algorithm;
 
 /// The largest world.
 pub(crate) const MAX_RANKS: usize = 1 << 20;
-const MAX_STREAMS: usize = 64;
 /// The longest job or host id, in bytes.
 const MAX_ID: usize = 255;
 
@@ -67,12 +67,12 @@ impl Options {
     /// The algorithm that `algorithm` names.
     pub(crate) fn forced_algorithm(&self) -> Result<Option<Algorithm>> {
         let find = |name: &String| {
-            Algorithm::from_name(name).ok_or_else(|| {
+            Algorithm::from_name(&name.trim().to_lowercase()).ok_or_else(|| {
                 let names: Vec<_> = Algorithm::all().map(|it| it.name()).collect();
                 invalid("ALLFOLD_ALGORITHM", name, format!("one of {}", names.join(", ")))
             })
         };
-        self.algorithm.as_ref().map(find).transpose()
+        self.algorithm.as_ref().filter(|name| !is_auto(name)).map(find).transpose()
     }
 
     pub(crate) fn interface_filter(&self) -> Result<Option<Filter>> {
@@ -91,6 +91,10 @@ impl Options {
     pub(crate) fn advertised(&self) -> Result<Option<(String, Option<u16>)>> {
         self.advertise.as_deref().map(|text| host_port("ALLFOLD_ADVERTISE", text)).transpose()
     }
+}
+
+pub(super) fn is_auto(name: &str) -> bool {
+    name.trim().eq_ignore_ascii_case("auto")
 }
 
 fn host_port(name: &str, text: &str) -> Result<(String, Option<u16>)> {

@@ -1,8 +1,9 @@
 //! A user's own function as a kernel.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
+
+use allfold_transport::foreign::contain;
 
 use super::NORMALISE_BOOLS;
 use crate::{DType, Element};
@@ -41,7 +42,7 @@ impl Custom {
     ) -> Result<(), Panicked> {
         // SAFETY: the caller's promise.
         let combine = || unsafe { self.0.combine(into, left, right, count) };
-        catch_unwind(AssertUnwindSafe(combine)).map_err(|_| Panicked)
+        contain(combine).ok_or(Panicked)
     }
 }
 

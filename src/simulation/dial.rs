@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use allfold_transport::connect::Admission;
 use allfold_transport::link::LinkKind;
+use allfold_transport::protocol::Admission;
 use allfold_transport::{Card, Loss};
 
 use super::link::End;
@@ -48,6 +48,7 @@ impl World<'_> {
             let loss = Loss::Unreachable { address, error: "timed out".into() };
             return tell(PEER_TIMEOUT, peer, at, Step::Failed(loss));
         }
+        let is_peer_gone = self.ranks[peer].exited.is_some();
         let rank = &mut self.ranks[at];
         if now < rank.stopped_until && rank.exited.is_none() {
             let later = Happening::Handshake(Handshake { at, peer, step });
@@ -56,13 +57,12 @@ impl World<'_> {
         let is_alive = rank.exited.is_none();
         let engine = &mut rank.engine;
         match step {
-            Step::Dial if is_alive && engine.may_ask(id) => {
+            Step::Dial if !is_alive || !engine.is_wanted(id) => return,
+            // Only a dial that gets through has the chance to ask.
+            Step::Dial if is_cut || is_peer_gone || engine.may_ask(id) => {
                 return tell(Duration::ZERO, peer, at, Step::Called);
             }
-            Step::Dial if is_alive && engine.is_wanted(id) => {
-                return tell(Duration::from_millis(2), at, peer, Step::Dial);
-            }
-            Step::Dial => return,
+            Step::Dial => tell(Duration::from_millis(2), at, peer, Step::Dial),
             Step::Called if !is_alive => {
                 return tell(
                     Duration::ZERO,
@@ -75,10 +75,12 @@ impl World<'_> {
                 .admit(&Card { addresses: Vec::new(), ..Card::clone(&self.cards[peer]) })
             {
                 Admission::Gone => tell(Duration::ZERO, peer, at, Step::Failed(Loss::Left)),
+                Admission::Shunned => {
+                    let loss = Loss::Unreachable { address, error: "given up".into() };
+                    tell(Duration::ZERO, peer, at, Step::Failed(loss))
+                }
                 Admission::Crossed => tell(Duration::from_millis(2), peer, at, Step::Dial),
-                Admission::Welcome
-                    if self.ranks[peer].exited.is_some() || self.random.one_in(8) =>
-                {
+                Admission::Welcome if is_peer_gone || self.random.one_in(8) => {
                     tell(Duration::ZERO, at, peer, Step::BrokenOff);
                     tell(Duration::ZERO, peer, at, Step::Dial);
                 }

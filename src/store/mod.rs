@@ -31,5 +31,5 @@ pub use prefix::PrefixStore;
 #[cfg(feature = "redis")]
 pub use redis::RedisStore;
 #[cfg(fuzzing)]
-pub use tcp::fuzzing;
+pub(crate) use tcp::fuzzing;
 pub use tcp::{TcpStore, TcpStoreOptions, TcpStoreServer};

@@ -13,7 +13,7 @@ pub(super) const REBINDING_NEEDS_REUSE_ADDRESS: bool = cfg!(unix);
 /// only an idle connection, and Linux would otherwise retransmit for a quarter of an hour.
 #[cfg(target_os = "linux")]
 pub(super) fn limit_retransmission(socket: SockRef, limit: Duration) -> io::Result<()> {
-    socket.set_tcp_user_timeout(Some(limit))
+    socket.set_tcp_user_timeout(Some(limit.min(Duration::from_millis(i32::MAX as u64))))
 }
 
 /// Leaves the system's own limit in place.

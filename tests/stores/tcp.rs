@@ -15,6 +15,24 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 conformance!(plain, server_and_client());
 
+/// A stand-alone store outlives the versions of its clients.
+#[test]
+fn a_session_has_its_golden_bytes() {
+    let (server, _) = server_and_client();
+    let mut stream = std::net::TcpStream::connect(server.address()).unwrap();
+    let mut exchange = |request: &[u8], len| {
+        stream.write_all(request).unwrap();
+        let mut reply = vec![0; len];
+        stream.read_exact(&mut reply).unwrap();
+        reply
+    };
+    assert_eq!(exchange(b"\x00\xce\xf7\x85\x3c\x0d1ih\xaf", 4), b"1ko\xaf");
+    // Neither end has a secret. A nonce follows.
+    assert_eq!(exchange(&[0; 17], 17)[0], 0);
+    let add_7_to_k = b"\x04\x02\0\0\0\0\0\0\0/k\x07\0\0\0\0\0\0\0";
+    assert_eq!(exchange(add_7_to_k, 9), b"\0\x07\0\0\0\0\0\0\0");
+}
+
 #[test]
 fn a_key_may_have_all_of_8_kib() {
     let (server, store) = server_and_client();

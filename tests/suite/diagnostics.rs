@@ -7,6 +7,8 @@ use crate::world::World;
 
 on_both_links!(
     traffic_counts_the_bytes_of_messages,
+    traffic_charges_a_wait_to_the_awaited_rank,
+    a_subscriber_that_panics_does_not_stop_a_failure,
     data_crosses_between_hosts_once_whatever_the_order_of_ranks,
     a_reduce_scatter_is_half_an_all_reduce,
     the_common_collectives_connect_few_peers,
@@ -39,6 +41,27 @@ fn traffic_counts_the_bytes_of_messages(link: Transport) {
         |rank: usize, peer: usize| (traffic[rank][peer].sent, traffic[rank][peer].received);
     assert_eq!([counters(0, 1), counters(1, 0), counters(0, 2)], [(total, 0), (0, total), (0, 0)]);
     assert_eq!((traffic[0][2].link, traffic[0][2].peer.pid), (None, std::process::id()));
+}
+
+fn traffic_charges_a_wait_to_the_awaited_rank(link: Transport) {
+    World::new(link, 3).run_together(|context| {
+        if context.rank() == 0 {
+            context.with_timeout(10 * BRIEF).recv(&mut [0u8], 1, 0).unwrap_err();
+            let traffic = context.traffic();
+            assert!(!traffic[1].waited.is_zero() && traffic[2].waited.is_zero(), "{traffic:?}");
+        }
+    });
+}
+
+fn a_subscriber_that_panics_does_not_stop_a_failure(link: Transport) {
+    World::new(link, 2).run_together(|context| {
+        if context.rank() == 0 {
+            let writer = || -> std::io::Sink { std::panic::resume_unwind(Box::new("on purpose")) };
+            let subscriber = tracing_subscriber::fmt().with_writer(writer).finish();
+            tracing::subscriber::with_default(subscriber, || context.abort("enough"));
+        }
+        assert_says(context.barrier(), "rank 0 aborted the group: enough");
+    });
 }
 
 fn data_crosses_between_hosts_once_whatever_the_order_of_ranks(link: Transport) {

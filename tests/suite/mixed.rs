@@ -125,7 +125,7 @@ fn check_inexact_results(context: &Context, options: &Options) {
 fn check_window(context: &Context) {
     let (rank, size, len) = (context.rank(), context.size(), MIB + 3);
     let block = |from, to| pattern(from * size + to, len);
-    let window = context.window(DType::U8, size * len, 1).unwrap();
+    let window = context.window(size * len, DType::U8, 1).unwrap();
     (0..size).for_each(|to| window.put_signal(&block(rank, to), to, rank * len, 0, 1).unwrap());
     let check_part = |owner| {
         let expected: Vec<_> = (0..size).flat_map(|from| block(from, owner)).collect();

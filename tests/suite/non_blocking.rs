@@ -1,6 +1,9 @@
 //! Calls that are started, and then polled, waited for or awaited.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Wake};
 
 use allfold::{Context, Error, Pending, ReduceOp, Result, Transport};
 use tokio::runtime::{Builder, Runtime};
@@ -15,6 +18,7 @@ on_both_links!(
     a_batch_cannot_deadlock_by_its_order,
     a_scope_lets_go_of_its_buffers_however_it_ends,
     a_forgotten_future_is_harmless,
+    a_waker_that_panics_keeps_no_call_alive,
     cancelling_a_collective_ends_its_group,
     closing_fails_what_is_unfinished,
     futures_run_on_tokio,
@@ -93,7 +97,7 @@ fn polling_alone_finishes_and_waiting_twice_is_fine(link: Transport) {
 
 fn calls_advance_while_their_caller_does_nothing(link: Transport) {
     advance_unaided(link, Context::clone);
-    advance_unaided(link, Context::attended);
+    advance_unaided(link, Context::__attended);
 }
 
 fn advance_unaided(link: Transport, handle: fn(&Context) -> Context) {
@@ -175,6 +179,34 @@ fn a_scope_lets_go_of_its_buffers_however_it_ends(link: Transport) {
             assert_receives(&context, 1 - context.rank(), 0, b"late");
             assert_eq!(abandoned, [0; 4]);
         }
+    });
+}
+
+fn a_waker_that_panics_keeps_no_call_alive(link: Transport) {
+    struct Panics;
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            resume_unwind(Box::new("on purpose"));
+        }
+    }
+    let dropped = Latch::new(1);
+    World::new(link, 2).run_together(|context| {
+        if context.rank() == 0 {
+            dropped.wait();
+            return context.send(&[7u8], 1, 2).unwrap();
+        }
+        let mut pending = context.start(([0u8], [0u8]), |scope, (first, second)| {
+            let _ = scope.recv(first, 0, 1);
+            std::mem::forget(scope.recv(second, 0, 2));
+            scope.send(&[0u8], 1, 3)
+        });
+        let waker = Arc::new(Panics).into();
+        assert!(Pin::new(&mut pending).poll(&mut task::Context::from_waker(&waker)).is_pending());
+        drop(pending);
+        dropped.arrive();
+        let mut data = [0u8];
+        context.recv(&mut data, 0, 2).unwrap();
+        assert_eq!(data, [7]);
     });
 }
 

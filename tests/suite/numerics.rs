@@ -85,9 +85,11 @@ fn bools_from_raw_bytes_come_out_as_0_or_1(link: Transport) {
                 );
             }
 
-            let mut data = Guarded::new(DType::Bool, &raw);
-            context.scan(data.write(), ReduceOp::Max).unwrap();
-            assert_same(data.bytes(), &expected(true), "scan");
+            for attempt in ["a scan", "the same scan again"] {
+                let mut data = Guarded::new(DType::Bool, &raw);
+                context.scan(data.write(), ReduceOp::Max).unwrap();
+                assert_same(data.bytes(), &expected(true), attempt);
+            }
 
             let input = Guarded::new(DType::Bool, &raw);
             let mut gathered = vec![false; size * raw.len()];

@@ -20,7 +20,7 @@ on_both_links!(
 
 fn what_does_not_fit_is_refused(link: Transport) {
     World::new(link, 2).run_together(|context| {
-        let window = context.window(DType::I32, 4 + context.rank(), 1 + context.rank()).unwrap();
+        let window = context.window(4 + context.rank(), DType::I32, 1 + context.rank()).unwrap();
         for offset in [4, 5, 6, usize::MAX / 4, usize::MAX / 4 + 1, usize::MAX] {
             let words =
                 format!("2 elements at offset {offset} do not fit in the 5 of rank 1's part");
@@ -51,7 +51,7 @@ fn what_does_not_fit_is_refused(link: Transport) {
 fn a_part_that_cannot_be_had_fails_every_rank(link: Transport) {
     World::new(link, 2).run_together(|context| {
         for (len, signals) in [(usize::MAX, 0), (1 << 40, 0), (0, usize::MAX), (0, 1 << 50)] {
-            let window = context.window(DType::F32, len * context.rank(), signals * context.rank());
+            let window = context.window(len * context.rank(), DType::F32, signals * context.rank());
             let refusal = message(window);
             assert!(refusal.starts_with("window was refused: rank 1 ("), "{refusal}");
             assert!(refusal.contains(&format!("could not allocate {len} x f32")), "{refusal}");
@@ -62,14 +62,14 @@ fn a_part_that_cannot_be_had_fails_every_rank(link: Transport) {
 
 fn ranks_must_agree_on_the_dtype(link: Transport) {
     World::new(link, 2).run_together(|context| {
-        let window = context.window([DType::F32, DType::I32][context.rank()], 1, 0);
+        let window = context.window(1, [DType::F32, DType::I32][context.rank()], 0);
         assert_says(window, "rank 0 called window(f32), rank 1 called window(i32)");
     });
 }
 
 fn a_wait_times_out_and_harms_nothing(link: Transport) {
     World::new(link, 2).run_together(|context| {
-        let (other, window) = (1 - context.rank(), context.window(DType::U8, 0, 1).unwrap());
+        let (other, window) = (1 - context.rank(), context.window(0, DType::U8, 1).unwrap());
         window.signal(other, 0, 1).unwrap();
         let words = format!("wait_signal timed out after 30ms: it was waiting for rank {other}");
         assert_eq!(message(window.wait_signal(0, 2, &[other], BRIEF)), words);
@@ -83,7 +83,7 @@ fn a_freed_part_is_an_error(link: Transport) {
     let freed = Latch::new(2);
     World::new(link, 2).run_together(|context| {
         // The first news of each comes from another kind of call.
-        let windows = [(); 4].map(|()| context.window(DType::U8, MIB, 1).unwrap());
+        let windows = [(); 4].map(|()| context.window(MIB, DType::U8, 1).unwrap());
         if context.rank() == 1 {
             drop(windows);
             freed.meet();
@@ -113,7 +113,7 @@ fn a_freed_part_is_an_error(link: Transport) {
 
 fn a_wait_ends_when_nobody_is_left_to_signal(link: Transport) {
     World::new(link, 3).run(|context| {
-        let window = context.window(DType::U8, 0, 1).unwrap();
+        let window = context.window(0, DType::U8, 1).unwrap();
         if context.rank() == 0 {
             let outcome = window.wait_signal(0, 3, &[1, 2], PATIENCE);
             assert!(
@@ -130,7 +130,7 @@ fn a_wait_ends_when_nobody_is_left_to_signal(link: Transport) {
 fn a_cancelled_access_lets_go_of_its_buffer(link: Transport) {
     World::new(link, 2).run_together(|context| {
         let (other, data) = (1 - context.rank(), pattern(3, 8 * MIB));
-        let window = context.window(DType::U8, data.len(), 0).unwrap();
+        let window = context.window(data.len(), DType::U8, 0).unwrap();
         let (source, mut sink) = (data.clone(), vec![1u8; data.len()]);
         context
             .scope(|scope| {
@@ -151,7 +151,7 @@ fn a_cancelled_access_lets_go_of_its_buffer(link: Transport) {
 fn an_abort_ends_waits_and_spares_the_own_part(link: Transport) {
     let ready = Latch::new(2);
     World::new(link, 2).run_together(|context| {
-        let (rank, window) = (context.rank(), context.window(DType::U8, 1, 1).unwrap());
+        let (rank, window) = (context.rank(), context.window(1, DType::U8, 1).unwrap());
         window.put(&[5u8], 1 - rank, 0).unwrap();
         window.fence().unwrap();
         ready.meet();
@@ -168,7 +168,7 @@ fn an_abort_ends_waits_and_spares_the_own_part(link: Transport) {
 
 fn a_closed_context_closes_its_windows(link: Transport) {
     World::new(link, 1).run(|context| {
-        let window = context.window(DType::U8, 1, 1).unwrap();
+        let window = context.window(1, DType::U8, 1).unwrap();
         context.close().unwrap();
         assert_says(window.put(&[0u8], 0, 0), "put failed: the context is closed");
         assert_says(window.read_signal(0), "read_signal failed: the context is closed");

@@ -34,7 +34,7 @@ fn every_length_is_put_and_got_on_every_rank(link: Transport) {
     let room = |rank| 5 * MIB + 100 + rank;
     World::new(link, 3).run_together(|context| {
         let rank = context.rank();
-        let window = context.window(DType::U8, room(rank), 0).unwrap();
+        let window = context.window(room(rank), DType::U8, 0).unwrap();
         assert_eq!([0, 2, 3].map(|rank| window.len_of(rank)), [Some(room(0)), Some(room(2)), None]);
         assert_same(&read(&window, (rank + 1) % 3, 0, MIB), &vec![0; MIB], "a new window");
         for (round, len) in LENGTHS.into_iter().chain([4096, 4097]).enumerate() {
@@ -57,7 +57,7 @@ fn every_length_is_put_and_got_on_every_rank(link: Transport) {
 fn a_signal_follows_all_earlier_puts(link: Transport) {
     const SMALL: usize = 20_000;
     World::new(link, 2).run_together(|context| {
-        let window = context.window(DType::U64, SMALL + MIB / 2, 1).unwrap();
+        let window = context.window(SMALL + MIB / 2, DType::U64, 1).unwrap();
         for round in 1..=4 {
             let values: Vec<_> = (0..SMALL + MIB / 2).map(|index| (index * round) as u64).collect();
             if context.rank() == 0 {
@@ -86,7 +86,7 @@ fn the_target_takes_no_part(link: Transport) {
     let (finished, data) = (Latch::new(1), pattern(1, 9 * MIB));
     World::new(link, 2).run_together(|context| {
         let window =
-            context.window(DType::U8, context.rank() * data.len(), context.rank()).unwrap();
+            context.window(context.rank() * data.len(), DType::U8, context.rank()).unwrap();
         if context.rank() == 0 {
             window.put_signal(&data, 1, 0, 0, 7).unwrap();
             window.flush().unwrap();
@@ -105,7 +105,7 @@ fn the_target_takes_no_part(link: Transport) {
 fn a_lone_put_lands_with_no_further_call(link: Transport) {
     let seen = Latch::new(2);
     World::new(link, 2).run_together(|context| {
-        let window = context.window(DType::U8, 1, 0).unwrap();
+        let window = context.window(1, DType::U8, 0).unwrap();
         if context.rank() == 0 {
             window.put(&[9u8], 1, 0).unwrap();
         } else {
@@ -117,7 +117,7 @@ fn a_lone_put_lands_with_no_further_call(link: Transport) {
 
 fn signals_add_up_and_reset_without_loss(link: Transport) {
     World::new(link, 3).run_together(|context| {
-        let window = context.window(DType::U8, 0, 2).unwrap();
+        let window = context.window(0, DType::U8, 2).unwrap();
         let taken = threads(2, |_| {
             let add_and_take =
                 |_| window.signal(0, 1, 3).and_then(|()| window.reset_signal(1)).unwrap();
@@ -134,7 +134,7 @@ fn signals_add_up_and_reset_without_loss(link: Transport) {
 
 fn a_sleeping_wait_is_woken_by_any_rank(link: Transport) {
     World::new(link, 3).run_together(|context| {
-        let (rank, window) = (context.rank(), context.window(DType::U8, 0, 1).unwrap());
+        let (rank, window) = (context.rank(), context.window(0, DType::U8, 1).unwrap());
         for raiser in 0..3 {
             threads(2, |thread| match thread {
                 0 if rank == 0 => window.wait_signal(0, raiser as u64 + 1, &[1], PATIENCE).unwrap(),
@@ -154,7 +154,7 @@ fn a_target_may_leave_as_soon_as_it_is_signalled(link: Transport) {
     for len in [8, 100_000, MIB] {
         let left = Latch::new(1);
         World::new(link, 2).run(|context| {
-            let window = context.window(DType::U8, len, 1).unwrap();
+            let window = context.window(len, DType::U8, 1).unwrap();
             if context.rank() == 0 {
                 window.put_signal(&pattern(2, len), 1, 0, 0, 1).unwrap();
                 left.wait();
@@ -171,7 +171,7 @@ fn a_target_may_leave_as_soon_as_it_is_signalled(link: Transport) {
 fn an_origin_may_leave_as_soon_as_it_has_signalled(link: Transport) {
     let left = Latch::new(1);
     World::new(link, 3).run(|context| {
-        let (rank, window) = (context.rank(), context.window(DType::U8, 2 * MIB, 1).unwrap());
+        let (rank, window) = (context.rank(), context.window(2 * MIB, DType::U8, 1).unwrap());
         if rank == 2 {
             window.wait_signal(0, 2, &[0, 1], PATIENCE).unwrap();
             let expected = [pattern(0, MIB), pattern(1, MIB)].concat();
@@ -192,7 +192,7 @@ fn accesses_overlap_with_each_other_and_with_collectives(link: Transport) {
     const GETS: usize = 20_000;
     World::new(link, 2).run_together(|context| {
         let (rank, other) = (context.rank(), 1 - context.rank());
-        let window = context.window(DType::U8, 8 * MIB, 0).unwrap();
+        let window = context.window(8 * MIB, DType::U8, 0).unwrap();
         let own = pattern(rank, 4 * MIB);
         window.put(&own, rank, 0).unwrap();
         window.fence().unwrap();
@@ -221,7 +221,7 @@ fn windows_of_two_groups_and_two_hosts_keep_apart(link: Transport) {
         World::new(link, 4).with(|rank, options| options.host_id = Some((rank / 2).to_string()));
     world.run_together(|context| {
         let reversed = context.split(Some(0), -(context.rank() as i64)).unwrap().unwrap();
-        let windows = [context, &reversed].map(|group| group.window(DType::F32, 4, 1).unwrap());
+        let windows = [context, &reversed].map(|group| group.window(4, DType::F32, 1).unwrap());
         for (window, group) in windows.iter().zip([context, &reversed]) {
             for to in 0..4 {
                 window.put_signal(&[context.rank() as f32], to, group.rank(), 0, 1).unwrap();
@@ -241,7 +241,7 @@ fn windows_of_two_groups_and_two_hosts_keep_apart(link: Transport) {
 fn a_future_owns_its_window_and_buffers(link: Transport) {
     World::new(link, 2).run_together(|context| {
         let (rank, other) = (context.rank(), 1 - context.rank());
-        let buffers = (context.window(DType::U8, 1, 0).unwrap(), [rank as u8 + 1], [0u8]);
+        let buffers = (context.window(1, DType::U8, 0).unwrap(), [rank as u8 + 1], [0u8]);
         let mut pending = context.start(buffers, |scope, (window, sent, got)| {
             let put = scope.put(window, &*sent, other, 0);
             assert_eq!(poll_until(|| put.test()), Ok(()));
@@ -257,7 +257,7 @@ fn a_future_owns_its_window_and_buffers(link: Transport) {
 
 fn bools_stay_bools(link: Transport) {
     World::new(link, 2).run_together(|context| {
-        let window = context.window(DType::Bool, 3, 0).unwrap();
+        let window = context.window(3, DType::Bool, 0).unwrap();
         window.put(Tensor::from_bytes(&[0, 2, 255], DType::Bool), 1 - context.rank(), 0).unwrap();
         window.fence().unwrap();
         for from in 0..2 {

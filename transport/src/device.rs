@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use mio::Interest;
 
-use crate::connect::{Admission, Config, Connector, Switchboard};
+use crate::connect::{Config, Connector, Switchboard};
 use crate::link::Link;
 use crate::progress::{Guard, Progress, Scheduler};
-use crate::protocol::{Engine, StreamId};
+use crate::protocol::{Admission, Engine, StreamId};
 use crate::sys::Birth;
 use crate::{Card, EndpointId, Loss};
 

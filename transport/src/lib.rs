@@ -6,6 +6,7 @@ pub mod address;
 mod card;
 pub mod connect;
 mod device;
+pub mod foreign;
 pub mod link;
 mod loss;
 mod part;
@@ -18,6 +19,6 @@ pub mod wire;
 
 pub use card::{Card, EndpointId};
 pub use device::Device;
-pub use loss::Loss;
+pub use loss::{Loss, is_hang_up};
 pub use part::{Bump, Extent, Part, Parts};
 pub use unbound::{Fold, Kernel, Sink, UnboundBuffer};

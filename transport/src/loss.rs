@@ -1,15 +1,17 @@
 //! The ways to lose a peer.
 
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use crate::wire;
+use crate::wire::Malformed;
 
 /// Why nothing more can be exchanged with a peer.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Loss {
     /// It said goodbye.
     Left,
-    /// Its connection ended with no goodbye.
+    /// Its connection ended with no goodbye: it has died, or has given us up.
     Closed,
     /// Its host stopped answering.
     Vanished {
@@ -49,6 +51,31 @@ wire!(enum Loss {
 impl Loss {
     /// Whether the peer is known to be gone, rather than cut off.
     pub fn has_exited(&self) -> bool {
-        matches!(self, Self::Left | Self::Closed | Self::Refused { .. })
+        matches!(self, Self::Left | Self::Refused { .. })
     }
+}
+
+impl From<io::Error> for Loss {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            _ if is_hang_up(&error) => Self::Closed,
+            ErrorKind::InvalidData => Self::Garbled { error: error.to_string() },
+            _ => Self::Vanished { error: error.to_string() },
+        }
+    }
+}
+
+impl From<Malformed> for Loss {
+    fn from(error: Malformed) -> Self {
+        Self::Garbled { error: error.to_string() }
+    }
+}
+
+/// Whether the error says that the other end has closed the connection.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
+    matches!(
+        error.kind(),
+        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected
+    )
 }

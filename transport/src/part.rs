@@ -75,7 +75,7 @@ enum Backing {
     Shared { _mapping: Segment },
 }
 
-// SAFETY: it owns or maps its memory, and reaches it only by atomics and by `copy`.
+// SAFETY: it owns or maps its memory, and only atomics and plain copies of bytes reach that.
 unsafe impl Send for Part {}
 // SAFETY: as above.
 unsafe impl Sync for Part {}
@@ -199,6 +199,10 @@ impl Drop for Part {
 }
 
 /// A copy that the compiler cannot see into, and so cannot assume that either side holds still.
+///
+/// # Safety
+///
+/// `from` may be read and `into` written, for `len` bytes.
 #[inline]
 unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     let opaque = black_box(ptr::copy as unsafe fn(*const u8, *mut u8, usize));

@@ -158,12 +158,16 @@ macro_rules! wire {
 }
 
 /// Checks that the bytes in `hex` are the value that prints as `debug`, in both directions.
-#[cfg(test)]
 #[track_caller]
-pub(crate) fn assert_golden<T: Wire + std::fmt::Debug>(hex: &str, debug: &str) {
-    let hex = hex.replace(' ', "");
-    let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
-    let bytes: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+pub fn assert_golden<T: Wire + std::fmt::Debug>(hex: &str, debug: &str) {
+    let bytes = from_hex(hex);
     let value = T::decode(&bytes).unwrap();
     assert_eq!((format!("{value:?}").as_str(), value.encode()), (debug, bytes));
+}
+
+/// The bytes that a test spells out. Spaces are skipped.
+pub fn from_hex(hex: &str) -> Vec<u8> {
+    let hex = hex.replace(' ', "");
+    let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+    (0..hex.len()).step_by(2).map(byte).collect()
 }

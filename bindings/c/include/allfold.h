@@ -350,7 +350,7 @@ allfold_status allfold_context_create(const struct allfold_options *options,
                                       struct allfold_context **out);
 
 // Meets the other ranks of a group of `size` in `store`, which is not needed afterwards.
-allfold_status allfold_context_from_store(const struct allfold_store *store,
+allfold_status allfold_context_connect(const struct allfold_store *store,
                                           const struct allfold_device *device,
                                           int rank,
                                           int size,

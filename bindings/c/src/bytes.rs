@@ -117,6 +117,7 @@ pub unsafe extern "C" fn allfold_bytes_get(
     })
 }
 
+/// Frees the bytes. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_bytes_free(bytes: *mut Bytes) {
     // SAFETY: the header's rules.

@@ -49,14 +49,15 @@ fn variable(key: &str) -> Result<String> {
         [("RANK", "0"), ("WORLD_SIZE", "1")].iter().find(|it| it.0 == name).map(|it| it.1.into())
     })?;
     let (known, name) = (asked.into_inner(), key.trim().to_ascii_uppercase().replace('-', "_"));
-    [format!("ALLFOLD_{name}"), name].into_iter().find(|name| known.contains(name)).ok_or_else(
-        || {
+    [format!("ALLFOLD_{name}"), format!("WORLD_{name}"), name]
+        .into_iter()
+        .find(|name| known.contains(name))
+        .ok_or_else(|| {
             bad_setting(&format!(
                 "{key:?} is no setting: expected one of {}",
                 Vec::from_iter(known).join(", ")
             ))
-        },
-    )
+        })
 }
 
 /// The default settings, whatever the environment says.
@@ -94,6 +95,7 @@ pub unsafe extern "C" fn allfold_options_set(
     })
 }
 
+/// Frees the options. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_options_free(options: *mut Options) {
     // SAFETY: the header's rules.

@@ -127,8 +127,8 @@ pub unsafe extern "C" fn allfold_reduce_scatter(
 pub unsafe extern "C" fn allfold_reduce_scatter_uneven(
     context: *const Context,
     input: *const c_void,
-    output: *mut c_void,
     counts: *const usize,
+    output: *mut c_void,
     dtype: MaybeUninit<Dtype>,
     op: MaybeUninit<Op>,
     request: *mut *mut Request,

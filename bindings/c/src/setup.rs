@@ -25,6 +25,7 @@ impl Device {
     }
 }
 
+/// Makes an endpoint for allfold_context_connect and its kin. Its groups share its connections.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_device_create(
     options: *const Options,
@@ -34,6 +35,7 @@ pub unsafe extern "C" fn allfold_device_create(
     guard(|| unsafe { create(out, || Ok(Device(TcpDevice::new(&Options::read(options)?)?))) })
 }
 
+/// Frees the handle. The device lasts until its contexts are freed too. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_device_free(device: *mut Device) {
     // SAFETY: the header's rules.
@@ -55,7 +57,7 @@ pub unsafe extern "C" fn allfold_context_create(
 
 /// Meets the other ranks of a group of `size` in `store`, which is not needed afterwards.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn allfold_context_from_store(
+pub unsafe extern "C" fn allfold_context_connect(
     store: *const Store,
     device: *const Device,
     rank: c_int,

@@ -67,7 +67,7 @@ pub unsafe extern "C" fn allfold_window_create(
         let call = Call::new(context, ptr::null_mut())?;
         let (out, dtype) =
             call.insist("window", out.and_then(|out| Ok((out, read_dtype(dtype)?))))?;
-        let window = call.context.window(dtype, count, signals)?.into();
+        let window = call.context.window(count, dtype, signals)?.into();
         out.give(Window { context: call.context.clone(), window });
         Ok(())
     })

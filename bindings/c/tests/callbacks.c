@@ -126,7 +126,7 @@ static void callbacks_are_checked_and_may_fail(void) {
     all.known.wait = broken_wait;
     allfold_device *device = local_device();
     OK(allfold_store_from_callbacks(&all.known, &table, &store));
-    FAILS(allfold_context_from_store(store, device, 0, 2, &context), ALLFOLD_STORE_FAILED, "`wait` failed: disk on fire");
+    FAILS(allfold_context_connect(store, device, 0, 2, &context), ALLFOLD_STORE_FAILED, "`wait` failed: disk on fire");
     allfold_store_free(store);
     allfold_device_free(device);
 }

@@ -33,7 +33,7 @@ static void reductions(allfold_context *c, int r) {
     HOLDS(data, r == 2 ? 18 : 6, r == 2 ? 33 : r + 10);
     DO(allfold_reduce_scatter(c, in, out, 2, I32, SUM, R));
     HOLDS(out, r ? 60 * r + 3 : 6, 60 * r + 33, -1);
-    DO(allfold_reduce_scatter_uneven(c, in, out, UNEVEN, I32, SUM, R));
+    DO(allfold_reduce_scatter_uneven(c, in, UNEVEN, out, I32, SUM, R));
     HOLDS(out, r == 0 ? 6 : r == 1 ? -1 : 63, r == 0 ? 33 : -1, -1);
 
     int32_t inclusive = r + 1, exclusive = r + 1;

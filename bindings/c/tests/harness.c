@@ -68,7 +68,7 @@ static void member(void *shared, int rank) {
     struct group *group = shared;
     allfold_device *device = local_device();
     allfold_context *context;
-    OK(allfold_context_from_store(group->store, device, rank, RANKS, &context));
+    OK(allfold_context_connect(group->store, device, rank, RANKS, &context));
     allfold_device_free(device);
     group->test(context, rank);
     allfold_context_free(context);

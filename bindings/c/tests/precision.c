@@ -24,7 +24,7 @@ static void choose(void *store, int r) {
     OK(allfold_options_set(options, "transport", "tcp"));
     OK(allfold_options_set(options, "precision", "Reproducible"));
     OK(allfold_device_create(options, &device));
-    OK(allfold_context_from_store(store, device, r, RANKS, &c));
+    OK(allfold_context_connect(store, device, r, RANKS, &c));
     REFUSED(allfold_with_precision(c, 0, &fast), "`precision` is 0");
     OK(allfold_with_precision(c, ALLFOLD_PRECISION_FAST, &fast));
     OK(allfold_with_precision(c, ALLFOLD_PRECISION_BF16_WIRE, &narrow));

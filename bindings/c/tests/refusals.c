@@ -36,7 +36,7 @@ static void every_refusal_takes_a_number(allfold_context *c, int r) {
              "`buffers[0]` and `buffers[2]` overlap");
     NUMBERED(allfold_reduce(c, a, b, 1, I32, SUM, -1, NULL), "reduce", "`root` is -1");
     NUMBERED(allfold_reduce_scatter(c, a, a + 2, 1, I32, SUM, NULL), "reduce_scatter", "overlap");
-    NUMBERED(allfold_reduce_scatter_uneven(c, a, b, NULL, I32, SUM, NULL), "reduce_scatter_uneven", "`counts` is null");
+    NUMBERED(allfold_reduce_scatter_uneven(c, a, NULL, b, I32, SUM, NULL), "reduce_scatter_uneven", "`counts` is null");
     NUMBERED(allfold_scan(c, a, 1, I32, 77, NULL), "scan", "`op` is 77");
     NUMBERED(allfold_exclusive_scan(c, a, 1, -1, SUM, NULL), "exclusive_scan", "`dtype` is -1");
     NUMBERED(allfold_barrier(c, odd), "barrier", "`request`");
@@ -80,7 +80,7 @@ static void null_handles(void) {
     CHECK(allfold_rank(NULL) == -1 && allfold_size(NULL) == -1 && allfold_timeout(NULL) == -1);
     CHECK(allfold_dtype_size(0) == 0 && allfold_bytes_count(NULL) == 0);
     REFUSED(allfold_context_create(NULL, NULL), "`out` is null");
-    REFUSED(allfold_context_from_store(NULL, NULL, 0, 1, &context), "`store` is null");
+    REFUSED(allfold_context_connect(NULL, NULL, 0, 1, &context), "`store` is null");
     REFUSED(allfold_context_from_all_gather(NULL, NULL, NULL, 0, 1, &context), "`all_gather` is null");
     REFUSED(allfold_options_set(NULL, "timeout", "1"), "`options` is null");
     REFUSED(allfold_op_create(I32, NULL, NULL, NULL, &op), "`combine` is null");

@@ -20,6 +20,7 @@ from allfold._errors import (
     SettingError,
     StoreError,
     TimedOutError,
+    UnfinishedError,
     UnreachableError,
 )
 from allfold._native import Reduction, View
@@ -48,6 +49,7 @@ __all__ = [
     "Shrunk",
     "StoreError",
     "TimedOutError",
+    "UnfinishedError",
     "UnreachableError",
     "View",
 ]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from allfold import _native
 from allfold._errors import Error
@@ -12,7 +13,13 @@ from allfold._in_flight import InFlight
 from allfold._operations import Operations
 from allfold._request import Received, Request
 
-_LAUNCHER_VARIABLES = {"rank": "RANK", "size": "WORLD_SIZE", "master_addr": "MASTER_ADDR", "master_port": "MASTER_PORT"}
+_LAUNCHER_VARIABLES = {
+    "rank": "RANK",
+    "size": "WORLD_SIZE",
+    "world_size": "WORLD_SIZE",
+    "master_addr": "MASTER_ADDR",
+    "master_port": "MASTER_PORT",
+}
 
 
 class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]]]):
@@ -42,12 +49,17 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         """Joins the job that a launcher's variables describe. With no launcher, it is a world of one.
 
         A keyword stands in for a variable: `rank`, `size`, `master_addr`, `master_port`, and the rest of any
-        name that starts with `ALLFOLD_`, as in `timeout=60` or `store="file:///shared/job"`.
+        name that starts with `ALLFOLD_`, as in `timeout=60` or `store="file:///shared/job"`. `None` is no
+        limit for a timeout, and otherwise the same as no keyword.
+
+        It raises `SettingError`, `RendezvousError`, `StoreError` or `TimedOutError`.
         """
         overrides = {
-            _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): str(value)
+            _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): (
+                value.decode() if isinstance(value, bytes) else str(value)
+            )
             for name, value in settings.items()
-            if value is not None
+            if value is not None or name.endswith("timeout")
         }
         return cls(_native.from_env(overrides))
 
@@ -99,12 +111,18 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         return Context(self._group.with_tag(tag), self._in_flight)
 
     def subgroup(self, ranks: Sequence[int]) -> Context:
-        """The group of `ranks`, numbered in that order. Only they call it, and it takes no communication."""
+        """The group of `ranks`, numbered in that order. Only they call it, and it takes no communication.
+
+        It raises `RefusedError` unless they are distinct ranks of this group, and this rank is one.
+        """
         return Context(self._group.subgroup(ranks))
 
     def split(self, color: int | None, key: int = 0) -> Context | None:
-        """Groups the ranks that give the same `color`, ordered by `key`. All must call it; `None` joins none."""
-        group = self._group.split(color, key)
+        """Groups the ranks that give the same `color`, ordered by `key`. All must call it.
+
+        `None` or a negative `color` joins no group. It raises what any collective does.
+        """
+        group = self._group.split(None if color is None or color < 0 else color, key)
         return Context(group) if group else None
 
     def abort(self, reason: str) -> None:
@@ -112,7 +130,10 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         self._group.abort(reason)
 
     def shrink(self) -> Shrunk:
-        """Ends the group if it has not failed, and agrees with the other survivors on the next one."""
+        """Ends the group if it has not failed, and agrees with the other survivors on the next one.
+
+        It raises `EvictedError` if they went on without this rank, and `NoMajorityError` if too few take part.
+        """
         group, ranks, completed = self._group.shrink()
         return Shrunk(Context(group), ranks, completed)
 
@@ -146,7 +167,8 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         return convert(value) if convert else value
 
 
-class Shrunk(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Shrunk:
     """What the survivors of a failure agree on."""
 
     context: Context

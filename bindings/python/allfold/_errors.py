@@ -65,6 +65,10 @@ class StoreError(Error):
     """The store failed."""
 
 
+class UnfinishedError(TimeoutError):
+    """`Request.wait` ran out of patience. The call carries on, so this is no `Error`."""
+
+
 BAD_ARGUMENT = (TypeError, ValueError, OverflowError, BufferError)
 """What looking at a call's arguments can raise."""
 

@@ -117,7 +117,7 @@ class Operations(ABC, Generic[_Nothing, _Received, _Bytes, _AllBytes]):
         if source is None:
             source = other_ranks(self._group)
         sources = source if hasattr(source, "__len__") else [source]
-        received: _Received = self._call("recv", array, sources, tag, convert=Received._make)
+        received: _Received = self._call("recv", array, sources, tag, convert=lambda facts: Received(*facts))
         return received
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from allfold import _native
 from allfold._in_flight import InFlight
@@ -11,12 +12,13 @@ from allfold._in_flight import InFlight
 _T_co = TypeVar("_T_co", covariant=True)
 
 
-class Received(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Received:
     """What a receive got."""
 
     source: int
     """The rank that sent the message."""
-    length: int
+    count: int
     """How many whole elements of the array it filled."""
     nbytes: int
     """Its length in bytes."""
@@ -39,8 +41,7 @@ class Request(Generic[_T_co]):
     def wait(self, timeout: float | None = None) -> _T_co:
         """Returns or raises what the blocking call would. Waiting again gives the same.
 
-        After `timeout` seconds it raises the built-in `TimeoutError`. The call then carries on, as it does
-        after Ctrl-C.
+        After `timeout` seconds it raises `UnfinishedError`. The call then carries on, as it does after Ctrl-C.
         """
         value: _T_co = self._request.wait(timeout)
         self._in_flight.discard(self._request)

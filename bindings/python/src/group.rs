@@ -53,7 +53,7 @@ impl Group {
 
     /// A caller that `blocks` waits for each request as soon as it has started it.
     fn operations(&self, blocks: bool) -> Operations {
-        Operations(if blocks { self.0.attended() } else { self.0.clone() }.into())
+        Operations(if blocks { self.0.__attended() } else { self.0.clone() }.into())
     }
 
     fn with_timeout(&self, timeout: Seconds) -> Self {

@@ -6,11 +6,12 @@ use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use allfold::{Outcome, Pending, Result};
-use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 
 use crate::error::raise;
 use crate::interrupt::{Seconds, in_slices};
+
+pyo3::import_exception!(allfold._errors, UnfinishedError);
 
 /// What a finished call gives Python.
 #[derive(Clone, IntoPyObject)]
@@ -98,7 +99,7 @@ impl Request {
     fn wait(&self, py: Python<'_>, timeout: Seconds) -> PyResult<Option<Value>> {
         let Seconds(limit) = timeout;
         let outcome = in_slices(py, limit, |slice| self.outcome_within(slice))?;
-        let late = || PyTimeoutError::new_err(format!("the call is unfinished after {limit:?}"));
+        let late = || UnfinishedError::new_err(format!("the call is unfinished after {limit:?}"));
         outcome.ok_or_else(late)?.map_err(raise)
     }
 

@@ -100,8 +100,8 @@ def test_messages(context, way):
     with pytest.raises(allfold.MessageSizeError) as too_long:
         calls.recv(out[:1], 1, tag=3)
     assert too_long.value.ranks == (1,)
-    assert calls.recv(out, np.int64(1), tag=3) == allfold.Received(source=1, length=3, nbytes=12)
-    assert calls.recv(out, [0, 1], tag=2).length == 2
+    assert calls.recv(out, np.int64(1), tag=3) == allfold.Received(source=1, count=3, nbytes=12)
+    assert calls.recv(out, [0, 1], tag=2).count == 2
     assert calls.recv(out, tag=1).source == 1
     assert out.tolist() == [1, 2, 3, 0]
 
@@ -116,7 +116,7 @@ def test_a_request_carries_on_when_it_is_dropped_or_a_wait_gives_up(context):
     else:
         out = np.full(LARGE, 99, "u1")
         cancelled, request = context.nonblocking.recv(out, 0), context.nonblocking.recv(out, 0)
-        with pytest.raises(TimeoutError):
+        with pytest.raises(allfold.UnfinishedError):
             request.wait(0.01)
         cancelled.cancel()
         with pytest.raises(allfold.CancelledError):

@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import interrupted, run
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
 from torch_ranks import checked_all_reduce, in_world, join
 
@@ -35,6 +36,20 @@ def test_work_returns_at_once_and_advances_by_itself(rank):
         pass
     assert work.wait() and work.wait() and work.is_completed()
     assert work.result()[0].data_ptr() == tensor.data_ptr()
+
+
+@in_world(2)
+def test_work_holds_a_storage_that_its_tensor_gives_up(rank):
+    tensor = torch.ones(LARGE)
+    if rank == 1:
+        dist.barrier()
+        dist.send(tensor, 0)
+        return
+    work, storage = dist.irecv(tensor, 1), StorageWeakRef(tensor.untyped_storage())
+    tensor.set_(torch.empty(1))
+    assert not storage.expired()
+    dist.barrier()
+    work.wait()
 
 
 @in_world(2)

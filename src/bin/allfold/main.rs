@@ -1,4 +1,4 @@
-//! The `allfold` program. It uses only the library's public interface.
+//! The `allfold` program. It uses the library's public interface, and its parsers of typed values.
 
 mod bench;
 mod doctor;

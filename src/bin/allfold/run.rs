@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use allfold::text::parse_duration;
+use allfold::__text::parse_duration;
 
 use crate::launch::{self, Job};
 use crate::{Result, Status};

@@ -1,7 +1,7 @@
 //! `allfold store`.
 
+use allfold::__text::{Expected, parse_host_port};
 use allfold::store::{TcpStoreOptions, TcpStoreServer};
-use allfold::text::{Expected, parse_host_port};
 use allfold::{Options, Secret};
 
 use crate::{Result, Status, output};
@@ -24,13 +24,7 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let (host, port) = &arguments.listen;
     let options = options()?;
     // The library starts its log with a device, and a store has none.
-    if let Some(level) = options.log {
-        tracing_subscriber::fmt()
-            .with_max_level(level)
-            .with_ansi(false)
-            .with_writer(std::io::stderr)
-            .init();
-    }
+    options.log.inspect(|level| level.start_printing());
     let server = serve(host, *port, &options)?;
     output::print(format_args!("tcp://{}", server.address()))?;
     if server.listens_widely() && options.secret.is_none() && options.tls.is_none() {
@@ -59,5 +53,6 @@ pub fn options() -> allfold::Result<Options> {
 pub fn serve(host: &str, port: u16, options: &Options) -> allfold::Result<TcpStoreServer> {
     let mut guards = TcpStoreOptions::default();
     (guards.secret, guards.tls) = (options.secret.clone(), options.tls.clone());
+    guards.peer_timeout = options.peer_timeout;
     TcpStoreServer::bind(host, port, &guards)
 }

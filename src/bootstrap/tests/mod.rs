@@ -1,5 +1,6 @@
 //! Ranks are threads, and nothing listens but stores.
 
+mod golden;
 mod grow;
 mod launch;
 mod rendezvous;

@@ -16,6 +16,7 @@ use crate::{DType, Error, Operation, Result};
 const WINDOW: Operation = Operation::named("window");
 
 /// What a rank brings to a window.
+#[derive(Debug)]
 enum Offer {
     Part { bytes: u64, signals: u64, ticket: Option<Ticket>, nonce: u64 },
     Nothing { reason: String },
@@ -31,7 +32,7 @@ impl Context {
     ///
     /// [`Error::Refused`] on every rank if one cannot allocate its part: the group can still be used.
     /// Otherwise those of [any collective](Context#errors).
-    pub fn window(&self, dtype: DType, len: usize, signals: usize) -> Result<Window> {
+    pub fn window(&self, len: usize, dtype: DType, signals: usize) -> Result<Window> {
         let signature = Signature { dtype: Some(dtype), ..Signature::new(Method::Window) };
         // Memory is open to others only briefly, if they are all here before it is allocated.
         self.run(describe::barrier_as(signature))?;
@@ -120,4 +121,15 @@ fn allocate(extent: Extent) -> io::Result<(Part, Option<Invitation>)> {
             (private, None)
         }
     })
+}
+
+#[test]
+fn an_offer_has_its_golden_bytes() {
+    use allfold_transport::wire::assert_golden;
+
+    assert_golden::<Offer>(
+        "00 0100000000000000 0200000000000000 00 0300000000000000",
+        "Part { bytes: 1, signals: 2, ticket: None, nonce: 3 }",
+    );
+    assert_golden::<Offer>("01 01000000 72", r#"Nothing { reason: "r" }"#);
 }

@@ -34,7 +34,7 @@ const SPINS: u32 = 256;
 /// let (rank, size) = (context.rank(), context.size());
 /// let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
 ///
-/// let window = context.window(DType::U64, 1, 1)?;
+/// let window = context.window(1, DType::U64, 1)?;
 /// window.put_signal(&[rank as u64], next, 0, 0, 1)?;
 /// window.wait_signal(0, 1, &[previous], context.timeout())?;
 /// let mut got = [0u64];

@@ -1,6 +1,7 @@
 //! Either end of a store's connection, under TLS or not.
 
 use std::io;
+use std::time::Duration;
 
 use allfold_transport::security::{Role, Secret, TlsContext, authenticate};
 use bytes::{Bytes, BytesMut};
@@ -12,15 +13,17 @@ use super::socket::Socket;
 
 const SMALLEST_READ: usize = 512;
 
-pub(super) struct Security {
+/// What either end makes its connections with.
+pub(super) struct Setup {
     pub secret: Option<Secret>,
     pub tls: Option<TlsContext>,
+    pub peer_timeout: Duration,
 }
 
-impl Security {
+impl Setup {
     pub fn new(options: &TcpStoreOptions) -> io::Result<Self> {
         let tls = options.tls.as_ref().map(TlsContext::load).transpose()?;
-        Ok(Self { secret: options.secret.clone(), tls })
+        Ok(Self { secret: options.secret.clone(), tls, peer_timeout: options.peer_timeout })
     }
 }
 
@@ -35,8 +38,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(socket: Socket, role: Role, security: &Security) -> io::Result<Self> {
-        let stream: Box<dyn Stream> = match (&security.tls, role) {
+    pub async fn open(socket: Socket, role: Role, setup: &Setup) -> io::Result<Self> {
+        let stream: Box<dyn Stream> = match (&setup.tls, role) {
             (None, _) => Box::new(socket),
             (Some(tls), Role::Caller) => Box::new(tls.connect(socket).await?),
             (Some(tls), Role::Callee) => Box::new(tls.accept(socket).await?),
@@ -44,11 +47,11 @@ impl Connection {
         Ok(Self { stream, input: BytesMut::new() })
     }
 
-    pub async fn authenticate(&mut self, role: Role, security: &Security) -> io::Result<()> {
+    pub async fn authenticate(&mut self, role: Role, setup: &Setup) -> io::Result<()> {
         if !self.input.is_empty() {
             return Err(violation("bytes came before the proof of the secret"));
         }
-        authenticate(&mut self.stream, role, security.secret.as_ref(), PURPOSE).await
+        authenticate(&mut self.stream, role, setup.secret.as_ref(), PURPOSE).await
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {

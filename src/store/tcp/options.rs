@@ -11,6 +11,8 @@ pub struct TcpStoreOptions {
     /// How long a client tries to connect, and how long the server may take over one request.
     /// [`Duration::MAX`] is no limit. The default is five minutes.
     pub timeout: Duration,
+    /// How soon a vanished host is given up. The default is 30 seconds.
+    pub peer_timeout: Duration,
     /// A secret that both ends must prove they hold. PyTorch's clients and servers cannot.
     pub secret: Option<Secret>,
     /// Encrypts the connections. It needs the feature `tls`.
@@ -19,6 +21,7 @@ pub struct TcpStoreOptions {
 
 impl Default for TcpStoreOptions {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(300), secret: None, tls: None }
+        let (timeout, peer_timeout) = (Duration::from_secs(300), Duration::from_secs(30));
+        Self { timeout, peer_timeout, secret: None, tls: None }
     }
 }

@@ -13,8 +13,6 @@ use tokio::net::TcpStream;
 
 use crate::store::sys::limit_retransmission;
 
-const PEER_TIMEOUT: Duration = Duration::from_secs(30);
-
 pub(super) struct Socket {
     // First, so that it is dropped first.
     _guard: ForkGuard,
@@ -22,14 +20,14 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, peer_timeout: Duration) -> io::Result<Self> {
         let socket = Self { _guard: ForkGuard::new(&stream), stream };
         socket.stream.set_nodelay(true)?;
-        keep_alive(&socket.stream, PEER_TIMEOUT)?;
+        keep_alive(&socket.stream, peer_timeout)?;
         Ok(socket)
     }
 
-    pub async fn dial(address: SocketAddr) -> io::Result<Self> {
+    pub async fn dial(address: SocketAddr, peer_timeout: Duration) -> io::Result<Self> {
         let stream = TcpStream::connect(address).await?;
         if stream.local_addr()? == stream.peer_addr()? {
             // With nothing listening, the kernel may pick that very port for our end, and connect
@@ -37,8 +35,8 @@ impl Socket {
             SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        limit_retransmission(SockRef::from(&stream), PEER_TIMEOUT)?;
-        Self::new(stream)
+        limit_retransmission(SockRef::from(&stream), peer_timeout)?;
+        Self::new(stream, peer_timeout)
     }
 
     pub fn stream(&self) -> &TcpStream {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::host::{AT_NODE_0, Cluster};
+use super::host::{AT_NODE_0, Cluster, Host};
 use crate::job::Job;
 use crate::process::Process;
 
@@ -69,5 +69,33 @@ fn after_a_cut_amid_work_only_the_larger_side_carries_on() {
     for rank in minority {
         assert!(rank.hear_error("")["ranks"][0].as_u64().unwrap() < 4);
         rank.hear_error("more than half of the 6 ranks that may be alive");
+    }
+}
+
+/// The last host sleeps through the cut, as a paused machine does, and wakes to closed connections.
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_cut_that_heals_gives_no_second_group() {
+    for before in ["ready", "all_to_all 1"] {
+        let cluster = Cluster::<3>::new();
+        let rank = |rank: usize| {
+            let seconds = if rank < 4 { PEER_TIMEOUT.as_secs() } else { 3600 };
+            cluster.hosts[rank / 2].rank(&format!("{AT_NODE_0} ALLFOLD_PEER_TIMEOUT={seconds}"))
+        };
+        let mut job = Job::of((0..6).map(rank));
+        job.ask("connect");
+        job.ask(before);
+        let (since, (majority, minority)) = (cut(&cluster), job.ranks.split_at_mut(4));
+        majority.iter_mut().for_each(|rank| rank.tell("all_to_all 1"));
+        assert_named(majority, since);
+        majority.iter_mut().for_each(|rank| rank.tell("shrink"));
+        majority.iter_mut().for_each(|rank| drop(rank.hear_success()));
+
+        cluster.hosts.iter().for_each(Host::stop_dropping_packets);
+        for rank in &mut *minority {
+            rank.ask("timeout 5");
+            rank.tell("shrink");
+        }
+        minority.iter_mut().for_each(|rank| drop(rank.hear_error("")));
     }
 }

@@ -103,6 +103,10 @@ impl Host {
             add rule inet wall in iif != lo {matching} drop'"
         ));
     }
+
+    pub fn stop_dropping_packets(&self) {
+        self.run("nft delete table inet wall");
+    }
 }
 
 /// Hosts on one switch.

@@ -19,7 +19,7 @@ pub const ENTRY: &str = "rank::a_process_with_no_launcher_is_a_world_of_one";
 /// The variable that makes it do so: orders between commas, or `-` for lines of standard input.
 pub const SCRIPT: &str = "TEST_RANK_SCRIPT";
 /// What an answer starts with.
-pub const MARK: &str = "answer: ";
+pub const MARK: &str = "<answer> ";
 
 #[test]
 fn a_process_with_no_launcher_is_a_world_of_one() {
@@ -115,7 +115,7 @@ impl Rank {
                 self.context().recv(&mut data, from, 0)?;
                 assert!(data == vec![7; len]);
             }
-            ("window", &[len]) => self.window = Some(self.context().window(DType::U8, len, 1)?),
+            ("window", &[len]) => self.window = Some(self.context().window(len, DType::U8, 1)?),
             ("put_and_get", &[peer, len]) => {
                 let mut data = vec![0u8; len];
                 self.window().put_signal(&vec![7u8; len], peer, 0, 0, 1)?;
@@ -191,7 +191,7 @@ fn device() -> Result<TcpDevice> {
 }
 
 fn store() -> Result<TcpStore> {
-    let Some(StoreUrl::Tcp { host, port }) = Options::from_env()?.store else {
+    let Some(StoreUrl::Tcp { host, port, .. }) = Options::from_env()?.store else {
         panic!("this order needs a stand-alone store")
     };
     TcpStore::connect(&host, port, &TcpStoreOptions::default())

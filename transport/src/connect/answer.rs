@@ -5,15 +5,16 @@ use std::net::SocketAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::Switchboard;
 use super::channel::{Carrier, Channel, Connection};
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
     Answer, Greeting, Protection, Reception, Request, check_version, preamble, read_preamble,
     read_record, write_record,
 };
-use super::{Admission, Switchboard};
 use crate::EndpointId;
 use crate::link::Rings;
+use crate::protocol::Admission;
 use crate::security::Role;
 
 /// Succeeds if the caller names this endpoint, unless there is `trouble` to tell it of.
@@ -97,6 +98,7 @@ async fn negotiate<'a>(
         Admission::Welcome => Answer::Linked,
         Admission::Crossed => Answer::Crossed,
         Admission::Gone => Answer::Gone,
+        Admission::Shunned => Answer::Shunned,
     };
     write_record(&mut channel.stream(), Vec::new(), &answer).await?;
     Ok(welcome.map(|welcome| (welcome, channel.into_carrier(rings))))

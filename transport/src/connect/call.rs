@@ -8,10 +8,10 @@ use super::handshake::{
     Answer, Greeting, Protection, Reception, Request, check_version, invalid, preamble,
     read_preamble, read_record, write_record,
 };
-use crate::Card;
 use crate::link::{Link, Rings};
 use crate::security::Role;
 use crate::wire::Malformed;
+use crate::{Card, is_hang_up};
 
 /// Why a connection did not become a link.
 pub enum Setback {
@@ -94,6 +94,7 @@ impl Call<'_> {
             })?),
             Answer::Crossed => return Ok(Err(Setback::Crossed)),
             Answer::Gone => return Ok(Err(Setback::Gone)),
+            Answer::Shunned => return Err(io::Error::other("it has given this rank up for lost")),
         };
         if invitation.is_some() && shared.is_none() {
             tracing::info!(
@@ -105,12 +106,4 @@ impl Call<'_> {
         let carrier = channel.into_carrier(shared);
         connection.into_link(carrier).map(Ok)
     }
-}
-
-pub fn is_hang_up(error: &io::Error) -> bool {
-    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, NotConnected, UnexpectedEof};
-    matches!(
-        error.kind(),
-        UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe | NotConnected
-    )
 }

@@ -10,12 +10,13 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::call::{Call, Setback, is_hang_up};
+use super::call::{Call, Setback};
 use super::channel::Connection;
-use super::endpoint::{Endpoint, MAX_STREAMS};
+use super::endpoint::Endpoint;
 use crate::link::{Link, LinkKind};
+use crate::protocol::MAX_STREAMS;
 use crate::sys::{self, ForkGuard};
-use crate::{Card, Loss};
+use crate::{Card, Loss, is_hang_up};
 
 /// The head start of each address over the next.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -24,7 +25,7 @@ const SECOND_OPINION: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 /// How often an address may hang up unheard, as a forwarder with nothing behind it does. The
 /// pauses add up to half a second.
-const MAX_UNANSWERED: u32 = 10;
+const MAX_UNHEARD: u32 = 10;
 /// How often a callee that has answered may hang up.
 const MAX_CUT_OFF: u32 = 100;
 
@@ -84,7 +85,7 @@ async fn persist(
             Setback::Gone => return Err(Loss::Left),
             Setback::Failed(error) => routes.strike(address, unreachable(address, &error)),
             Setback::Stranger(error) => routes.strike(address, Loss::Refused { address, error }),
-            Setback::Unanswered if unanswered == MAX_UNANSWERED => {
+            Setback::Unanswered if unanswered == MAX_UNHEARD => {
                 let error = "connections are accepted, but closed at once".to_owned();
                 routes.strike(address, Loss::Refused { address, error });
             }
@@ -184,7 +185,7 @@ async fn connect(address: SocketAddr, peer_timeout: Duration) -> io::Result<TcpS
             Ok(Err(error))
                 if error.kind() == ErrorKind::TimedOut && start.elapsed() < peer_timeout => {}
             // The listener closed with us in its queue. The next attempt will be refused.
-            Ok(Err(error)) if is_hang_up(&error) && resets < MAX_UNANSWERED => resets += 1,
+            Ok(Err(error)) if is_hang_up(&error) && resets < MAX_UNHEARD => resets += 1,
             Ok(result) => return result,
         }
     }

@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use super::Switchboard;
 use super::handshake::Protection;
+use crate::protocol::MAX_STREAMS;
 use crate::security::{Secret, Tls, TlsContext};
 use crate::{Card, EndpointId};
-
-/// The most connections to one peer.
-pub const MAX_STREAMS: usize = 64;
 
 /// How an endpoint connects.
 #[derive(Debug, Clone)]

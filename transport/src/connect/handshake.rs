@@ -98,9 +98,11 @@ pub enum Answer {
     Crossed,
     /// The callee wants no link.
     Gone,
+    /// The callee has given the caller up for lost.
+    Shunned,
 }
 
-wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => Crossed {}, 3 => Gone {} });
+wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => Crossed {}, 3 => Gone {}, 4 => Shunned {} });
 
 pub(super) fn preamble() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
@@ -165,7 +167,9 @@ mod tests {
         assert_eq!([Protection::new(true, false).0, Protection::new(false, true).0], [1, 2]);
         assert_golden::<Reception>("01", "Stranger");
         assert_golden::<Reception>("02 02000000 6e6f", r#"Unable { why: "no" }"#);
-        for (byte, answer) in [("01", "Shared"), ("02", "Crossed"), ("03", "Gone")] {
+        for (byte, answer) in
+            [("01", "Shared"), ("02", "Crossed"), ("03", "Gone"), ("04", "Shunned")]
+        {
             assert_golden::<Answer>(byte, answer);
         }
         assert_golden::<Ticket>(

@@ -16,6 +16,7 @@ pub use endpoint::Config;
 pub use handshake::VERSION;
 
 use crate::link::Link;
+use crate::protocol::Admission;
 use crate::{Card, EndpointId, Loss};
 
 /// Decides which connections are wanted, and takes them. Called on the connector's thread.
@@ -33,7 +34,7 @@ pub trait Switchboard: Send + Sync + 'static {
     /// One more stream to `peer` is ready. Comes after `attach`.
     fn attach_stream(&self, peer: EndpointId, link: Box<dyn Link>);
 
-    /// Whether a dial to `peer` should try again: false once it is linked or lost.
+    /// Whether a dial to `peer` should try again: false once it can tell nothing new.
     fn is_wanted(&self, peer: EndpointId) -> bool;
 
     /// A dial has got through to `peer`: whether it may ask for the first link.
@@ -41,15 +42,4 @@ pub trait Switchboard: Send + Sync + 'static {
 
     /// A dial gave up.
     fn dial_failed(&self, peer: EndpointId, loss: Loss);
-}
-
-/// The answer to a caller.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Admission {
-    /// Carry on with this connection.
-    Welcome,
-    /// Our own dial wins. The caller tries again shortly, while the link is still wanted.
-    Crossed,
-    /// This endpoint is closing, or has given the caller up. The caller reports [`Loss::Left`].
-    Gone,
 }

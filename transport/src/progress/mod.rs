@@ -18,6 +18,7 @@ use std::thread::Thread;
 
 pub use self::core::{Core, Scheduler};
 use self::sleep::Poller;
+use crate::foreign::{contain, log};
 use crate::protocol::Engine;
 
 /// An engine and its scheduler, shared between threads.
@@ -131,7 +132,9 @@ impl<S: Scheduler> Guard<'_, S> {
         // A waker may run any code, including a call that takes the lock.
         let wakers = std::mem::take(&mut core.wakers);
         drop(core);
-        wakers.into_iter().for_each(std::task::Waker::wake);
+        for waker in wakers {
+            contain(|| waker.wake());
+        }
     }
 
     /// The sleeper planned its sleep on facts that may have changed.
@@ -141,7 +144,7 @@ impl<S: Scheduler> Guard<'_, S> {
             self.progress
                 .alarm
                 .wake()
-                .unwrap_or_else(|error| tracing::error!(%error, "could not wake the poller"));
+                .unwrap_or_else(|error| log!(error, %error, "could not wake the poller"));
         }
     }
 

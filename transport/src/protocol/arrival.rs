@@ -120,7 +120,7 @@ impl Engine {
             && arrival.trust == Trust::Asked
         {
             arrival.trust = Trust::Certain;
-            self.settle(peer, id);
+            self.review_arrival(peer, id);
         }
     }
 
@@ -214,7 +214,7 @@ impl Engine {
             let attempt = arrival.attempt;
             peer.tell(Frame::Accept { id, attempt });
         } else {
-            self.settle(index, id);
+            self.review_arrival(index, id);
         }
     }
 
@@ -239,7 +239,7 @@ impl Engine {
     }
 
     /// Takes the next step with a message that may have all its bytes.
-    pub(super) fn settle(&mut self, index: usize, id: u64) {
+    pub(super) fn review_arrival(&mut self, index: usize, id: u64) {
         let peer = &mut self.peers[index];
         let Some(arrival) =
             peer.arrivals.get_mut(&id).filter(|arrival| arrival.filled == arrival.len)

@@ -1,6 +1,5 @@
 //! A peer's life: met, dialled, linked, and lost.
 
-use std::io;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,9 +7,8 @@ use std::time::{Duration, Instant};
 use super::frame::Frame;
 use super::peer::{MYSELF, Peer, State, Stream};
 use super::{Engine, Event, Failure, GroupKey, Owner};
-use crate::connect::Admission;
+use crate::foreign::log;
 use crate::link::{self, Link};
-use crate::wire::Malformed;
 use crate::{Card, EndpointId, Loss};
 
 /// The most streams to one peer.
@@ -24,21 +22,17 @@ const PARTING: Duration = Duration::from_millis(500);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StreamId(pub usize);
 
-impl From<io::Error> for Loss {
-    fn from(error: io::Error) -> Self {
-        use io::ErrorKind::*;
-        match error.kind() {
-            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => Self::Closed,
-            InvalidData => Self::Garbled { error: error.to_string() },
-            _ => Self::Vanished { error: error.to_string() },
-        }
-    }
-}
-
-impl From<Malformed> for Loss {
-    fn from(error: Malformed) -> Self {
-        Self::Garbled { error: error.to_string() }
-    }
+/// The answer to a caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Admission {
+    /// Carry on with this connection.
+    Welcome,
+    /// Our own dial wins. The caller tries again shortly, while the link is still wanted.
+    Crossed,
+    /// This endpoint is closing. The caller reports [`Loss::Left`].
+    Gone,
+    /// This endpoint has given the caller up for lost, and carries on without it.
+    Shunned,
 }
 
 impl Engine {
@@ -94,8 +88,10 @@ impl Engine {
         let peer = known.unwrap_or_else(|| self.meet(&Arc::new(caller.clone())));
         let is_outranked = self.peers[peer].was_asked && self.peers[MYSELF].card.id < caller.id;
         match self.peers[peer].state {
-            State::Lost(_) => return Admission::Gone,
-            State::Idle if self.closing || peer == MYSELF => return Admission::Gone,
+            State::Idle | State::Lost(_) if self.closing || peer == MYSELF => {
+                return Admission::Gone;
+            }
+            State::Lost(_) => return Admission::Shunned,
             State::Linked | State::Answering => return Admission::Crossed,
             State::Dialling if is_outranked => return Admission::Crossed,
             State::Idle | State::Dialling | State::Suspect { .. } => {}
@@ -107,6 +103,7 @@ impl Engine {
     /// A dial has got through to `peer`. True if it may ask for the link: not if the peer's own call
     /// has been welcomed meanwhile.
     pub fn may_ask(&mut self, peer: EndpointId) -> bool {
+        self.close_inquest(peer, false);
         let dialled = self.peer_where(peer, |state| *state == State::Dialling);
         dialled.inspect(|&peer| self.peers[peer].was_asked = true).is_some()
     }
@@ -116,8 +113,9 @@ impl Engine {
         let Some(peer) = self.peer_where(caller, |state| *state == State::Answering) else {
             return;
         };
-        if self.peers[peer].card.addresses.is_empty() {
-            // It is in none of our groups yet, so nothing waits for it.
+        let caller = &self.peers[peer];
+        if caller.card.addresses.is_empty() && !caller.has_output() && !caller.is_awaited() {
+            // It is in none of our groups yet.
             self.peers[peer].state = State::Idle;
             self.active.retain(|&other| other != peer);
         } else {
@@ -128,6 +126,7 @@ impl Engine {
     /// Whether a dial to `peer` is still of use.
     pub fn is_wanted(&self, peer: EndpointId) -> bool {
         self.peer_where(peer, |state| matches!(state, State::Dialling | State::Answering)).is_some()
+            || self.under_inquest(peer).is_some()
     }
 
     /// Takes the first link to `peer`. `None` if it has one already, or is lost.
@@ -136,7 +135,7 @@ impl Engine {
             self.peer_where(peer, |state| !matches!(state, State::Linked | State::Lost(_)))?;
         self.enter_state(index, State::Linked);
         let peer = &mut self.peers[index];
-        tracing::debug!(host = peer.card.host, pid = peer.card.pid, link = ?link.kind(), "connected");
+        log!(debug, host = peer.card.host, pid = peer.card.pid, link = ?link.kind(), "connected");
         peer.traffic.link = Some(link.kind());
         peer.streams.push(Stream::new(link));
         peer.account.grant(&mut self.budget);
@@ -167,12 +166,13 @@ impl Engine {
     }
 
     /// A stream cannot be used, for a reason that its link would not report.
-    pub fn handle_stream_failure(&mut self, StreamId(id): StreamId, loss: Loss) {
+    pub(crate) fn handle_stream_failure(&mut self, StreamId(id): StreamId, loss: Loss) {
         self.lose(id / MAX_STREAMS, loss);
     }
 
     /// A dial gave up.
     pub fn handle_dial_failure(&mut self, peer: EndpointId, loss: Loss) {
+        self.close_inquest(peer, loss.has_exited());
         if let Some(peer) = self.peer_where(peer, |state| *state == State::Dialling) {
             self.enter_state(peer, State::Suspect { loss, until: None });
         }
@@ -218,7 +218,7 @@ impl Engine {
         if peer.loss().is_some() {
             return;
         }
-        tracing::debug!(host = peer.card.host, pid = peer.card.pid, ?loss, "disconnected");
+        log!(debug, host = peer.card.host, pid = peer.card.pid, ?loss, "disconnected");
         peer.state = State::Lost(loss);
         peer.backlog = Vec::new();
         peer.account.wind_up(&mut self.budget);

@@ -9,12 +9,23 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::ranks::RankSet;
-use crate::{Loss, wire};
+use crate::wire;
 
 /// How long a rank that is in the shrink may take to answer.
 const GRACE: Duration = Duration::from_secs(2);
 /// Stands in for no limit, without overflowing an `Instant`.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// What one rank knows of another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Present,
+    /// It is lost, and may be alive.
+    CutOff,
+    /// It is lost, and whether it has exited is being found out.
+    InDoubt,
+    Exited,
+}
 
 /// What the survivors agree on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -123,6 +134,26 @@ impl Vote {
             }
             Self::NoMajority { answered, .. } => answered.is_within(size),
         }
+    }
+}
+
+/// Voters and ranks, less those that are known to have exited.
+struct Count {
+    answered: RankSet,
+    possible: usize,
+}
+
+impl Count {
+    fn new(voters: &RankSet, size: usize, standing: &impl Fn(usize) -> Standing) -> Self {
+        let may_live = |&rank: &usize| standing(rank) != Standing::Exited;
+        Self {
+            answered: voters.iter().filter(may_live).collect(),
+            possible: (0..size).filter(may_live).count(),
+        }
+    }
+
+    fn is_majority(&self) -> bool {
+        2 * self.answered.iter().count() > self.possible
     }
 }
 
@@ -251,17 +282,22 @@ impl Election {
     pub fn advance(
         &mut self,
         now: Instant,
-        loss: &impl Fn(usize) -> Option<Loss>,
+        standing: &impl Fn(usize) -> Standing,
     ) -> Option<Instant> {
         while self.outcome.is_none() {
-            let heard_all = |asked: &RankSet, heard: &dyn Fn(usize) -> bool| {
-                asked.iter().all(|rank| heard(rank) || loss(rank).is_some())
+            let size = self.size;
+            // Waiting helps while a rank may still answer, or while an exit could make a majority.
+            let is_settled = |asked: &RankSet, heard: &RankSet| {
+                let is_in_doubt = |rank| standing(rank) == Standing::InDoubt;
+                asked.iter().all(|rank| heard.contains(rank) || standing(rank) != Standing::Present)
+                    && (Count::new(heard, size, standing).is_majority()
+                        || !(0..size).any(is_in_doubt))
             };
             match &mut self.role {
                 Role::Outside => break,
                 Role::Following { leader, patience, until } => {
                     let until = *until.get_or_insert(now + *patience);
-                    let is_lost = loss(*leader).is_some();
+                    let is_lost = standing(*leader) != Standing::Present;
                     if !is_lost && now < until {
                         return Some(until);
                     }
@@ -272,22 +308,20 @@ impl Election {
                     self.turn_to_candidate(now);
                 }
                 Role::Gathering { until, promises } => {
-                    if now < *until
-                        && !heard_all(&(0..self.size).collect(), &|rank| {
-                            promises.contains_key(&rank)
-                        })
-                    {
+                    let is_present = |&rank: &usize| standing(rank) == Standing::Present;
+                    let heard = promises.keys().copied().filter(is_present).collect();
+                    if now < *until && !is_settled(&(0..size).collect(), &heard) {
                         return Some(*until);
                     }
                     let promises = std::mem::take(promises);
-                    self.propose(&promises, now, loss);
+                    self.propose(&promises, now, standing);
                 }
                 Role::Proposing { until, verdict, asked, accepted } => {
-                    if now < *until && !heard_all(asked, &|rank| accepted.contains(rank)) {
+                    if now < *until && !is_settled(asked, accepted) {
                         return Some(*until);
                     }
                     let (verdict, accepted) = (verdict.clone(), accepted.clone());
-                    if self.has_majority(&accepted, loss) {
+                    if self.has_majority(&accepted, standing) {
                         self.outcome = Some(Outcome::Decided(verdict));
                     }
                 }
@@ -334,11 +368,11 @@ impl Election {
         &mut self,
         promises: &BTreeMap<usize, (u64, Option<Proposal>)>,
         now: Instant,
-        loss: &impl Fn(usize) -> Option<Loss>,
+        standing: &impl Fn(usize) -> Standing,
     ) {
         let members: RankSet =
-            promises.keys().copied().filter(|&rank| loss(rank).is_none()).collect();
-        if !self.has_majority(&members, loss) {
+            promises.keys().copied().filter(|&rank| standing(rank) == Standing::Present).collect();
+        if !self.has_majority(&members, standing) {
             return;
         }
         let earlier = promises
@@ -361,11 +395,9 @@ impl Election {
     }
 
     /// Whether `voters` are enough. If not, the shrink is over for them all.
-    fn has_majority(&mut self, voters: &RankSet, loss: &impl Fn(usize) -> Option<Loss>) -> bool {
-        let may_live = |&rank: &usize| !loss(rank).is_some_and(|loss| loss.has_exited());
-        let (answered, possible): (RankSet, _) =
-            (voters.iter().filter(may_live).collect(), (0..self.size).filter(may_live).count());
-        let enough = 2 * answered.iter().count() > possible;
+    fn has_majority(&mut self, voters: &RankSet, standing: &impl Fn(usize) -> Standing) -> bool {
+        let count = Count::new(voters, self.size, standing);
+        let (enough, Count { answered, possible }) = (count.is_majority(), count);
         if !enough {
             self.tell(
                 answered.clone(),

@@ -255,9 +255,14 @@ impl Engine {
         peer.account.deposit(credit);
         match frame {
             Frame::Chunk { id, attempt, offset, len, lent } => {
-                if let Some(arrival) =
-                    peer.arrivals.get_mut(&id).filter(|arrival| arrival.attempt == attempt)
+                let arrival = peer.arrivals.get_mut(&id);
+                // Its message could begin while its bytes are still to come, and take them unchecked.
+                if id >= peer.next_arrival
+                    || arrival.as_ref().is_some_and(|it| attempt > it.attempt)
                 {
+                    return Err(Malformed("a chunk came before it was asked for").into());
+                }
+                if let Some(arrival) = arrival.filter(|arrival| arrival.attempt == attempt) {
                     let unit = arrival.claim.map_or(1, |(key, _)| self.receives[key].sink.unit());
                     if !arrival.offered || offset + len > arrival.len || (offset | len) % unit != 0
                     {
@@ -336,7 +341,7 @@ impl Engine {
         inbox.expecting = payload(id, attempt, offset + len, left - len);
         if let Some(arrival) = arrival {
             arrival.filled += len;
-            self.settle(index, id);
+            self.review_arrival(index, id);
         }
         Ok(Read::Progress)
     }
@@ -347,4 +352,31 @@ pub(super) const AT_ONCE: usize = 16 << 10;
 
 fn payload(id: u64, attempt: u64, offset: usize, left: usize) -> Expecting {
     if left == 0 { Expecting::Header } else { Expecting::Payload { id, attempt, offset, left } }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::protocol::{Label, Slot};
+    use crate::{Card, EndpointId, link};
+
+    #[test]
+    fn a_chunk_may_not_come_before_it_is_asked_for() {
+        let card = |id| Arc::new(Card::new(EndpointId(id), String::new(), Vec::new()));
+        let slot = Slot { group: 1, sequence: 1, tag: 0, pass: 0 };
+        let offer = Frame::Offer { envelope: Envelope { slot, label: Label(0, 0) }, len: 8 };
+        for (id, attempt) in [(0, 1), (1, 0)] {
+            let mut engine = Engine::new(card(1));
+            let peer = engine.meet(&card(2));
+            // This link reads back what is written to it.
+            let stream = engine.attach(EndpointId(2), link::local()).unwrap();
+            let chunk = Frame::Chunk { id, attempt, offset: 7, len: 1, lent: false };
+            engine.link(stream).unwrap().write(&offer.encode(0), &chunk.encode(0)).unwrap();
+            engine.sweep();
+            let expected = Malformed("a chunk came before it was asked for").into();
+            assert_eq!(engine.peers[peer].loss(), Some(&expected));
+        }
+    }
 }

@@ -19,6 +19,7 @@ pub mod fuzzing;
 mod golden;
 mod group;
 mod inbound;
+mod inquest;
 mod inquiry;
 mod notice;
 mod outbound;
@@ -39,7 +40,7 @@ use std::time::Instant;
 
 use slab::Slab;
 
-pub use self::connection::{MAX_STREAMS, StreamId};
+pub use self::connection::{Admission, MAX_STREAMS, StreamId};
 pub use self::election::{Outcome, Verdict};
 pub use self::envelope::{Envelope, Label, Slot};
 pub use self::frame::MAX_MESSAGE;

@@ -5,6 +5,7 @@ use super::peer::{MYSELF, State};
 use super::ranks::{RankSet, neighbours};
 use super::signal::Signal;
 use super::{Caller, Engine, Event, Failure, GroupKey};
+use crate::foreign::log;
 use crate::wire::{Malformed, Wire};
 
 impl Engine {
@@ -15,7 +16,7 @@ impl Engine {
         if group.failure.is_some() {
             return;
         }
-        tracing::warn!(group = group.id, rank = group.rank, ?failure, "the group has failed");
+        log!(warn, group = group.id, rank = group.rank, ?failure, "the group has failed");
         group.failure = Some(failure.clone());
         group.inquiries.clear();
         // Closing need not wait for a rank that may be the one that has stopped.

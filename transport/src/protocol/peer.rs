@@ -9,6 +9,7 @@ use super::arrival::Arrival;
 use super::credit::Account;
 use super::frame::Frame;
 use super::inbound::Inbox;
+use super::inquest::Inquest;
 use super::outbound::Outbox;
 use super::receive::Posted;
 use super::send::{Outgoing, Send, Ticket};
@@ -28,6 +29,7 @@ pub(super) struct Peer {
     pub account: Account,
     /// A dial of ours has got through to it, and asked for the link.
     pub was_asked: bool,
+    pub inquest: Option<Inquest>,
     /// It takes turns on a core with us, so its word that it has read lent bytes is slow to come.
     pub shares_cores: bool,
 
@@ -111,6 +113,7 @@ impl Peer {
             next_stream: 0,
             account: Account::default(),
             was_asked: false,
+            inquest: None,
             shares_cores: false,
             backlog: Vec::new(),
             batched: 0,

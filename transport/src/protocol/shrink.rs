@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::election::{Election, Outcome, Verdict, Vote};
 use super::signal::Signal;
 use super::{Engine, Event, Failure, GroupKey};
+use crate::foreign::log;
 
 impl Engine {
     /// Ends the group if it has not failed, and starts to agree on its survivors. Ranks that do not
@@ -52,7 +53,10 @@ impl Engine {
     pub(super) fn advance_election(&mut self, key: GroupKey, now: Instant) -> Option<Instant> {
         let mut election = self.groups[key].election.take()?;
         let was_open = election.outcome.is_none();
-        let next = election.advance(now, &|rank| self.loss(key, rank));
+        if was_open {
+            self.open_inquests(key);
+        }
+        let next = election.advance(now, &|rank| self.standing(key, rank));
         self.groups[key].election = Some(election);
         self.act_on_election(key, was_open);
         next
@@ -67,7 +71,7 @@ impl Engine {
             self.signal_ranks(key, [rank], &Signal::Vote { vote });
         }
         let Some(outcome) = outcome else { return };
-        tracing::info!(group = self.groups[key].id, ?outcome, "the shrink is over");
+        log!(info, group = self.groups[key].id, ?outcome, "the shrink is over");
         if let Outcome::Decided(verdict) = outcome {
             self.announce(key, &Signal::Decided { verdict });
         }

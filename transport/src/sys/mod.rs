@@ -34,10 +34,8 @@ use std::time::Duration;
 pub(crate) use no_lender::Lender;
 #[cfg(target_os = "linux")]
 pub(crate) use os::Lender;
-pub use os::{AsSocket, Birth, ForkGuard, descriptor_shortage};
-pub(crate) use os::{
-    LONGEST_BACKLOG, SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence,
-};
+pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
+pub(crate) use os::{SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence};
 pub use segment::{Invitation, Segment, Ticket};
 use socket2::{SockRef, TcpKeepalive};
 

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
-use allfold_transport::connect::{Admission, Config};
+use allfold_transport::connect::Config;
 use allfold_transport::link::LinkKind;
+use allfold_transport::protocol::Admission;
 use allfold_transport::{Card, EndpointId, Loss};
 
 use crate::rig::{
@@ -175,6 +176,14 @@ fn a_crossed_dial_tries_again_and_a_callee_that_is_gone_has_left() {
     ]);
     assert_eq!(caller.dial(&callee.card).loss(), Loss::Left);
     assert_eq!(*callee.board.callers.lock().unwrap(), vec![caller.card.clone(); 3]);
+}
+
+#[test]
+fn a_callee_that_has_given_the_caller_up_has_not_exited() {
+    let (caller, callee) = (Node::new(config()), Node::new(config()));
+    callee.board.admissions.lock().unwrap().push_back(Admission::Shunned);
+    let loss = caller.dial(&callee.card).loss();
+    assert!(!loss.has_exited() && format!("{loss:?}").contains("given this rank up"), "{loss:?}");
 }
 
 #[test]

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use allfold_transport::connect::{Admission, Config, Connector, Switchboard};
+use allfold_transport::connect::{Config, Connector, Switchboard};
 use allfold_transport::link::Link;
+use allfold_transport::protocol::Admission;
 use allfold_transport::{Card, EndpointId, Loss, sys};
 
 /// Longer than anything here should take.

@@ -50,6 +50,7 @@ pub unsafe extern "C" fn allfold_gpu_open(
     })
 }
 
+/// Frees the handle. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_gpu_free(gpu: *mut Gpu) {
     // SAFETY: the header's rules.

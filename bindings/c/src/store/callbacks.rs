@@ -1,6 +1,7 @@
 //! A store made of the user's functions.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::{MaybeUninit, offset_of};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -87,20 +88,24 @@ pub struct Callbacks {
 
 impl Callbacks {
     unsafe fn read(callbacks: *const Self) -> Checked<Self> {
-        // SAFETY: the header's rules. No more than `size` bytes are read.
+        // SAFETY: the header's rules. No more than `size` bytes are read, and any field may be zero.
         unsafe {
             let (size, known) =
                 (*borrow(callbacks.cast::<usize>(), "callbacks")?, size_of::<Self>());
-            if !(known..=4096).contains(&size) {
+            // Programs that were built before any later field must keep working.
+            let first = offset_of!(Self, server_address) + size_of::<*const c_char>();
+            if !(first..=4096).contains(&size) {
                 return Err(format!(
                     "`callbacks->size` is {size}, but should be its sizeof, {known}"
                 ));
             }
-            if array(callbacks.cast::<u8>(), size, "callbacks")?[known..].iter().any(|&it| it != 0)
-            {
+            let bytes = array(callbacks.cast::<u8>(), size, "callbacks")?;
+            if bytes.iter().skip(known).any(|&it| it != 0) {
                 return Err("`callbacks` sets fields of a later version of allfold".into());
             }
-            let callbacks = *callbacks;
+            let mut callbacks = MaybeUninit::<Self>::zeroed();
+            bytes.as_ptr().copy_to(callbacks.as_mut_ptr().cast(), size.min(known));
+            let callbacks = callbacks.assume_init();
             let required = [
                 ("set", callbacks.set.is_some()),
                 ("get", callbacks.get.is_some()),

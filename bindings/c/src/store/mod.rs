@@ -29,7 +29,8 @@ impl Store {
 unsafe fn tcp_options(options: *const Options) -> Result<TcpStoreOptions> {
     // SAFETY: the header's rules.
     let (options, mut tcp) = (unsafe { Options::read(options) }?, TcpStoreOptions::default());
-    (tcp.timeout, tcp.secret, tcp.tls) = (options.timeout, options.secret, options.tls);
+    (tcp.timeout, tcp.peer_timeout) = (options.timeout, options.peer_timeout);
+    (tcp.secret, tcp.tls) = (options.secret, options.tls);
     Ok(tcp)
 }
 
@@ -44,7 +45,7 @@ pub unsafe extern "C" fn allfold_store_open(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || match text(url, "url")?.parse()? {
-            StoreUrl::Tcp { host, port } => {
+            StoreUrl::Tcp { host, port, .. } => {
                 Ok(Store::new(TcpStore::connect(&host, port, &tcp_options(options)?)?))
             }
             StoreUrl::File(directory) => Ok(Store::new(FileStore::open(directory)?)),
@@ -104,6 +105,7 @@ pub unsafe extern "C" fn allfold_store_with_prefix(
     })
 }
 
+/// Frees the handle. Null is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_store_free(store: *mut Store) {
     // SAFETY: the header's rules.

@@ -90,7 +90,8 @@ def _element(dtype: torch.dtype) -> Element:
 
 
 def _span(tensor: Tensor) -> Span:
-    return Span(tensor.data_ptr(), tensor.nbytes, _element(tensor.dtype), tensor)
+    # The storage is held, since the tensor can be given another.
+    return Span(tensor.data_ptr(), tensor.nbytes, _element(tensor.dtype), tensor.untyped_storage())
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -118,7 +119,9 @@ def _joined(tensors: Sequence[Tensor]) -> Span | None:
                 start = end = tensor.data_ptr()
             is_joined = tensor.data_ptr() == end
             end += tensor.nbytes
-    return Span(start, end - start, _element(first.dtype), tuple(tensors)) if is_joined else None
+    if not is_joined:
+        return None
+    return Span(start, end - start, _element(first.dtype), [tensor.untyped_storage() for tensor in tensors])
 
 
 def _staging(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:

@@ -3,8 +3,8 @@
 use std::iter::successors;
 use std::str::FromStr;
 
+use allfold::__text::parse_size;
 use allfold::DType;
-use allfold::text::parse_size;
 use clap::value_parser;
 
 use super::device::Kind;

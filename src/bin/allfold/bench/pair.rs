@@ -72,7 +72,7 @@ impl<'a> Pair<'a> {
             pattern,
             partner: place.partner(),
             leads: place.leads(),
-            window: context.window(dtype, len, 1)?,
+            window: context.window(len, dtype, 1)?,
             spare: buffer::filled(dtype, spare_lengths.iter().sum(), 0.0)?,
             spare_lengths,
             miscount: 0,

@@ -8,7 +8,7 @@ mod report;
 
 use std::time::Duration;
 
-use allfold::text::parse_duration;
+use allfold::__text::parse_duration;
 use allfold::{Context, Error, Options};
 
 use self::report::Report;

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use allfold_transport::is_hang_up;
 use allfold_transport::sys::{descriptor_shortage, explain};
 use tokio::net::lookup_host;
 use tokio::select;
@@ -13,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::link::Link;
-use crate::store::tcp::connection::Security;
+use crate::store::tcp::connection::Setup;
 use crate::store::tcp::host::Host;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -26,11 +27,11 @@ const MAX_HANGUPS: u32 = 8;
 pub(super) async fn dial(
     host: &Host,
     port: u16,
-    security: &Arc<Security>,
+    setup: &Arc<Setup>,
     limit: Duration,
 ) -> Result<Link, String> {
     let mut search = Search::default();
-    timeout(limit, search.run(host, port, security)).await.unwrap_or_else(|_| {
+    timeout(limit, search.run(host, port, setup)).await.unwrap_or_else(|_| {
         let causes: Vec<_> = search.causes.iter().map(|(at, why)| format!("{at}: {why}")).collect();
         let causes = if causes.is_empty() { "no answer".to_owned() } else { causes.join("; ") };
         Err(format!("could not connect within {limit:?} ({causes})"))
@@ -47,17 +48,12 @@ struct Search {
 }
 
 impl Search {
-    async fn run(
-        &mut self,
-        host: &Host,
-        port: u16,
-        security: &Arc<Security>,
-    ) -> Result<Link, String> {
+    async fn run(&mut self, host: &Host, port: u16, setup: &Arc<Setup>) -> Result<Link, String> {
         let mut pause = FIRST_PAUSE;
         loop {
             // A scheduler may publish the name only once that host has started.
             match resolve(host, port).await {
-                Ok(addresses) => addresses.into_iter().for_each(|at| self.attempt(at, security)),
+                Ok(addresses) => addresses.into_iter().for_each(|at| self.attempt(at, setup)),
                 Err(error) if descriptor_shortage(&error).is_some() => return Err(explain(&error)),
                 Err(error) => drop(self.causes.insert(host.to_string(), error.to_string())),
             }
@@ -76,16 +72,15 @@ impl Search {
         }
     }
 
-    fn attempt(&mut self, address: SocketAddr, security: &Arc<Security>) {
+    fn attempt(&mut self, address: SocketAddr, setup: &Arc<Setup>) {
         if self.attempting.insert(address) {
-            let security = security.clone();
-            self.attempts.spawn(async move { (address, Link::open(address, &security).await) });
+            let setup = setup.clone();
+            self.attempts.spawn(async move { (address, Link::open(address, &setup).await) });
         }
     }
 
     /// Notes `error`, and passes it on if trying again cannot help.
     fn failed(&mut self, address: SocketAddr, error: &io::Error) -> Result<(), String> {
-        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
         self.attempting.remove(&address);
         let cause = explain(error);
         match error.kind() {
@@ -96,7 +91,7 @@ impl Search {
             _ if descriptor_shortage(error).is_some() && self.attempting.is_empty() => {
                 return Err(cause);
             }
-            UnexpectedEof | ConnectionReset | ConnectionAborted | BrokenPipe => self.hangups += 1,
+            _ if is_hang_up(error) => self.hangups += 1,
             _ => {}
         }
         if self.hangups == MAX_HANGUPS {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use allfold_transport::security::Role;
 use bytes::Bytes;
 
-use crate::store::tcp::connection::{Connection, Security, violation};
+use crate::store::tcp::connection::{Connection, Setup, violation};
 use crate::store::tcp::protocol::{
     Dialect, FULL, HELLO, MAGIC, READY, Refusal, Request, Shape, WELCOME, parse_reply,
 };
@@ -40,19 +40,19 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub async fn open(server: SocketAddr, security: &Security) -> io::Result<Self> {
-        let socket = Socket::dial(server).await?;
+    pub async fn open(server: SocketAddr, setup: &Setup) -> io::Result<Self> {
+        let socket = Socket::dial(server, setup.peer_timeout).await?;
         let (local, server) = (socket.stream().local_addr()?, socket.stream().peer_addr()?);
-        let mut connection = Connection::open(socket, Role::Caller, security).await?;
+        let mut connection = Connection::open(socket, Role::Caller, setup).await?;
         let greeting = [Request::Validate { magic: MAGIC }, Request::Ping { nonce: HELLO }];
         connection.send(&greeting.map(|request| request.encode()).concat()).await?;
         let parse = |input: &[u8]| parse_reply::<u32>(Dialect::PyTorch, input);
         let dialect = match connection.receive(parse, |_| Ok(())).await?.0 {
             Ok(WELCOME) => {
-                connection.authenticate(Role::Caller, security).await?;
+                connection.authenticate(Role::Caller, setup).await?;
                 Dialect::Allfold
             }
-            Ok(HELLO) if security.secret.is_none() => Dialect::PyTorch,
+            Ok(HELLO) if setup.secret.is_none() => Dialect::PyTorch,
             Ok(HELLO) => {
                 let why = "this end has a job secret, which PyTorch's server cannot prove";
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));

@@ -13,7 +13,7 @@ use allfold_transport::sys;
 use bytes::Bytes;
 
 use super::TcpStoreOptions;
-use super::connection::Security;
+use super::connection::Setup;
 use super::host::Host;
 use super::protocol::{Dialect, KEY_PREFIX, MAX_KEYS, MAX_MESSAGE, Request, Shape};
 use super::worker::Worker;
@@ -46,11 +46,11 @@ impl TcpStore {
     pub fn connect(host: &str, port: u16, options: &TcpStoreOptions) -> Result<Self> {
         let host = Host::parse(host);
         let url = host.url(port);
-        let security = Arc::new(Security::new(options).map_err(|error| Error::store(&url, error))?);
-        let pool = Pool { url, security, timeout: options.timeout, idle: Mutex::default() };
+        let setup = Arc::new(Setup::new(options).map_err(|error| Error::store(&url, error))?);
+        let pool = Pool { url, setup, timeout: options.timeout, idle: Mutex::default() };
         let worker = Worker::start("allfold-client", pool)?;
         let route = worker.run(|pool| async move {
-            let link = dial::dial(&host, port, &pool.security, pool.timeout).await;
+            let link = dial::dial(&host, port, &pool.setup, pool.timeout).await;
             let link = link.map_err(|reason| Error::store(&pool.url, reason))?;
             let route = link.route;
             pool.put(link);

@@ -7,7 +7,7 @@ use allfold_transport::sys::explain;
 use tokio::time::timeout;
 
 use super::link::{Failure, Link, Route};
-use crate::store::tcp::connection::Security;
+use crate::store::tcp::connection::Setup;
 use crate::store::tcp::protocol::{Request, Shape};
 use crate::{Error, Result};
 
@@ -18,7 +18,7 @@ const GIVE_UP_TIME: Duration = Duration::from_secs(2);
 /// A link goes back to the pool only after a success: any other may have replies on their way.
 pub(super) struct Pool {
     pub url: String,
-    pub security: Arc<Security>,
+    pub setup: Arc<Setup>,
     pub timeout: Duration,
     pub idle: Mutex<Vec<Link>>,
 }
@@ -82,7 +82,7 @@ impl Pool {
         let idle = self.idle().pop();
         let mut link = match idle {
             Some(link) => link,
-            None => Link::open(route.server, &self.security).await?,
+            None => Link::open(route.server, &self.setup).await?,
         };
         link.send(request).await?;
         Ok(link)

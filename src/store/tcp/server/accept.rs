@@ -48,7 +48,7 @@ pub(super) async fn run(listener: Listener, shared: Arc<Shared>) {
     // ever. This descriptor is given up to tell it so.
     let mut spare = listener.reserve().ok();
     for arrival in 0.. {
-        match listener.accept().await {
+        match listener.accept(shared.setup.peer_timeout).await {
             Ok(socket) => {
                 let mut shortage = None;
                 if spare.is_none() {
@@ -91,7 +91,7 @@ async fn serve(
     shared: Arc<Shared>,
 ) {
     let peer = socket.stream().peer_addr().ok();
-    let admitted = timeout(GREETING_TIME, admit::admit(socket, &shared.security, shortage)).await;
+    let admitted = timeout(GREETING_TIME, admit::admit(socket, &shared.setup, shortage)).await;
     strangers.lock().remove(&arrival);
     match admitted.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(client) => {

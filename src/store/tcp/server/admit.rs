@@ -4,7 +4,7 @@ use std::io;
 
 use allfold_transport::security::Role;
 
-use crate::store::tcp::connection::{Connection, Security, violation};
+use crate::store::tcp::connection::{Connection, Setup, violation};
 use crate::store::tcp::protocol::{Dialect, FULL, HELLO, MAGIC, Reply, Request, WELCOME};
 use crate::store::tcp::socket::Socket;
 
@@ -13,10 +13,10 @@ use crate::store::tcp::socket::Socket;
 /// client may, and allfold's are told why.
 pub(super) async fn admit(
     socket: Socket,
-    security: &Security,
+    setup: &Setup,
     shortage: Option<String>,
 ) -> io::Result<(Connection, Dialect)> {
-    let mut connection = Connection::open(socket, Role::Callee, security).await?;
+    let mut connection = Connection::open(socket, Role::Callee, setup).await?;
     if !skip(&mut connection, Request::Validate { magic: MAGIC }).await? {
         return Err(violation("it is not a store's client"));
     }
@@ -30,9 +30,9 @@ pub(super) async fn admit(
         Err(io::Error::other(shortage))
     } else if is_ours {
         connection.send(&WELCOME.to_le_bytes()).await?;
-        connection.authenticate(Role::Callee, security).await?;
+        connection.authenticate(Role::Callee, setup).await?;
         Ok((connection, Dialect::Allfold))
-    } else if security.secret.is_none() {
+    } else if setup.secret.is_none() {
         Ok((connection, Dialect::PyTorch))
     } else {
         Err(violation("it is PyTorch's client, which cannot prove the secret"))

@@ -2,17 +2,15 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
-use allfold_transport::sys::ForkGuard;
+use allfold_transport::sys::{ForkGuard, LONGEST_BACKLOG};
 use socket2::{Domain, Type};
 use tokio::net::TcpListener;
 
 use crate::store::sys;
 use crate::store::tcp::host::Host;
 use crate::store::tcp::socket::Socket;
-
-/// Systems lower this to their own maximum.
-const BACKLOG: i32 = 65_535;
 
 pub(super) struct Listener {
     // First, so that it is dropped first.
@@ -57,7 +55,7 @@ impl Listener {
         }
         socket.set_reuse_address(sys::REBINDING_NEEDS_REUSE_ADDRESS)?;
         socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
+        socket.listen(LONGEST_BACKLOG)?;
         socket.set_nonblocking(true)?;
         let listener = TcpListener::from_std(socket.into())?;
         Ok(Self { _guard: ForkGuard::new(&listener), listener })
@@ -72,10 +70,10 @@ impl Listener {
         socket2::Socket::new(Domain::for_address(self.local_addr()?), Type::STREAM, None)
     }
 
-    pub async fn accept(&self) -> io::Result<Socket> {
+    pub async fn accept(&self, peer_timeout: Duration) -> io::Result<Socket> {
         loop {
             // macOS sets no option on a connection that has been reset. The listener is not at fault.
-            if let Ok(socket) = Socket::new(self.listener.accept().await?.0) {
+            if let Ok(socket) = Socket::new(self.listener.accept().await?.0, peer_timeout) {
                 return Ok(socket);
             }
         }

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use super::TcpStoreOptions;
-use super::connection::Security;
+use super::connection::Setup;
 use super::host::Host;
 use super::worker::Worker;
 use crate::{Error, Result};
@@ -37,7 +37,7 @@ pub struct TcpStoreServer {
 
 struct Shared {
     contents: Contents,
-    security: Security,
+    setup: Setup,
     request_budget: Semaphore,
     /// Each task holds a receiver for as long as it runs.
     stopping: watch::Sender<bool>,
@@ -58,7 +58,7 @@ impl TcpStoreServer {
         let url = host.url(port);
         let shared = Shared {
             contents: Contents::default(),
-            security: Security::new(options).map_err(|error| Error::store(&url, error))?,
+            setup: Setup::new(options).map_err(|error| Error::store(&url, error))?,
             request_budget: Semaphore::new(REQUEST_BUDGET),
             stopping: watch::Sender::new(false),
         };

@@ -126,6 +126,12 @@ impl Link for ShmLink {
         }
     }
 
+    /// Nothing else reads the socket unasked, and a death must not hang on a single event.
+    fn check_host(&mut self) -> io::Result<()> {
+        self.handle_signal();
+        Ok(())
+    }
+
     fn arm(&mut self, writing: bool) -> bool {
         let no_bytes = self.drained || !self.hung_up && self.reader.arm(self.rings.incoming());
         no_bytes && (!writing || !self.hung_up && self.writer.arm(self.rings.outgoing()))

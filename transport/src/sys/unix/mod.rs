@@ -15,6 +15,7 @@ pub use kernel::*;
 pub use mapping::Mapping;
 use socket2::{Socket, TcpKeepalive};
 
+/// Systems lower it to their own maximum.
 pub const LONGEST_BACKLOG: i32 = 65_535;
 
 pub fn prepare_listener(socket: &Socket) -> io::Result<()> {

@@ -9,6 +9,7 @@ use std::{mem, ptr};
 use socket2::Socket;
 
 use super::SEND_FLAGS;
+use crate::foreign::log;
 use crate::sys::os::checked;
 
 const PIPE_BYTES: libc::c_int = 1 << 20;
@@ -67,7 +68,7 @@ impl Lender {
     }
 
     fn give_up(&mut self, error: &io::Error, taken: usize) -> usize {
-        tracing::debug!(%error, "cannot lend pages to the kernel, so this link copies them");
+        log!(debug, %error, "cannot lend pages to the kernel, so this link copies them");
         *self = Self { pipe: None, refused: true };
         taken
     }
