@@ -85,8 +85,7 @@ class Backend(Collectives):
 
     def _receive(self, tensors: Tensors, sources: list[int], tag: int) -> Work:
         def check_filled() -> None:
-            received = request.wait()
-            source, length = received.source, received.nbytes
+            source, _, length = request.wait()
             if length != capacity:
                 error = MessageSizeError(
                     f"recv failed: the message from rank {source} has {length} bytes, but the tensor has {capacity}"
