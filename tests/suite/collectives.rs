@@ -65,7 +65,9 @@ fn every_documented_algorithm_is_covered() {
 }
 
 fn default_algorithms(link: Transport) {
-    for size in 1..=9 {
+    // Under an emulator the larger worlds take minutes.
+    let most = std::env::var("TEST_MOST_RANKS").map_or(9, |text| text.parse().unwrap());
+    for size in 1..=most {
         World::new(link, size).run(|context| {
             check_short(&context, EVERY_FAMILY);
             check_sample(&context, EVERY_FAMILY, 20_000, 0);

@@ -123,7 +123,7 @@ def test_a_request_carries_on_when_it_is_dropped_or_a_wait_gives_up(context):
             cancelled.wait()
         assert not request.done()
         context.barrier()
-        assert request.wait() == request.wait() == (0, LARGE, LARGE)
+        assert request.wait() == request.wait() == allfold.Received(0, LARGE, LARGE)
         for tag in range(1, 20):
             context.recv(out, 0, tag)
             assert (out == tag).all()
