@@ -304,6 +304,7 @@ allfold_status allfold_options_set(struct allfold_options *options,
                                    const char *key,
                                    const char *value);
 
+// Frees the options. Null is ignored.
 void allfold_options_free(struct allfold_options *options);
 
 // Copies `length` bytes into `reply`, in place of any earlier ones. If this fails, so does the
@@ -332,6 +333,7 @@ allfold_status allfold_store_with_prefix(const struct allfold_store *store,
                                          const char *prefix,
                                          struct allfold_store **out);
 
+// Frees the handle. Null is ignored.
 void allfold_store_free(struct allfold_store *store);
 
 // A store that calls `callbacks`, which it copies, with `user`.
@@ -339,9 +341,11 @@ allfold_status allfold_store_from_callbacks(const struct allfold_store_callbacks
                                             void *user,
                                             struct allfold_store **out);
 
+// Makes an endpoint for allfold_context_connect and its kin. Its groups share its connections.
 allfold_status allfold_device_create(const struct allfold_options *options,
                                      struct allfold_device **out);
 
+// Frees the handle. The device lasts until its contexts are freed too. Null is ignored.
 void allfold_device_free(struct allfold_device *device);
 
 // Joins the job that `options` describe. If they are null, that is the job of whatever launched
@@ -351,10 +355,10 @@ allfold_status allfold_context_create(const struct allfold_options *options,
 
 // Meets the other ranks of a group of `size` in `store`, which is not needed afterwards.
 allfold_status allfold_context_connect(const struct allfold_store *store,
-                                          const struct allfold_device *device,
-                                          int rank,
-                                          int size,
-                                          struct allfold_context **out);
+                                       const struct allfold_device *device,
+                                       int rank,
+                                       int size,
+                                       struct allfold_context **out);
 
 // Meets the other ranks through your own all-gather, such as MPI's. It is called at most once, on
 // this thread, with the same length on every rank.
@@ -505,8 +509,8 @@ allfold_status allfold_reduce_scatter(const struct allfold_context *context,
 // Like allfold_reduce_scatter, where block r has `counts[r]` elements.
 allfold_status allfold_reduce_scatter_uneven(const struct allfold_context *context,
                                              const void *input,
-                                             void *output,
                                              const size_t *counts,
+                                             void *output,
                                              allfold_dtype dtype,
                                              allfold_op op,
                                              struct allfold_request **request);
@@ -639,6 +643,7 @@ size_t allfold_bytes_count(const struct allfold_bytes *bytes);
 // String `index`, which has `*length` bytes and lasts as long as the list. Null only if this fails.
 const void *allfold_bytes_get(const struct allfold_bytes *bytes, size_t index, size_t *length);
 
+// Frees the bytes. Null is ignored.
 void allfold_bytes_free(struct allfold_bytes *bytes);
 
 // Sends `data` to rank `to`, which may be this one. Messages from one rank under one `tag` arrive
@@ -682,6 +687,7 @@ allfold_status allfold_gpu_open(const struct allfold_options *options,
                                 int ordinal,
                                 struct allfold_gpu **out);
 
+// Frees the handle. Null is ignored.
 void allfold_gpu_free(struct allfold_gpu *gpu);
 
 // A communicator of the context's ranks, which must all call it, each with a GPU of its own. It
