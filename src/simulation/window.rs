@@ -210,8 +210,21 @@ impl<'a> World<'a> {
         };
         let parts = &self.windows[item][visit.target].parts;
         let (part, mut landed) = (parts.mapped(visit.target).unwrap(), vec![0; visit.len]);
+        // A put that has reported its failure is not owed.
+        let has_failed = |slot: usize| {
+            self.ranks[me].program.tasks.iter().any(|task| match (&task.purpose, &task.ended) {
+                (&Purpose::Access { item: of, step: put }, Some((_, Err(_)))) if of == item => {
+                    matches!((put, slot), (Step::PutSignal, 0))
+                        || matches!(put, Step::Put { slot: its } if its == slot)
+                }
+                _ => false,
+            })
+        };
+        let is_owed = |&slot: &usize| {
+            visit.is_certain(slot) && !(matches!(step, Step::Flush) && has_failed(slot))
+        };
         for place in places {
-            for slot in (0..visit.count).filter(|&slot| visit.is_certain(slot)) {
+            for slot in (0..visit.count).filter(is_owed) {
                 let offset = 4 * visit.offset(place, slot);
                 // SAFETY: `landed` has so many bytes.
                 unsafe { part.read(offset, landed.as_mut_ptr().cast(), 4 * visit.len) };
