@@ -45,7 +45,13 @@ impl World<'_> {
                 assert_eq!(rank.program.unconfirmed, 0, "rank {me}'s goodbye was not confirmed");
             }
         }
-        if let Plot::Mismatch { .. } = self.scenario.plot {
+        // A call that only its own rank refuses is an error there, and holds up nobody who need not wait.
+        if let Plot::Mismatch { rank, call, .. } = self.scenario.plot
+            && !self.ranks[rank].program.tasks.iter().any(|task| {
+                task.purpose == Purpose::Collective(call)
+                    && matches!(task.ended, Some((_, Err(Error::Refused { .. }))))
+            })
+        {
             let noticed =
                 |me: usize| self.ranks[me].program.group(0).left.is_none_or(|(_, knew)| knew);
             assert!((0..self.ranks.len()).any(noticed), "nobody noticed the mismatch");

@@ -93,6 +93,15 @@ fn every_rank_gets_the_right_result_or_the_right_error() {
     assert_eq!(failed, [], "to see a run, set SIMULATION_SEEDS to its seed");
 }
 
+/// A flush after a failed put, two refusals that nobody waits for, and a call that is welcomed
+/// between a group's failure and its release.
+#[test]
+fn rare_runs_end_rightly_too() {
+    for seed in [25_277, 66_990, 88_229, 86_491] {
+        assert!(simulate(seed, |_, passed| passed), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {

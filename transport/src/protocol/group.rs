@@ -192,7 +192,11 @@ impl Engine {
         self.clear_out(key);
         self.close_windows(key);
         let connected = self.connected_ranks(key);
-        self.signal_ranks(key, connected.iter(), &Signal::Left);
+        // A rank that called after the group failed may not have heard why, and would blame us.
+        let last_words = [self.groups[key].last_words(), vec![Signal::Left]].concat();
+        for signal in &last_words {
+            self.signal_ranks(key, connected.iter(), signal);
+        }
         self.events.retain(
             |event| !matches!(event, Event::GroupFailed(of) | Event::Shrunk(of) if *of == key),
         );
@@ -201,7 +205,6 @@ impl Engine {
         if self.groups.retired.len() == MAX_RETIRED {
             self.groups.retired.pop_front();
         }
-        let last_words = [group.last_words(), vec![Signal::Left]].concat();
         let untold = (0..).zip(group.members).filter(|&(rank, _)| !connected.contains(rank));
         let untold = untold.map(|(_, peer)| peer).collect();
         self.groups.retired.push_back(Retired { id: group.id, last_words, untold });
