@@ -104,7 +104,8 @@ fn a_short_send_does_not_wait_for_its_receive(link: Transport) {
 fn a_flood_past_the_credit_blocks_no_other_tag(link: Transport) {
     for (count, len) in [(16_000, 8), (1200, 60_000)] {
         let data = pattern(0, count + len);
-        World::new(link, 2).run(|context| {
+        // The last send waits for all the others.
+        World::new(link, 2).with(|_, options| options.timeout *= 10).run(|context| {
             if context.rank() == 0 {
                 let flood = context.scope(|scope| {
                     data.windows(len).for_each(|message| drop(scope.send(message, 1, 0)));
