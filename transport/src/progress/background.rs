@@ -69,8 +69,8 @@ impl<S: Scheduler> Guard<'_, S> {
             }
             let now = Instant::now();
             if now - last_chores >= PATIENCE {
-                last_chores = now;
                 self.do_chores(now);
+                last_chores = Instant::now();
             }
             if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty() {
                 self.give_way();

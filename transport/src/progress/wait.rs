@@ -105,8 +105,9 @@ impl<S: Scheduler> Guard<'_, S> {
         pace.last_look = now;
         let idle = now - pace.idle_since;
         if now - pace.last_chores >= CHORES_EVERY {
-            pace.last_chores = now;
             self.do_chores(now);
+            // From their end, or very many requests would leave time for nothing else.
+            pace.last_chores = Instant::now();
         } else if idle >= SLEEP_AFTER
             || idle >= YIELD_AFTER && std::mem::take(&mut self.shares_core)
         {
