@@ -11,7 +11,7 @@ use allfold_transport::{Bump, Extent, Part, Parts, UnboundBuffer};
 use super::call::lend;
 use super::memory::copying_sink;
 use super::message::{Peers, Waiting};
-use super::request::{Request, RequestId, State};
+use super::table::{Request, RequestId, State};
 use super::{Executor, Terms};
 use crate::reduce::NORMALISE_BOOLS;
 use crate::{DType, Error, Operation, Tensor, TensorMut};

@@ -4,7 +4,7 @@ use allfold_transport::protocol::{CallId, Engine, Envelope, GroupKey, Slot};
 
 use super::call::{Plain, Stages, Terms, Work};
 use super::lane::Site;
-use super::request::{Request, RequestId, State};
+use super::table::{Request, RequestId, State};
 use super::workspace::{Workspace, Workspaces};
 use super::{Executor, Group, Received, Signature};
 use crate::{Error, Operation};

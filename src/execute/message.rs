@@ -7,7 +7,7 @@ use allfold_transport::{Loss, UnboundBuffer};
 
 use super::call::{Direction, lend};
 use super::memory::copying_sink;
-use super::request::{Request, RequestId, State};
+use super::table::{Request, RequestId, State};
 use super::{Executor, blame};
 use crate::{DType, Error, Operation, Tensor};
 

@@ -11,6 +11,7 @@ mod memory;
 mod message;
 mod request;
 mod signature;
+mod table;
 mod timer;
 mod workspace;
 
@@ -27,9 +28,9 @@ pub(crate) use self::call::{
 };
 pub(crate) use self::group::Group;
 pub use self::message::Received;
-pub(crate) use self::request::RequestId;
 pub(crate) use self::signature::{Method, Signature};
-use self::{group::Groups, request::Requests, workspace::Workspaces};
+pub(crate) use self::table::RequestId;
+use self::{group::Groups, table::Requests, workspace::Workspaces};
 
 /// The requests of one device, and the memory that they work in.
 #[derive(Default)]

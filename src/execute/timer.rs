@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use allfold_transport::protocol::Engine;
 
-use super::request::{Request, State};
+use super::table::{Request, State};
 use super::{Executor, RequestId};
 use crate::Error;
 
