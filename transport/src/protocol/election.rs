@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::ranks::RankSet;
-use crate::wire;
+use super::vote::{Ballot, Proposal, Verdict, Vote};
 
 /// How long a rank that is in the shrink may take to answer.
 const GRACE: Duration = Duration::from_secs(2);
@@ -27,27 +27,6 @@ pub(super) enum Standing {
     Exited,
 }
 
-/// What the survivors agree on.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Verdict {
-    members: RankSet,
-    /// The last call that all of them completed.
-    pub completed: u64,
-}
-
-wire!(struct Verdict { members, completed });
-
-impl Verdict {
-    /// The survivors' ranks in the failed group, ascending.
-    pub fn ranks(&self) -> Vec<usize> {
-        self.members.iter().collect()
-    }
-
-    pub(super) fn is_within(&self, size: usize) -> bool {
-        self.members.is_within(size)
-    }
-}
-
 /// How a shrink ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
@@ -60,81 +39,6 @@ pub enum Outcome {
         /// How many are not known to have exited.
         possible: usize,
     },
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ballot {
-    round: u64,
-    leader: usize,
-}
-
-wire!(struct Ballot { round, leader });
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Proposal {
-    ballot: Ballot,
-    verdict: Verdict,
-}
-
-wire!(struct Proposal { ballot, verdict });
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Vote {
-    /// To a would-be leader, which dials it and so shows whether it is gone or has decided.
-    Here,
-    /// The leader will gather promises for `patience`.
-    Prepare {
-        ballot: Ballot,
-        patience: Duration,
-    },
-    Promise {
-        ballot: Ballot,
-        completed: u64,
-        accepted: Option<Proposal>,
-    },
-    /// The sender has promised a higher `ballot`.
-    Reject {
-        ballot: Ballot,
-    },
-    Propose {
-        proposal: Proposal,
-    },
-    Accept {
-        ballot: Ballot,
-    },
-    NoMajority {
-        ballot: Ballot,
-        answered: RankSet,
-        possible: usize,
-    },
-}
-
-wire!(enum Vote {
-    0 => Here {},
-    1 => Prepare { ballot, patience },
-    2 => Promise { ballot, completed, accepted },
-    3 => Reject { ballot },
-    4 => Propose { proposal },
-    5 => Accept { ballot },
-    6 => NoMajority { ballot, answered, possible },
-});
-
-impl Vote {
-    pub fn is_within(&self, size: usize) -> bool {
-        match self {
-            Self::Here => true,
-            Self::Prepare { ballot, .. } | Self::Reject { ballot } | Self::Accept { ballot } => {
-                ballot.leader < size
-            }
-            Self::Promise { accepted, .. } => {
-                accepted.iter().all(|proposal| proposal.verdict.is_within(size))
-            }
-            Self::Propose { proposal } => {
-                proposal.ballot.leader < size && proposal.verdict.is_within(size)
-            }
-            Self::NoMajority { answered, .. } => answered.is_within(size),
-        }
-    }
 }
 
 /// Voters and ranks, less those that are known to have exited.
@@ -314,7 +218,7 @@ impl Election {
                         return Some(*until);
                     }
                     let promises = std::mem::take(promises);
-                    self.propose(&promises, now, standing);
+                    self.propose(&promises, heard, now, standing);
                 }
                 Role::Proposing { until, verdict, asked, accepted } => {
                     if now < *until && !is_settled(asked, accepted) {
@@ -367,11 +271,10 @@ impl Election {
     fn propose(
         &mut self,
         promises: &BTreeMap<usize, (u64, Option<Proposal>)>,
+        members: RankSet,
         now: Instant,
         standing: &impl Fn(usize) -> Standing,
     ) {
-        let members: RankSet =
-            promises.keys().copied().filter(|&rank| standing(rank) == Standing::Present).collect();
         if !self.has_majority(&members, standing) {
             return;
         }

@@ -31,8 +31,9 @@ mod send;
 mod serve;
 mod shrink;
 mod signal;
-mod watch;
+mod vote;
 mod window;
+mod window_wait;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -41,15 +42,16 @@ use std::time::Instant;
 use slab::Slab;
 
 pub use self::connection::{Admission, MAX_STREAMS, StreamId};
-pub use self::election::{Outcome, Verdict};
+pub use self::election::Outcome;
 pub use self::envelope::{Envelope, Label, Slot};
 pub use self::frame::MAX_MESSAGE;
 pub use self::group::GroupKey;
 pub use self::peer::Traffic;
 pub use self::signal::{CallId, Caller, Failure, Stragglers};
+pub use self::vote::Verdict;
 pub use self::window::Place;
 use self::{arrival::Spares, credit::Budget, group::Groups, peer::Peer, receive::Receive};
-use self::{watch::Watch, window::Window};
+use self::{window::Window, window_wait::Watch};
 use crate::{Card, EndpointId};
 
 /// One endpoint's peers, groups and transfers.

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::election::{Election, Outcome, Verdict, Vote};
+use super::election::{Election, Outcome};
 use super::signal::Signal;
+use super::vote::{Verdict, Vote};
 use super::{Engine, Event, Failure, GroupKey};
 use crate::foreign::log;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::election::{Verdict, Vote};
 use super::envelope::Label;
 use super::ranks::RankSet;
+use super::vote::{Verdict, Vote};
 use crate::{Loss, wire};
 
 /// Why a group has ended. Every member reports the first that it hears of.
