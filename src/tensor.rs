@@ -35,7 +35,8 @@ impl<'a> Tensor<'a> {
     ///
     /// # Safety
     ///
-    /// For `'a`, the elements must be initialised and readable, and nothing may write to them.
+    /// Unless `start` is null: for `'a`, the elements must be initialised and readable, and nothing
+    /// may write to them.
     #[inline]
     pub unsafe fn from_raw_parts(start: *const u8, count: usize, dtype: DType) -> Self {
         Self::new(start, count.saturating_mul(dtype.size()), dtype)
@@ -99,6 +100,13 @@ impl<'a> Tensor<'a> {
         Err(self.describe(flaw))
     }
 
+    /// The same check, for elements that the host cannot read.
+    #[cfg(feature = "nccl")]
+    #[inline]
+    pub(crate) fn check_place(start: *const u8, count: usize, dtype: DType) -> Result<(), String> {
+        Self::new(start, count.saturating_mul(dtype.size()), dtype).check()
+    }
+
     #[cold]
     fn describe(&self, flaw: Flaw) -> String {
         let Self { start, byte_len, dtype, .. } = *self;
@@ -145,8 +153,8 @@ impl<'a> TensorMut<'a> {
     ///
     /// # Safety
     ///
-    /// For `'a`, the elements must be initialised, readable and writable, and nothing else may
-    /// use them.
+    /// Unless `start` is null: for `'a`, the elements must be initialised, readable and writable,
+    /// and nothing else may use them.
     #[inline]
     pub unsafe fn from_raw_parts(start: *mut u8, count: usize, dtype: DType) -> Self {
         // SAFETY: the caller promises more than a `Tensor` needs.

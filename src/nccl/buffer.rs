@@ -63,7 +63,7 @@ impl DeviceBuffer {
     pub fn tensor(&self) -> DeviceTensor<'_> {
         let start = ptr::with_exposed_provenance_mut(self.address as usize);
         // SAFETY: calls are enqueued within the borrow, and `drop` waits for what is enqueued.
-        unsafe { DeviceTensor::from_raw_parts(start, self.len, self.dtype) }
+        unsafe { DeviceTensor::from_raw_parts(start, self.len, self.dtype) }.on(self.gpu.ordinal())
     }
 
     /// Overwrites its elements.

@@ -121,7 +121,7 @@ impl<'a> Sides<'_, 'a> {
     fn call(&self, kind: Kind, inputs: usize, outputs: usize) -> Checked<Call<'a>> {
         let Self { input, output, .. } = *self;
         self.check_blocks("input", input, inputs)?;
-        output.check()?;
+        output.check_on(self.member.gpu.ordinal())?;
         let (dtype, expected) = (input.dtype(), (input.len() / inputs).saturating_mul(outputs));
         if output.dtype() != dtype {
             Err(format!("the input is {dtype}, but the output is {}", output.dtype()))
@@ -146,7 +146,7 @@ impl<'a> Sides<'_, 'a> {
 
     #[inline]
     fn check_blocks(&self, side: &str, tensor: DeviceTensor<'_>, blocks: usize) -> Checked {
-        tensor.check()?;
+        tensor.check_on(self.member.gpu.ordinal())?;
         match tensor.len() {
             len if len.is_multiple_of(blocks) => Ok(()),
             len => Err(format!("the {side}'s {len} elements do not divide among {blocks} ranks")),

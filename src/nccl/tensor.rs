@@ -16,6 +16,8 @@ pub struct DeviceTensor<'a> {
     address: usize,
     len: usize,
     dtype: DType,
+    /// Known only for a buffer's elements.
+    gpu: Option<u32>,
     borrow: PhantomData<&'a ()>,
 }
 
@@ -29,7 +31,13 @@ impl DeviceTensor<'_> {
     /// must hold until each call that is given them has finished on its stream.
     #[inline]
     pub unsafe fn from_raw_parts(start: *mut c_void, count: usize, dtype: DType) -> Self {
-        Self { address: start.expose_provenance(), len: count, dtype, borrow: PhantomData }
+        Self {
+            address: start.expose_provenance(),
+            len: count,
+            dtype,
+            gpu: None,
+            borrow: PhantomData,
+        }
     }
 
     /// The device address of the first element.
@@ -95,7 +103,34 @@ impl DeviceTensor<'_> {
     /// Gives the reason to refuse this tensor, if there is one.
     #[inline]
     pub(super) fn check(&self) -> Checked {
-        // SAFETY: the check looks at the address and the length, and never at an element.
-        unsafe { Tensor::from_raw_parts(self.as_raw().cast(), self.len, self.dtype) }.check()
+        Tensor::check_place(self.as_raw().cast(), self.len, self.dtype)
     }
+
+    /// The same, for a call on the GPU of this ordinal.
+    #[inline]
+    pub(super) fn check_on(&self, ordinal: usize) -> Checked {
+        match self.gpu {
+            Some(gpu) if gpu as usize != ordinal => {
+                Err(format!("a buffer is on GPU {gpu}, but the communicator on GPU {ordinal}"))
+            }
+            _ => self.check(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn on(self, ordinal: usize) -> Self {
+        Self { gpu: Some(ordinal as u32), ..self }
+    }
+}
+
+#[test]
+fn a_buffer_and_its_slices_are_refused_on_another_gpu() {
+    // SAFETY: no call is given it.
+    let anywhere = unsafe { DeviceTensor::from_raw_parts(64 as *mut _, 4, DType::F32) };
+    let part = anywhere.on(1).slice(1..3).unwrap();
+    assert_eq!((anywhere.check_on(0), part.check_on(1)), (Ok(()), Ok(())));
+    assert_eq!(
+        part.check_on(0).unwrap_err(),
+        "a buffer is on GPU 1, but the communicator on GPU 0"
+    );
 }
