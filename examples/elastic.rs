@@ -122,10 +122,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     options.timeout = options.timeout.min(Duration::from_secs(30));
     let store = match &options.store {
         Some(StoreUrl::Tcp { host, port, .. }) => {
-            let mut tcp = TcpStoreOptions::default();
-            (tcp.timeout, tcp.secret, tcp.tls) =
-                (options.timeout, options.secret.clone(), options.tls.clone());
-            Some(TcpStore::connect(host, *port, &tcp)?)
+            Some(TcpStore::connect(host, *port, &TcpStoreOptions::from(&options))?)
         }
         _ => None,
     };

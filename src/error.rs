@@ -32,6 +32,7 @@ pub enum Error {
         operation: Operation,
         peer: Peer,
         from: usize,
+        /// Boxed to keep `Error` under the size at which Clippy warns its users.
         address: Box<SocketAddr>,
         cause: String,
     },

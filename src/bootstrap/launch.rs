@@ -40,8 +40,7 @@ pub(crate) fn from_launcher(listener: &dyn Listener, options: &Options) -> Resul
     let roster = match venue {
         Venue::Standing(url) => visit.standing(&url, visit.store_options()),
         Venue::Agent { host, port } => {
-            let mut plain = visit.store_options();
-            (plain.secret, plain.tls) = (None, None);
+            let plain = TcpStoreOptions { secret: None, tls: None, ..visit.store_options() };
             visit.standing(&StoreUrl::Tcp { host, port }, plain)
         }
         Venue::Embedded { host, port } => visit.embedded(&host, port, None),
@@ -66,13 +65,7 @@ struct Visit<'a> {
 
 impl Visit<'_> {
     fn store_options(&self) -> TcpStoreOptions {
-        let (secret, tls) = (self.options.secret.clone(), self.options.tls.clone());
-        TcpStoreOptions {
-            timeout: self.deadline.limit,
-            peer_timeout: self.options.peer_timeout,
-            secret,
-            tls,
-        }
+        TcpStoreOptions { timeout: self.deadline.limit, ..self.options.into() }
     }
 
     fn standing(&self, url: &StoreUrl, tcp: TcpStoreOptions) -> Result<Roster> {

@@ -18,7 +18,8 @@ pub enum LogLevel {
 
 impl LogLevel {
     /// Prints events to standard error from now on, unless the program has a `tracing` subscriber
-    /// already. A device does this for its [`Options::log`](crate::Options::log).
+    /// already. It is visible only for `allfold store`, which has no device to call it.
+    #[doc(hidden)]
     pub fn start_printing(self) {
         let level = match self {
             Self::Error => Level::ERROR,

@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use allfold_transport::connect::DEFAULT_PEER_TIMEOUT;
+
 use super::launcher::Launch;
 use super::text::Expected;
 use super::validate::is_auto;
@@ -93,7 +95,7 @@ impl Default for Options {
             advertise: None,
             ports: None,
             timeout: Duration::from_secs(30 * 60),
-            peer_timeout: Duration::from_secs(30),
+            peer_timeout: DEFAULT_PEER_TIMEOUT,
             job_id: None,
             secret: None,
             tls: None,

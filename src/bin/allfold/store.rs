@@ -25,7 +25,7 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let options = options()?;
     // The library starts its log with a device, and a store has none.
     options.log.inspect(|level| level.start_printing());
-    let server = serve(host, *port, &options)?;
+    let server = TcpStoreServer::bind(host, *port, &TcpStoreOptions::from(&options))?;
     output::print(format_args!("tcp://{}", server.address()))?;
     if server.listens_widely() && options.secret.is_none() && options.tls.is_none() {
         output::warn("the store listens on every interface, and ALLFOLD_SECRET is not set");
@@ -47,12 +47,4 @@ pub fn options() -> allfold::Result<Options> {
         options.secret = Some(Secret::new(secret.as_encoded_bytes().trim_ascii()));
     }
     Ok(options)
-}
-
-/// Starts a store that asks for the secret and the certificates in `options`.
-pub fn serve(host: &str, port: u16, options: &Options) -> allfold::Result<TcpStoreServer> {
-    let mut guards = TcpStoreOptions::default();
-    (guards.secret, guards.tls) = (options.secret.clone(), options.tls.clone());
-    guards.peer_timeout = options.peer_timeout;
-    TcpStoreServer::bind(host, port, &guards)
 }

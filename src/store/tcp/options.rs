@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use allfold_transport::connect::DEFAULT_PEER_TIMEOUT;
 use allfold_transport::security::{Secret, Tls};
+
+use crate::Options;
 
 /// How to reach or serve a TCP store. Both ends must agree on `secret` and `tls`.
 #[derive(Debug, Clone)]
@@ -21,7 +24,15 @@ pub struct TcpStoreOptions {
 
 impl Default for TcpStoreOptions {
     fn default() -> Self {
-        let (timeout, peer_timeout) = (Duration::from_secs(300), Duration::from_secs(30));
-        Self { timeout, peer_timeout, secret: None, tls: None }
+        let timeout = Duration::from_secs(300);
+        Self { timeout, peer_timeout: DEFAULT_PEER_TIMEOUT, secret: None, tls: None }
+    }
+}
+
+/// A job's settings of the same names.
+impl From<&Options> for TcpStoreOptions {
+    fn from(options: &Options) -> Self {
+        let Options { timeout, peer_timeout, ref secret, ref tls, .. } = *options;
+        Self { timeout, peer_timeout, secret: secret.clone(), tls: tls.clone() }
     }
 }

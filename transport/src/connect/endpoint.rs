@@ -11,6 +11,9 @@ use crate::protocol::MAX_STREAMS;
 use crate::security::{Secret, Tls, TlsContext};
 use crate::{Card, EndpointId};
 
+/// How long a host may stay silent, unless a user says otherwise.
+pub const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// How an endpoint connects.
 #[derive(Debug, Clone)]
 pub struct Config {

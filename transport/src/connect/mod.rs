@@ -12,7 +12,7 @@ pub mod handshake;
 mod pending;
 
 pub use connector::Connector;
-pub use endpoint::Config;
+pub use endpoint::{Config, DEFAULT_PEER_TIMEOUT};
 pub use handshake::VERSION;
 
 use crate::link::Link;

@@ -28,10 +28,7 @@ impl Store {
 
 unsafe fn tcp_options(options: *const Options) -> Result<TcpStoreOptions> {
     // SAFETY: the header's rules.
-    let (options, mut tcp) = (unsafe { Options::read(options) }?, TcpStoreOptions::default());
-    (tcp.timeout, tcp.peer_timeout) = (options.timeout, options.peer_timeout);
-    (tcp.secret, tcp.tls) = (options.secret, options.tls);
-    Ok(tcp)
+    Ok(TcpStoreOptions::from(&unsafe { Options::read(options) }?))
 }
 
 /// Opens "tcp://host:port" (allfold's or PyTorch's), "file:///path" or "redis://host:port". A TCP

@@ -6,7 +6,7 @@
 use std::net::TcpListener;
 use std::time::SystemTime;
 
-use allfold::store::TcpStoreServer;
+use allfold::store::{TcpStoreOptions, TcpStoreServer};
 
 use crate::{Result, store};
 
@@ -20,7 +20,7 @@ pub struct Meeting {
 impl Meeting {
     pub fn host(ranks: usize) -> Result<Self> {
         let options = store::options()?;
-        let server = store::serve(LOOPBACK, 0, &options)?;
+        let server = TcpStoreServer::bind(LOOPBACK, 0, &TcpStoreOptions::from(&options))?;
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let mut shared = vec![
             ("WORLD_SIZE", ranks.to_string()),
