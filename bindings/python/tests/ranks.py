@@ -115,7 +115,7 @@ class Job:
         time.sleep(0.5)
 
     def _failure(self, what):
-        logs = (f"--- rank {index}\n{log[-3000:]}" for index in range(len(self.pids)) if (log := self.log(index)))
+        logs = (f"--- rank {index}\n{_abridged(log)}" for index in range(len(self.pids)) if (log := self.log(index)))
         return RankFailed("\n".join([what, *logs]))
 
     def __enter__(self):
@@ -128,6 +128,11 @@ class Job:
             self.exit_code(index)
             pipe.close()
         self._directory.cleanup()
+
+
+def _abridged(log):
+    """Without pytest's own frames, which would bury the first words of a crash."""
+    return "\n".join(line for line in log.splitlines() if "/_pytest/" not in line and "/pluggy/" not in line)[-10_000:]
 
 
 def run(body, size):
