@@ -1,5 +1,6 @@
 //! Every setting, as a typed field.
 
+use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -117,17 +118,17 @@ impl Options {
     ///
     /// As [`from_variables`](Self::from_variables).
     pub fn from_env() -> Result<Self> {
-        Self::read(&Variables(&|name| std::env::var_os(name)))
+        Self::from_variables(|name| std::env::var_os(name))
     }
 
     /// Reads the variables that `lookup` gives. Spaces around a value are dropped, and an empty
-    /// value counts as unset.
+    /// value counts as unset. Only the secret may be other than UTF-8.
     ///
     /// # Errors
     ///
     /// [`Error::Setting`](crate::Error::Setting) for a value that cannot be used, and
     /// [`Error::MissingSetting`](crate::Error::MissingSetting) for a variable that another needs.
-    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn from_variables<V: Into<OsString>>(lookup: impl Fn(&str) -> Option<V>) -> Result<Self> {
         Self::read(&Variables(&|name| lookup(name).map(Into::into)))
     }
 

@@ -3,8 +3,8 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::env::{self, VarError};
-use std::ffi::c_char;
+use std::env;
+use std::ffi::{OsString, c_char};
 
 use crate::arguments::{borrow_mut, borrow_optional, create, free, optional_text, text};
 use crate::status::{Failure, Result, Status, guard};
@@ -21,24 +21,11 @@ impl Options {
         let Some(options) = (unsafe { borrow_optional(options, "options") })? else {
             return Ok(allfold::Options::from_env()?);
         };
-        let garbled = RefCell::new(None);
-        let inherited = |name: &str| match env::var(name) {
-            Err(VarError::NotUnicode(_)) => garbled.replace(Some(name.to_owned())).and(None),
-            value => value.ok(),
-        };
-        let read = allfold::Options::from_variables(|name| {
-            let own = options.values.get(name).cloned();
-            own.or_else(|| options.over_environment.then(|| inherited(name))?)
-        });
-        match garbled.into_inner() {
-            Some(name) => Err(bad_setting(&format!("{name} is not valid: expected UTF-8 text"))),
-            None => Ok(read?),
-        }
+        Ok(allfold::Options::from_variables(|name| {
+            let own = options.values.get(name).map(OsString::from);
+            own.or_else(|| env::var_os(name).filter(|_| options.over_environment))
+        })?)
     }
-}
-
-fn bad_setting(message: &str) -> Failure {
-    Failure::new(Status::ALLFOLD_BAD_SETTING, message)
 }
 
 /// The variable that `key` stands for, among those that the library asks a launched rank for.
@@ -46,17 +33,20 @@ fn variable(key: &str) -> Result<String> {
     let asked = RefCell::new(BTreeSet::new());
     allfold::Options::from_variables(|name| {
         asked.borrow_mut().insert(name.to_owned());
-        [("RANK", "0"), ("WORLD_SIZE", "1")].iter().find(|it| it.0 == name).map(|it| it.1.into())
+        [("RANK", "0"), ("WORLD_SIZE", "1")].iter().find(|it| it.0 == name).map(|it| it.1)
     })?;
     let (known, name) = (asked.into_inner(), key.trim().to_ascii_uppercase().replace('-', "_"));
     [format!("ALLFOLD_{name}"), format!("WORLD_{name}"), name]
         .into_iter()
         .find(|name| known.contains(name))
         .ok_or_else(|| {
-            bad_setting(&format!(
-                "{key:?} is no setting: expected one of {}",
-                Vec::from_iter(known).join(", ")
-            ))
+            Failure::new(
+                Status::ALLFOLD_BAD_SETTING,
+                &format!(
+                    "{key:?} is no setting: expected one of {}",
+                    Vec::from_iter(known).join(", ")
+                ),
+            )
         })
 }
 

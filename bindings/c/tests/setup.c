@@ -45,7 +45,7 @@ static void launched(void *url, int rank) {
     allfold_options *options = local_options();
     allfold_context *context;
     OK(allfold_options_set(options, "RANK", (char[]){(char)('0' + rank), 0}));
-    OK(allfold_options_set(options, "WORLD_SIZE", "3"));
+    OK(allfold_options_set(options, rank ? "size" : "WORLD_SIZE", "3"));
     OK(allfold_options_set(options, "store", url));
     OK(allfold_context_create(options, &context));
     check_usable(context, rank);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,7 +57,7 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         """
         overrides = {
             _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): (
-                value.decode() if isinstance(value, bytes) else str(value)
+                os.fsdecode(value) if isinstance(value, bytes) else str(value)
             )
             for name, value in settings.items()
             if value is not None or name.endswith("timeout")

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 
 use allfold::{Context, Options, TcpDevice};
 use pyo3::exceptions::PyTypeError;
@@ -12,7 +13,7 @@ use crate::group::Group;
 use crate::interrupt::{Detached, on_a_thread};
 use crate::store::PythonStore;
 
-type Variables = HashMap<String, String>;
+type Variables = HashMap<String, OsString>;
 
 /// Joins the job that the environment describes, with `overrides` in place of its variables.
 #[pyfunction]
@@ -20,8 +21,7 @@ pub fn from_env(py: Python<'_>, overrides: Variables) -> PyResult<Group> {
     let unread = RefCell::new(overrides.keys().map(String::as_str).collect::<BTreeSet<_>>());
     let options = Options::from_variables(|name| {
         unread.borrow_mut().remove(name);
-        let inherited = || Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-        overrides.get(name).cloned().or_else(inherited)
+        overrides.get(name).cloned().or_else(|| std::env::var_os(name))
     })
     .map_err(raise)?;
     if let Some(name) = unread.borrow().first() {
@@ -39,7 +39,7 @@ impl Device {
     /// `variables` stand for the whole environment.
     #[new]
     fn new(variables: Variables) -> PyResult<Self> {
-        let options = Options::from_variables(|name| variables.get(name).cloned());
+        let options = Options::from_variables(|name| variables.get(name));
         let device = options.and_then(|options| TcpDevice::new(&options)).map_err(raise)?;
         Ok(Self(device.into()))
     }

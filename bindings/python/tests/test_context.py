@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import allfold
 import numpy as np
 import pytest
-from ranks import Job, interrupted, on_ranks
+from ranks import Job, RankFailed, interrupted, on_ranks, run
 
 LARGE = 1 << 20
 
@@ -135,6 +135,7 @@ def test_groups_tags_and_threads(context):
     assert (context.size, context.local_size, context.local_rank) == (3, 3, context.rank)
     assert (context.timeout, context.with_timeout(None).timeout) == (60, None)
     pair = context.split(None if context.rank == 1 else 5, key=-context.rank)
+    assert context.split(-1) is None
     if context.rank == 1:
         assert pair is None
     else:
@@ -219,6 +220,31 @@ def test_settings_are_checked():
         allfold.Context.from_env(timeot=5)
     with pytest.raises(ValueError, match="not -1"):
         allfold.Context.from_env(rank=0, size=1).with_timeout(-1)
+
+
+def test_keywords_stand_in_for_variables():
+    def body(rank):
+        del os.environ["WORLD_SIZE"]
+        with allfold.Context.from_env(world_size=2, timeout=None, job_id=None) as context:
+            context.barrier()
+            return context.size, context.timeout
+
+    assert run(body, 2) == [(2, None)] * 2
+
+
+def test_every_byte_of_a_secret_counts():
+    def meet(keyword, variable):
+        def body(rank):
+            os.environb[b"ALLFOLD_SECRET"] = variable
+            with allfold.Context.from_env(timeout=60, secret=None if rank.id else keyword) as context:
+                context.barrier()
+
+        return Job(body, 2)
+
+    with meet(b"key\xff", b"key\xff") as job:
+        job.results()
+    with meet(b"key\xff", b"key\xfe") as job, pytest.raises(RankFailed, match="rank 1 raised(?s:.*)StoreError.*secret"):
+        job.results()
 
 
 def test_the_package_needs_neither_torch_nor_numpy():

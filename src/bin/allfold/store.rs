@@ -1,8 +1,8 @@
 //! `allfold store`.
 
 use allfold::__text::{Expected, parse_host_port};
+use allfold::Options;
 use allfold::store::{TcpStoreOptions, TcpStoreServer};
-use allfold::{Options, Secret};
 
 use crate::{Result, Status, output};
 
@@ -37,14 +37,8 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
 
 /// Only the settings that a store has. The rest are for ranks, whose build may differ from ours.
 pub fn options() -> allfold::Result<Options> {
-    let mut options = Options::from_variables(|name| {
+    Options::from_variables(|name| {
         let is_ours = matches!(name, "ALLFOLD_SECRET" | "ALLFOLD_LOG") || name.contains("_TLS_");
-        Some(std::env::var_os(name).filter(|_| is_ours)?.to_string_lossy().into_owned())
-    })?;
-    // A secret need not be text.
-    let secret = std::env::var_os("ALLFOLD_SECRET").filter(|it| it.to_str().is_none());
-    if let Some(secret) = secret {
-        options.secret = Some(Secret::new(secret.as_encoded_bytes().trim_ascii()));
-    }
-    Ok(options)
+        std::env::var_os(name).filter(|_| is_ours)
+    })
 }
