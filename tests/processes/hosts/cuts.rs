@@ -96,6 +96,25 @@ fn a_cut_that_heals_gives_no_second_group() {
             rank.ask("timeout 5");
             rank.tell("shrink");
         }
-        minority.iter_mut().for_each(|rank| drop(rank.hear_error("")));
+        for rank in minority {
+            rank.hear_error("more than half of the 6 ranks that may be alive");
+        }
     }
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_store_host_that_vanishes_in_the_rendezvous_is_named() {
+    let cluster = Cluster::<3>::new();
+    let variables = format!("{AT_NODE_0} ALLFOLD_PEER_TIMEOUT={}", PEER_TIMEOUT.as_secs());
+    let mut job = Job::of(cluster.hosts.iter().map(|host| host.rank(&variables)));
+    job.ranks[..2].iter_mut().for_each(|rank| rank.tell("connect"));
+    // The store has answered rank 1, which now waits there for rank 2.
+    cluster.hosts[1].run(
+        "timeout 30 sh -c 'until ss -Htni dport 29500 | grep -q bytes_received; do sleep 0.05; done'",
+    );
+    cluster.hosts[1].drop_packets("meta l4proto tcp");
+    let since = Instant::now();
+    assert_eq!(job.ranks[1].hear_error("rank 0")["ranks"], json!([0]));
+    assert!(since.elapsed() < 6 * PEER_TIMEOUT);
 }
