@@ -35,9 +35,9 @@
 
 // The type of a buffer's elements. Later versions may add more.
 enum allfold_dtype
-#ifdef __cplusplus
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : int32_t
-#endif // __cplusplus
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     ALLFOLD_DTYPE_F32 = 1,
     ALLFOLD_DTYPE_F64 = 2,
@@ -57,58 +57,19 @@ enum allfold_dtype
     ALLFOLD_DTYPE_F8E5M2 = 15,
 };
 #ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allfold_dtype allfold_dtype;
+#else
 typedef int32_t allfold_dtype;
-#endif // __cplusplus
-
-// A reduction: one of these, or a value from allfold_op_create or allfold_op_premultiplied_sum.
-enum allfold_op
-#ifdef __cplusplus
-  : int32_t
-#endif // __cplusplus
- {
-    // Integers wrap. For bool it is OR.
-    ALLFOLD_OP_SUM = 1,
-    // Integers wrap. For bool it is AND.
-    ALLFOLD_OP_PRODUCT = 2,
-    // A NaN on any rank gives NaN.
-    ALLFOLD_OP_MIN = 3,
-    // A NaN on any rank gives NaN.
-    ALLFOLD_OP_MAX = 4,
-    // The sum divided by the number of ranks, toward zero for integers. Not for bool.
-    ALLFOLD_OP_AVERAGE = 5,
-    // This and the next two are for integers and bool.
-    ALLFOLD_OP_BIT_AND = 6,
-    ALLFOLD_OP_BIT_OR = 7,
-    ALLFOLD_OP_BIT_XOR = 8,
-};
-#ifndef __cplusplus
-typedef int32_t allfold_op;
-#endif // __cplusplus
-
-// How the all-reduces, reduces and reduce-scatters of floats round. Later versions may add more.
-enum allfold_precision
-#ifdef __cplusplus
-  : int32_t
-#endif // __cplusplus
- {
-    // Every step rounds to the dtype, in whichever order is quickest for the call's size.
-    ALLFOLD_PRECISION_FAST = 1,
-    // Each element is folded in rank order in a wider type, and rounded once. The bits depend on
-    // nothing but the ranks' values. It needs a connection to every peer.
-    ALLFOLD_PRECISION_REPRODUCIBLE = 2,
-    // Sums and averages of F32 cross TCP links as BF16, which halves their bytes.
-    ALLFOLD_PRECISION_BF16_WIRE = 3,
-};
-#ifndef __cplusplus
-typedef int32_t allfold_precision;
+#endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 // How a call ended. Later versions may add codes: treat any but ALLFOLD_OK as a failure.
 //
 enum allfold_status
-#ifdef __cplusplus
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : int32_t
-#endif // __cplusplus
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     ALLFOLD_OK = 0,
     // The arguments make no sense. Nothing was sent.
@@ -157,7 +118,62 @@ enum allfold_status
     ALLFOLD_GPU_ERROR = 22,
 };
 #ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allfold_status allfold_status;
+#else
 typedef int32_t allfold_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// A reduction: one of these, or a value from allfold_op_create or allfold_op_premultiplied_sum.
+enum allfold_op
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // Integers wrap. For bool it is OR.
+    ALLFOLD_OP_SUM = 1,
+    // Integers wrap. For bool it is AND.
+    ALLFOLD_OP_PRODUCT = 2,
+    // A NaN on any rank gives NaN.
+    ALLFOLD_OP_MIN = 3,
+    // A NaN on any rank gives NaN.
+    ALLFOLD_OP_MAX = 4,
+    // The sum divided by the number of ranks, toward zero for integers. Not for bool.
+    ALLFOLD_OP_AVERAGE = 5,
+    // This and the next two are for integers and bool.
+    ALLFOLD_OP_BIT_AND = 6,
+    ALLFOLD_OP_BIT_OR = 7,
+    ALLFOLD_OP_BIT_XOR = 8,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allfold_op allfold_op;
+#else
+typedef int32_t allfold_op;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How the all-reduces, reduces and reduce-scatters of floats round. Later versions may add more.
+enum allfold_precision
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // Every step rounds to the dtype, in whichever order is quickest for the call's size.
+    ALLFOLD_PRECISION_FAST = 1,
+    // Each element is folded in rank order in a wider type, and rounded once. The bits depend on
+    // nothing but the ranks' values. It needs a connection to every peer.
+    ALLFOLD_PRECISION_REPRODUCIBLE = 2,
+    // Sums and averages of F32 cross TCP links as BF16, which halves their bytes.
+    ALLFOLD_PRECISION_BF16_WIRE = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allfold_precision allfold_precision;
+#else
+typedef int32_t allfold_precision;
+#endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 // A list of byte strings.
