@@ -1,4 +1,4 @@
-//! Tests that need much memory or time: `cargo test --release --test heavy -- --ignored`.
+//! Tests that need much memory or time: `cargo test --test heavy -- --ignored`.
 
 #[allow(dead_code, reason = "shared with the suite")]
 #[path = "suite/support.rs"]
