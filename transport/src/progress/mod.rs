@@ -7,6 +7,8 @@
 mod background;
 mod core;
 mod sleep;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::io;
@@ -162,7 +164,12 @@ impl<S: Scheduler> Guard<'_, S> {
 impl<S: Scheduler> Drop for Guard<'_, S> {
     #[inline]
     fn drop(&mut self) {
-        self.release(true);
+        if std::thread::panicking() {
+            // If the panic is the engine's it may come again, and a second would abort the process.
+            contain(|| self.release(true));
+        } else {
+            self.release(true);
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl<S: Scheduler> Guard<'_, S> {
         let Some(mut poller) = self.poller.take() else { return };
         self.alarm_rung = false;
         self.unlocked(|| poller.wait(wake_at.map(|at| at.saturating_duration_since(now))));
-        poller.report(&mut self.engine);
-        self.poller = Some(poller);
+        let core = &mut **self;
+        core.poller.insert(poller).report(&mut core.engine);
     }
 }

@@ -54,10 +54,7 @@ impl<S: Scheduler> Guard<'_, S> {
             self.park(limit);
         }
         self.driven = true;
-        let value = self.drive(limit, ready);
-        self.driven = false;
-        self.unpark_all();
-        value
+        Turn(self).0.drive(limit, ready)
     }
 
     #[inline]
@@ -149,6 +146,20 @@ impl<S: Scheduler> Guard<'_, S> {
         // Only the lock's holder writes it.
         let activity = &self.progress.activity;
         activity.store(activity.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+}
+
+/// A caller's turn to drive. It passes to the others however it ends.
+struct Turn<'t, 'a, S: Scheduler>(&'t mut Guard<'a, S>);
+
+impl<S: Scheduler> Drop for Turn<'_, '_, S> {
+    #[inline]
+    fn drop(&mut self) {
+        // A panic may have come while the lock was let go.
+        let Guard { progress, core } = self.0;
+        let core = core.get_or_insert_with(|| progress.acquire());
+        core.driven = false;
+        core.unpark_all();
     }
 }
 

@@ -1,0 +1,53 @@
+//! What a bug that panics under the lock leaves behind.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::{Progress, Scheduler};
+use crate::protocol::Engine;
+use crate::{Card, EndpointId};
+
+#[derive(Default)]
+struct Faulty {
+    is_broken: bool,
+    has_seen_time: bool,
+}
+
+impl Scheduler for Faulty {
+    fn handle_events(&mut self, _: &mut Engine, _: &mut Vec<Waker>) {
+        panic!("on purpose");
+    }
+
+    fn handle_time(&mut self, _: &mut Engine, now: Instant) -> Option<Instant> {
+        self.has_seen_time = true;
+        Some(now)
+    }
+
+    fn has_news(&self) -> bool {
+        self.is_broken
+    }
+
+    fn is_busy(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_driver_that_keeps_panicking_unwinds_and_gives_up_its_turn() {
+    let me = Arc::new(Card::new(EndpointId(1), "host".into(), Vec::new()));
+    let (progress, _) = Progress::new(Engine::new(me), Faulty::default()).unwrap();
+    let drive = || {
+        progress.lock().wait_until(None, |core| {
+            core.scheduler.is_broken = true;
+            None::<()>
+        })
+    };
+    assert!(catch_unwind(AssertUnwindSafe(drive)).is_err());
+
+    let (mut core, limit) = (progress.lock(), Instant::now() + Duration::from_secs(10));
+    core.scheduler = Faulty::default();
+    let timers_ran = core.wait_until(Some(limit), |it| it.scheduler.has_seen_time.then_some(()));
+    assert_eq!(timers_ran, Some(()));
+}
