@@ -10,15 +10,16 @@ torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
 dist.Backend._ensure_backend_registered("allfold")  # Once here, not in every rank.
 
 
-def join(seconds=60, backend="allfold"):
-    dist.init_process_group(backend, timeout=timedelta(seconds=seconds))
+def join(seconds=60, backend="allfold", **meeting):
+    dist.init_process_group(backend, timeout=timedelta(seconds=seconds), **meeting)
 
 
-def in_world(size, **options):
+def in_world(size):
     """Makes a test of a function that each rank of a world runs, given its number."""
 
     def enter(rank):
-        join(**options)
+        # A file needs no port, which another process could take between its choice and its use.
+        join(init_method=f"file://{rank.directory}/store", rank=rank.id, world_size=size)
         return rank.id
 
     return ranks.on_ranks(size, enter)
