@@ -114,6 +114,24 @@ impl Operations {
         Ok(self.start(py, arrays, |scope, arrays| scope.all_reduce_many(arrays, op)))
     }
 
+    /// An `all_reduce_many` for each dtype, in the order in which they first appear.
+    fn all_reduce_mixed(
+        &self,
+        py: Python<'_>,
+        arrays: Vec<Output>,
+        op: Reduction,
+    ) -> PyResult<Vec<Request>> {
+        check_disjoint(&arrays)?;
+        let op = op.of_all(arrays.iter().map(|array| array.element))?;
+        let (mut rest, mut requests) = (arrays, Vec::new());
+        while requests.is_empty() || !rest.is_empty() {
+            let dtype = rest.first().map(|array| array.element.dtype);
+            let alike: Vec<_> = rest.extract_if(.., |it| Some(it.element.dtype) == dtype).collect();
+            requests.push(self.start(py, alike, |scope, it| scope.all_reduce_many(it, op.clone())));
+        }
+        Ok(requests)
+    }
+
     fn reduce(
         &self,
         py: Python<'_>,

@@ -9,7 +9,7 @@ use allfold::{Outcome, Pending, Result};
 use pyo3::prelude::*;
 
 use crate::error::raise;
-use crate::interrupt::{Seconds, in_slices};
+use crate::interrupt::{Detached, Seconds, in_slices};
 
 pyo3::import_exception!(allfold._errors, UnfinishedError);
 
@@ -88,6 +88,16 @@ impl Request {
         match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
             State::Running(call) => Some(action(&**call)),
             State::Finished(_) => None,
+        }
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let state = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if let State::Running(call) = std::mem::replace(state, State::Finished(Ok(None))) {
+            // It may hold the last handle on its group, and closing that waits for peers.
+            drop(Detached::from(call));
         }
     }
 }

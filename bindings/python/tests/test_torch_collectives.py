@@ -158,6 +158,16 @@ def test_single_tensor_forms_in_place_and_coalesced(rank):
         assert [tensor.tolist() for tensor in tensors] == [expected] * 2
 
 
+@in_world(2)
+def test_a_coalesced_sum_of_mixed_dtypes_runs_whole_or_not_at_all(rank):
+    first, doubles, last = torch.ones(2), torch.ones(2, dtype=torch.float64), torch.ones(3)
+    for overlapping in (doubles, first.view(torch.int32)):
+        with pytest.raises(allfold.RefusedError, match="share memory"):
+            dist.group.WORLD.allreduce_coalesced([first, doubles, overlapping])
+    dist.group.WORLD.allreduce_coalesced([first, doubles, last]).wait()
+    assert [tensor.tolist() for tensor in (first, doubles, last)] == [[2] * 2, [2] * 2, [2] * 3]
+
+
 @in_world(3)
 def test_sparse_sums(rank):
     def dense(owner):

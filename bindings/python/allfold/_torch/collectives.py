@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import Backend
@@ -113,10 +112,7 @@ class Collectives(Backend):
 
     @_collective
     def allreduce_coalesced(self, call: Call, on: Operations, tensors: Tensors, options: Options) -> Requests:
-        by_dtype: dict[torch.dtype, list[Span]] = {}
-        for tensor in tensors:
-            by_dtype.setdefault(tensor.dtype, []).append(call.update(tensor))
-        return [on.all_reduce_many(spans, _reduction(options)) for spans in list(by_dtype.values()) or [[]]]
+        return on.all_reduce_mixed([call.update(tensor) for tensor in tensors], _reduction(options))
 
     @_collective
     def reduce(self, call: Call, on: Operations, tensors: Tensors, options: Options) -> Requests:
