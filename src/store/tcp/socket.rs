@@ -10,6 +10,7 @@ use allfold_transport::sys::{ForkGuard, keep_alive};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::store::sys::limit_retransmission;
 
@@ -28,7 +29,8 @@ impl Socket {
     }
 
     pub async fn dial(address: SocketAddr, peer_timeout: Duration) -> io::Result<Self> {
-        let stream = TcpStream::connect(address).await?;
+        // The system would try for minutes, and a client dials again whenever a wait is given up.
+        let stream = timeout(peer_timeout, TcpStream::connect(address)).await??;
         if stream.local_addr()? == stream.peer_addr()? {
             // With nothing listening, the kernel may pick that very port for our end, and connect
             // it to itself. A reset frees the port for the server at once.

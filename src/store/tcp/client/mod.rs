@@ -27,7 +27,7 @@ use pool::Pool;
 /// the same keys as PyTorch's clients do.
 ///
 /// Any number of threads may call it at once. A server that exits, or whose host has been silent
-/// for 30 seconds, fails every call. In a forked child every call gives [`Error::Forked`].
+/// for the `peer_timeout`, fails every call. In a forked child every call gives [`Error::Forked`].
 pub struct TcpStore {
     worker: Worker<Pool>,
     route: Route,
