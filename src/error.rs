@@ -109,7 +109,8 @@ pub enum Error {
     #[non_exhaustive]
     Disagreement { what: String, ranks: [usize; 2], values: [String; 2] },
 
-    /// The ranks could not form a group, for a reason that has no variant of its own.
+    /// The ranks could not form a group, for a reason that has no variant of its own. Your own
+    /// all-gather makes this with [`Error::rendezvous`].
     #[error("rendezvous failed: {reason}")]
     #[non_exhaustive]
     Rendezvous { ranks: Vec<usize>, reason: String },
@@ -155,6 +156,11 @@ impl Error {
     /// The error of a store whose `keys` were still missing `after` a wait.
     pub fn store_timed_out(keys: Vec<String>, after: Duration) -> Self {
         Self::StoreTimedOut { keys, after }
+    }
+
+    /// The error of an all-gather that was given to [`from_all_gather`](crate::Context::from_all_gather).
+    pub fn rendezvous(reason: impl fmt::Display) -> Self {
+        Self::Rendezvous { ranks: Vec::new(), reason: reason.to_string() }
     }
 
     pub(crate) fn system(action: impl fmt::Display, error: &std::io::Error) -> Self {

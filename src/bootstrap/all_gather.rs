@@ -2,7 +2,7 @@
 
 use allfold_transport::wire::Wire;
 
-use super::claim::{Claim, failed};
+use super::claim::Claim;
 use super::judge::Judge;
 use super::presence::{Entry, Listener, Notes, Position};
 use super::roster::{Roster, is_alone};
@@ -36,8 +36,9 @@ pub(crate) fn through_all_gather(
             reason: format!("item {index} of the all-gather is not what a rank gave it: {why}"),
         })
     });
-    let wrong_count =
-        || failed(format!("the all-gather gave {} items for {size} ranks", records.len()));
+    let wrong_count = || {
+        Error::rendezvous(format!("the all-gather gave {} items for {size} ranks", records.len()))
+    };
     let mut judge = Judge::new(claims.next().ok_or_else(wrong_count)??);
     for claim in claims {
         judge.hear(claim?, true);

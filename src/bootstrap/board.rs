@@ -17,7 +17,7 @@ use allfold_transport::wire::{Malformed, Wire};
 use allfold_transport::{sys, wire};
 use bytes::Bytes;
 
-use super::claim::{Outcome, failed};
+use super::claim::Outcome;
 use super::clock::Deadline;
 use crate::store::Store;
 use crate::{Error, Options, Result};
@@ -177,7 +177,9 @@ impl<'a> Board<'a> {
         // A failure is believed unsigned: it is how ranks learn that their secrets differ, and
         // whoever can forge one can as well delete the keys.
         if !is_authentic && matches!(verdict.outcome, Outcome::Table { .. }) {
-            return Err(failed("the table in the store is not signed with ALLFOLD_SECRET"));
+            return Err(Error::rendezvous(
+                "the table in the store is not signed with ALLFOLD_SECRET",
+            ));
         }
         Ok(verdict.members.contains(&nonce).then_some(verdict))
     }
@@ -224,5 +226,5 @@ impl<'a> Board<'a> {
 }
 
 fn damaged(key: &str, why: Malformed) -> Error {
-    failed(format!("the store's key {key:?} is damaged: {why}"))
+    Error::rendezvous(format!("the store's key {key:?} is damaged: {why}"))
 }

@@ -129,8 +129,3 @@ impl Outcome {
 pub(super) fn timed_out(after: Duration, ranks: Vec<usize>) -> Error {
     Error::TimedOut { operation: Operation::RENDEZVOUS, after, ranks }
 }
-
-/// A failure that is no rank's in particular.
-pub(super) fn failed(reason: impl Into<String>) -> Error {
-    Error::Rendezvous { ranks: Vec::new(), reason: reason.into() }
-}

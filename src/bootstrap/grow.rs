@@ -9,7 +9,7 @@ use allfold_transport::Card;
 use allfold_transport::wire::Wire;
 
 use super::board::{Board, Door, Verdict};
-use super::claim::{Claim, Outcome, failed, settings};
+use super::claim::{Claim, Outcome, settings};
 use super::clock::Deadline;
 use super::inbox::{self, Inbox, Letter};
 use super::judge::{difference, process};
@@ -17,7 +17,7 @@ use super::presence::{Entry, Listener, Notes, Position};
 use super::rendezvous::LAST_CALL;
 use super::roster::Roster;
 use crate::store::Store;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
 
 const PURPOSE: &str = "grow";
 /// How often a wait is broken off to look for a wake-up that a crash has lost.
@@ -61,7 +61,7 @@ pub(crate) fn apply(
             store.delete(&board.key(session, "count"))?;
         }
     }
-    Err(failed(format!("no group admitted this process within {:?}", options.timeout)))
+    Err(Error::rendezvous(format!("no group admitted this process within {:?}", options.timeout)))
 }
 
 /// Gives nothing once the session has ended without this newcomer, or time is up.
@@ -115,7 +115,9 @@ pub(crate) fn collect_applicants(
             board.remove_door()?;
             inbox::sweep(&board, session)?;
             let came = applicants.cards.len();
-            return Err(failed(format!("{came} of {count} newcomers came within {timeout:?}")));
+            return Err(Error::rendezvous(format!(
+                "{came} of {count} newcomers came within {timeout:?}"
+            )));
         }
         let letters = inbox.take(GLANCE.min(deadline.left()))?;
         for (Letter { claim, .. }, is_authentic) in
@@ -130,7 +132,7 @@ pub(crate) fn collect_applicants(
                     let outcome = Outcome::Failed { ranks: Vec::new(), reason: reason.clone() };
                     let verdict = Verdict { members: vec![collector, claim.nonce], outcome };
                     conclude(&board, session, &verdict, LAST_CALL)?;
-                    return Err(failed(reason));
+                    return Err(Error::rendezvous(reason));
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use allfold_transport::address::Route;
 
-use super::claim::{Claim, failed, timed_out};
+use super::claim::{Claim, timed_out};
 use super::clock::Deadline;
 use super::presence::{self, Entry, Listener, Notes, Position};
 use super::rendezvous::{LAST_CALL, meet};
@@ -118,7 +118,7 @@ impl Visit<'_> {
                 roster => return roster,
             }
         }
-        Err(lost.unwrap_or_else(|| failed("the store keeps closing")))
+        Err(lost.unwrap_or_else(|| Error::rendezvous("the store keeps closing")))
     }
 
     fn announced(&self, descriptor: i32) -> Result<Roster> {
@@ -155,16 +155,17 @@ impl Visit<'_> {
         let text = sys::inherited_socket(descriptor, self.deadline.left())
             .and_then(|socket| pmi::broadcast(socket, own.as_deref()))
             .map_err(|error| match error.kind() {
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => failed(format!(
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::rendezvous(format!(
                     "not every rank reached the launcher's barrier within {:?}",
                     self.deadline.limit
                 )),
-                _ => failed(format!(
+                _ => Error::rendezvous(format!(
                     "could not speak PMI on descriptor {descriptor}: {error}. Set MASTER_ADDR and \
                      MASTER_PORT, or ALLFOLD_STORE, to do without it"
                 )),
             })?;
-        text.parse().map_err(|_| failed(format!("PMI gave {text:?} for the store's address")))
+        text.parse()
+            .map_err(|_| Error::rendezvous(format!("PMI gave {text:?} for the store's address")))
     }
 
     fn attend(&self, store: &dyn Store, url: &StoreUrl, is_host: bool) -> Result<Roster> {

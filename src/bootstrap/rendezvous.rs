@@ -14,14 +14,14 @@
 use std::time::Duration;
 
 use super::board::{Board, Door, Verdict};
-use super::claim::{Claim, Outcome, failed};
+use super::claim::{Claim, Outcome};
 use super::clock::Deadline;
 use super::inbox::{self, Inbox, Letter};
 use super::judge::Judge;
 use super::presence::{Entry, Listener, Notes, Position};
 use super::roster::{Roster, is_alone};
 use crate::store::Store;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
 
 /// How long a follower first lets the door stand still. It doubles while it waits, up to the second.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
@@ -205,7 +205,10 @@ impl Member<'_> {
         if self.deadline.overrun() < OVERTIME {
             return Ok(());
         }
-        Err(failed(format!("no rank could lead it to an end within {:?}", self.deadline.limit)))
+        Err(Error::rendezvous(format!(
+            "no rank could lead it to an end within {:?}",
+            self.deadline.limit
+        )))
     }
 
     fn leave(&self, session: u128, verdict: &Verdict, patience: Duration) -> Result<()> {

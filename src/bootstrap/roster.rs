@@ -2,7 +2,7 @@
 
 use allfold_transport::{Card, EndpointId};
 
-use super::claim::{Outcome, failed};
+use super::claim::Outcome;
 use super::presence::{self, Listener, Notes};
 use crate::options::MAX_RANKS;
 use crate::{Error, Options, Result};
@@ -23,7 +23,8 @@ impl Roster {
     pub(super) fn new(outcome: Outcome, id: EndpointId, notes: Notes) -> Result<Self> {
         let (group, entries) = outcome.into_table()?;
         let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.card.id == id);
-        let (rank, entry) = own.next().ok_or_else(|| failed("the table lacks this process"))?;
+        let (rank, entry) =
+            own.next().ok_or_else(|| Error::rendezvous("the table lacks this process"))?;
         if let Some((other, _)) = own.next() {
             let reason = format!("ranks {rank} and {other} use the same device");
             return Err(Error::Rendezvous { ranks: vec![rank, other], reason });

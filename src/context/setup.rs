@@ -76,7 +76,8 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// `all_gather`'s, and those of [`connect`](Self::connect) for ranks that do not fit together.
+    /// `all_gather`'s, which [`Error::rendezvous`](crate::Error::rendezvous) makes, and those of
+    /// [`connect`](Self::connect) for ranks that do not fit together.
     pub fn from_all_gather(
         device: &TcpDevice,
         rank: usize,

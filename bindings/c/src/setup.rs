@@ -8,7 +8,7 @@ use crate::arguments::{borrow, borrow_optional, create, free, natural};
 use crate::context::Context;
 use crate::options::Options;
 use crate::reply::Reply;
-use crate::status::{Failure, Result, Status, guard};
+use crate::status::{Result, Status, guard};
 use crate::store::Store;
 
 /// A listener, and the connections and threads that the contexts made on it share. Wherever a
@@ -101,22 +101,15 @@ pub unsafe extern "C" fn allfold_context_from_all_gather(
         create(out, || {
             let all_gather = all_gather.ok_or_else(|| "`all_gather` is null".to_owned())?;
             let (rank, size) = (natural(rank, "rank")?, natural(size, "size")?);
-            // The library has no error for a callback, so its own is only a way out.
-            let mut trouble = None;
-            let context =
-                allfold::Context::from_all_gather(&Device::read(device)?, rank, size, |own| {
-                    let mut output = vec![0; own.len() * size];
-                    let (from, into) = (own.as_ptr().cast(), output.as_mut_ptr().cast());
-                    Reply::of("all_gather", |reply| all_gather(user, from, into, own.len(), reply))
-                        .map_err(|reason| {
-                            Error::store("from a callback", trouble.insert(reason))
-                        })?;
-                    Ok(output.chunks(own.len()).map(Vec::from).collect())
-                });
-            match trouble {
-                Some(reason) => Err(Failure::new(Status::ALLFOLD_RENDEZVOUS_FAILED, &reason)),
-                None => Ok(Context(context?)),
-            }
+            let gather = |own: &[u8]| {
+                let mut output = vec![0; own.len() * size];
+                let (from, into) = (own.as_ptr().cast(), output.as_mut_ptr().cast());
+                Reply::of("all_gather", |reply| all_gather(user, from, into, own.len(), reply))
+                    .map_err(Error::rendezvous)?;
+                Ok(output.chunks(own.len()).map(Vec::from).collect())
+            };
+            let device = Device::read(device)?;
+            Ok(Context(allfold::Context::from_all_gather(&device, rank, size, gather)?))
         })
     })
 }
