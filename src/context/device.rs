@@ -41,7 +41,7 @@ impl TcpDevice {
     /// descriptor cannot be had, or the TLS files cannot be read.
     pub fn new(options: &Options) -> Result<Self> {
         options.validate()?;
-        options.log.inspect(|level| level.start_printing());
+        options.log.inspect(|level| level.__start_printing());
         let config = Config {
             id: EndpointId(sys::random()),
             host_id: bootstrap::host_id(options),

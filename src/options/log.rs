@@ -20,7 +20,7 @@ impl LogLevel {
     /// Prints events to standard error from now on, unless the program has a `tracing` subscriber
     /// already. It is visible only for `allfold store`, which has no device to call it.
     #[doc(hidden)]
-    pub fn start_printing(self) {
+    pub fn __start_printing(self) {
         let level = match self {
             Self::Error => Level::ERROR,
             Self::Warn => Level::WARN,

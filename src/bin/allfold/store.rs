@@ -1,5 +1,7 @@
 //! `allfold store`.
 
+use std::net::IpAddr;
+
 use allfold::__text::{Expected, parse_host_port};
 use allfold::Options;
 use allfold::store::{TcpStoreOptions, TcpStoreServer};
@@ -24,9 +26,16 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let (host, port) = &arguments.listen;
     let options = options()?;
     // The library starts its log with a device, and a store has none.
-    options.log.inspect(|level| level.start_printing());
+    options.log.inspect(|level| level.__start_printing());
     let server = TcpStoreServer::bind(host, *port, &TcpStoreOptions::from(&options))?;
-    output::print(format_args!("tcp://{}", server.address()))?;
+    let url = match server.address() {
+        // Peers can dial a name, but not the wildcard that it was bound as.
+        bound if server.listens_widely() && host.parse::<IpAddr>().is_err() => {
+            format!("tcp://{host}:{}", bound.port())
+        }
+        bound => format!("tcp://{bound}"),
+    };
+    output::print(format_args!("{url}"))?;
     if server.listens_widely() && options.secret.is_none() && options.tls.is_none() {
         output::warn("the store listens on every interface, and ALLFOLD_SECRET is not set");
     }

@@ -1,5 +1,9 @@
 //! Which address a rank listens on and publishes.
 
+use std::io::{BufRead, BufReader};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Stdio;
+
 use super::host::{AT_NODE_0, Cluster, Host, assert_all_can_dial, assert_has};
 use crate::job::Job;
 
@@ -14,6 +18,21 @@ fn every_hosts_own_name_may_mean_loopback() {
     assert_has(&reports[2]["listen"], "10.0.0.11:");
     let log = job.ranks[0].finish();
     assert!(log.contains("the store listens on every interface"), "{log}");
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_stand_alone_store_prints_a_url_that_other_hosts_can_use() {
+    let cluster = Cluster::<2>::new().with_names();
+    let words = [env!("CARGO_BIN_EXE_allfold"), "store", "--listen", "node0:0"];
+    let mut store = cluster.hosts[0].command(words).stdout(Stdio::piped()).spawn().unwrap();
+    let url = BufReader::new(store.stdout.take().unwrap()).lines().next();
+    let met = catch_unwind(AssertUnwindSafe(|| {
+        let variables = format!("ALLFOLD_TIMEOUT=20s ALLFOLD_STORE={}", url.unwrap().unwrap());
+        cluster.job(&variables).ask("connect")
+    }));
+    store.kill().and_then(|()| store.wait()).unwrap();
+    met.unwrap();
 }
 
 #[test]
