@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from allfold import _native
-from allfold._errors import Error
+from allfold._errors import BAD_ARGUMENT, Error, refusal
 from allfold._in_flight import InFlight
 from allfold._operations import Operations
 from allfold._request import Received, Request
@@ -21,6 +22,16 @@ _LAUNCHER_VARIABLES = {
     "master_addr": "MASTER_ADDR",
     "master_port": "MASTER_PORT",
 }
+
+
+@contextmanager
+def _refusing(operation: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except BAD_ARGUMENT as error:
+        raise refusal(operation, error) from error
 
 
 class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]]]):
@@ -53,7 +64,8 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         name that starts with `ALLFOLD_`, as in `timeout=60` or `store="file:///shared/job"`. `None` is no
         limit for a timeout, and otherwise the same as no keyword.
 
-        It raises `SettingError`, `RendezvousError`, `StoreError` or `TimedOutError`.
+        It raises `SettingError`, `RendezvousError`, `StoreError` or `TimedOutError`, and `TypeError` for an
+        unknown keyword.
         """
         overrides = {
             _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): (
@@ -100,8 +112,9 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         return Nonblocking(self._group, self._in_flight)
 
     def with_timeout(self, seconds: float | None) -> Context:
-        """A handle on the same group with another time limit."""
-        return Context(self._group.with_timeout(seconds), self._in_flight)
+        """A handle on the same group with another time limit, which groups made through it start with."""
+        with _refusing("with_timeout"):
+            return Context(self._group.with_timeout(seconds), self._in_flight)
 
     def with_precision(self, precision: str) -> Context:
         """A handle on the same group with another `precision`. All ranks must make a call with the same one."""
@@ -109,14 +122,16 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
 
     def with_tag(self, tag: int) -> Context:
         """A handle whose collectives are ordered only among those under `tag`, for use by one more thread."""
-        return Context(self._group.with_tag(tag), self._in_flight)
+        with _refusing("with_tag"):
+            return Context(self._group.with_tag(tag), self._in_flight)
 
     def subgroup(self, ranks: Sequence[int]) -> Context:
         """The group of `ranks`, numbered in that order. Only they call it, and it takes no communication.
 
         It raises `RefusedError` unless they are distinct ranks of this group, and this rank is one.
         """
-        return Context(self._group.subgroup(ranks))
+        with _refusing("subgroup"):
+            return Context(self._group.subgroup(ranks))
 
     def split(self, color: int | None, key: int = 0) -> Context | None:
         """Groups the ranks that give the same `color`, ordered by `key`. All must call it.

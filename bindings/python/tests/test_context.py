@@ -218,8 +218,12 @@ def test_settings_are_checked():
         allfold.Context.from_env(timeout="soon")
     with pytest.raises(TypeError, match="there is no setting ALLFOLD_TIMEOT"):
         allfold.Context.from_env(timeot=5)
-    with pytest.raises(ValueError, match="not -1"):
-        allfold.Context.from_env(rank=0, size=1).with_timeout(-1)
+    with allfold.Context.from_env(rank=0, size=1) as context:
+        with pytest.raises(allfold.RefusedError, match="not -1"):
+            context.with_timeout(-1)
+        for name, argument in [("with_tag", -1), ("subgroup", [-1]), ("subgroup", [1])]:
+            with pytest.raises(allfold.RefusedError, match=f"^{name} was refused: (?!{name})"):
+                getattr(context, name)(argument)
 
 
 def test_keywords_stand_in_for_variables():

@@ -59,6 +59,7 @@ def test_each_store_serves_one_world_after_another(method):
             store = dist.TCPStore(host, int(os.environ["MASTER_PORT"]), rank.size, is_master=rank.id == 0)
             del os.environ["GLOO_SOCKET_IFNAME"]  # The route to the store must be enough.
         del os.environ["RANK"]
+        os.environ["ALLFOLD_STORE"] = "it does not apply"
         for _ in range(3):
             dist.init_process_group("allfold", store=store, rank=rank.id, world_size=rank.size)
             checked_all_reduce()

@@ -31,6 +31,5 @@ def _variables() -> dict[str, str]:
     PyTorch has already settled who meets where, whatever else a launcher's variables say.
     """
     layout = _LAYOUT if all(os.environ.get(name) for name in _LAYOUT) else ()
-    return {
-        name: value for name, value in os.environ.items() if name.startswith(("ALLFOLD_", "GLOO_")) or name in layout
-    }
+    ours = [name for name in os.environ if name.startswith(("ALLFOLD_", "GLOO_")) and name != "ALLFOLD_STORE"]
+    return {name: os.environ[name] for name in (*ours, *layout)}
