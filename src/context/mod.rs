@@ -89,6 +89,7 @@ impl Context {
     }
 
     /// A handle on the same group whose calls may take `timeout`. [`Duration::MAX`] is no limit.
+    /// Groups that are made through it start with that limit.
     ///
     /// A collective takes up to 0.6 s longer to fail if some ranks do not say where they are.
     #[must_use]

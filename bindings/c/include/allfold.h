@@ -405,7 +405,8 @@ int allfold_local_size(const struct allfold_context *context);
 // How many seconds a call through this handle may take.
 double allfold_timeout(const struct allfold_context *context);
 
-// Another handle on the same group, whose calls may take `seconds`. INFINITY is no limit.
+// Another handle on the same group, whose calls may take `seconds`. INFINITY is no limit. Groups
+// that are made through it start with that limit.
 allfold_status allfold_with_timeout(const struct allfold_context *context,
                                     double seconds,
                                     struct allfold_context **out);

@@ -58,7 +58,8 @@ pub unsafe extern "C" fn allfold_timeout(context: *const Context) -> f64 {
     guard_or(-1.0, || Ok(to_seconds(unsafe { Context::read(context) }?.timeout())))
 }
 
-/// Another handle on the same group, whose calls may take `seconds`. INFINITY is no limit.
+/// Another handle on the same group, whose calls may take `seconds`. INFINITY is no limit. Groups
+/// that are made through it start with that limit.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_with_timeout(
     context: *const Context,
