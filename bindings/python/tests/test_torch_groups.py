@@ -85,7 +85,7 @@ def test_a_rendezvous_names_who_never_came():
 @in_world(2)
 def test_a_forked_child_gets_an_error_and_harms_nothing(rank):
     dist.barrier(async_op=True).get_future().wait()
-    # PyTorch's stores do not expect a child to free them.
+    # PyTorch's server aborts a child that frees it, by joining a thread that only the parent has.
     _store = dist.distributed_c10d._get_default_store()
 
     def child(_):

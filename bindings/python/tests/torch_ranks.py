@@ -1,5 +1,6 @@
 """Ranks in a `torch.distributed` world. Nothing here imports allfold: its entry point must be enough."""
 
+import os
 from datetime import timedelta
 
 import ranks
@@ -7,19 +8,21 @@ import torch
 import torch.distributed as dist
 
 torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+# After a fork, PyTorch rebuilds its thread pool at the first use, with no lock. Left to autograd's threads,
+# which start together, that can abort the process.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 dist.Backend._ensure_backend_registered("allfold")  # Once here, not in every rank.
 
 
-def join(seconds=60, backend="allfold", **meeting):
-    dist.init_process_group(backend, timeout=timedelta(seconds=seconds), **meeting)
+def join(seconds=60, backend="allfold"):
+    dist.init_process_group(backend, timeout=timedelta(seconds=seconds))
 
 
-def in_world(size):
+def in_world(size, **options):
     """Makes a test of a function that each rank of a world runs, given its number."""
 
     def enter(rank):
-        # A file needs no port, which another process could take between its choice and its use.
-        join(init_method=f"file://{rank.directory}/store", rank=rank.id, world_size=size)
+        join(**options)
         return rank.id
 
     return ranks.on_ranks(size, enter)
