@@ -3,8 +3,6 @@ from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar, final, type
 
 from typing_extensions import Buffer
 
-from allfold._torch.store import Store
-
 __all__ = [
     "VERSION",
     "Completions",
@@ -57,7 +55,7 @@ class Span:
 @final
 class Device:
     def __new__(cls, variables: dict[str, str]) -> Self: ...
-    def connect(self, store: Store, rank: int, size: int) -> Group: ...
+    def connect(self, store: object, rank: int, size: int) -> Group: ...
 
 @final
 class Group:
