@@ -41,8 +41,13 @@ class Job:
 
     def __init__(self, body, size):
         self._directory = tempfile.TemporaryDirectory()
-        with socket.create_server((LOOPBACK, 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # Bound but not listening, it keeps the port from all but a server that names it.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind((LOOPBACK, 0))
+        self.port = self._reservation.getsockname()[1]
+        if sys.platform != "linux":
+            self._reservation.close()  # Other systems would refuse that server too.
         self.pids, self._pipes, self._logs, self._exit_codes = [], [], [], {}
         for index in range(size):
             reader, writer = FORK.Pipe(duplex=False)
@@ -127,6 +132,7 @@ class Job:
         for index, pipe in enumerate(self._pipes):
             self.exit_code(index)
             pipe.close()
+        self._reservation.close()
         self._directory.cleanup()
 
 
