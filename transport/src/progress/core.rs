@@ -36,6 +36,8 @@ pub struct Core<S> {
     pub crowded: bool,
     /// The last yield gave the core away, though there should be cores enough.
     pub(super) shares_core: bool,
+    /// A yield has gone to a thread that kept the core. Until then, waits sleep instead.
+    pub(super) no_yield_until: Option<Instant>,
     pub(crate) dial: Option<Dial>,
     /// Gone while a thread sleeps in it.
     pub(super) poller: Option<Poller>,
@@ -58,6 +60,7 @@ impl<S: Scheduler> Core<S> {
             scheduler,
             crowded: false,
             shares_core: false,
+            no_yield_until: None,
             dial: None,
             poller: Some(poller),
             alarm_rung: false,

@@ -14,6 +14,11 @@ const EXPRESS_POLLS: u32 = 128;
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
+/// A yield this long has given a whole time slice to a busy thread. So would the next, where a
+/// sleeper gets its core back as soon as it is woken.
+const COSTLY_YIELD: Duration = Duration::from_micros(2500);
+/// How long a driver then does without yielding.
+const NO_YIELD_FOR: Duration = Duration::from_millis(50);
 /// A driver that never sleeps still does its chores this often.
 const CHORES_EVERY: Duration = Duration::from_millis(5);
 
@@ -101,11 +106,14 @@ impl<S: Scheduler> Guard<'_, S> {
         }
         pace.last_look = now;
         let idle = now - pace.idle_since;
+        let offers_core = self.crowded || idle >= YIELD_AFTER;
+        let may_yield = self.no_yield_until.is_none_or(|until| until <= now);
         if now - pace.last_chores >= CHORES_EVERY {
             self.do_chores(now);
             // From their end, or very many requests would leave time for nothing else.
             pace.last_chores = Instant::now();
         } else if idle >= SLEEP_AFTER
+            || offers_core && !may_yield && !progressed
             || idle >= YIELD_AFTER && std::mem::take(&mut self.shares_core)
         {
             if self.poller.is_some() {
@@ -118,9 +126,12 @@ impl<S: Scheduler> Guard<'_, S> {
             pace.last_look = woken;
         } else if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty() {
             self.give_way();
-        } else if self.crowded || idle >= YIELD_AFTER {
+        } else if offers_core && may_yield {
             self.unlocked(thread::yield_now);
-            if !self.crowded && now.elapsed() >= YIELD_AFTER {
+            let away = now.elapsed();
+            if away >= COSTLY_YIELD {
+                self.no_yield_until = Some(now + away + NO_YIELD_FOR);
+            } else if !self.crowded && away >= YIELD_AFTER {
                 // Another thread, likely the peer, took the core. The kernel is slow to part two
                 // threads that never sleep, and quick to wake one on an idle core.
                 self.shares_core = true;
