@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Core, Guard, Scheduler};
+use crate::sys;
 
 /// Polls between looks at the clock, which costs as much as a poll of shared memory.
 const POLLS_A_LOOK: u32 = 32;
@@ -129,7 +130,7 @@ impl<S: Scheduler> Guard<'_, S> {
         } else if offers_core && may_yield {
             self.unlocked(thread::yield_now);
             let away = now.elapsed();
-            if away >= COSTLY_YIELD {
+            if sys::YIELD_FORFEITS_THE_SLICE && away >= COSTLY_YIELD {
                 self.no_yield_until = Some(now + away + NO_YIELD_FOR);
             } else if !self.crowded && away >= YIELD_AFTER {
                 // Another thread, likely the peer, took the core. The kernel is slow to part two

@@ -60,6 +60,9 @@ fn probe_plan(peer_timeout: Duration) -> (u64, u64, u64) {
     ((budget - probes * interval).min(9 * 3600), interval, probes)
 }
 
+/// Whether a thread that yields to a busy one waits longer for its core than one that sleeps.
+pub(crate) const YIELD_FORFEITS_THE_SLICE: bool = cfg!(target_os = "linux");
+
 /// This host's name, for people to read.
 pub fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
