@@ -6,6 +6,7 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use super::sleep::Poller;
+use super::yields::Yields;
 use crate::Card;
 use crate::protocol::Engine;
 
@@ -36,8 +37,7 @@ pub struct Core<S> {
     pub crowded: bool,
     /// The last yield gave the core away, though there should be cores enough.
     pub(super) shares_core: bool,
-    /// A yield has gone to a thread that kept the core. Until then, waits sleep instead.
-    pub(super) no_yield_until: Option<Instant>,
+    pub(super) yields: Yields,
     pub(crate) dial: Option<Dial>,
     /// Gone while a thread sleeps in it.
     pub(super) poller: Option<Poller>,
@@ -60,7 +60,7 @@ impl<S: Scheduler> Core<S> {
             scheduler,
             crowded: false,
             shares_core: false,
-            no_yield_until: None,
+            yields: Yields::default(),
             dial: None,
             poller: Some(poller),
             alarm_rung: false,

@@ -10,6 +10,7 @@ mod sleep;
 #[cfg(test)]
 mod tests;
 mod wait;
+mod yields;
 
 use std::io;
 use std::ops::{Deref, DerefMut};

@@ -15,11 +15,6 @@ const EXPRESS_POLLS: u32 = 128;
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
-/// A yield this long has given a whole time slice to a busy thread. So would the next, where a
-/// sleeper gets its core back as soon as it is woken.
-const COSTLY_YIELD: Duration = Duration::from_micros(2500);
-/// How long a driver then does without yielding.
-const NO_YIELD_FOR: Duration = Duration::from_millis(50);
 /// A driver that never sleeps still does its chores this often.
 const CHORES_EVERY: Duration = Duration::from_millis(5);
 
@@ -108,7 +103,7 @@ impl<S: Scheduler> Guard<'_, S> {
         pace.last_look = now;
         let idle = now - pace.idle_since;
         let offers_core = self.crowded || idle >= YIELD_AFTER;
-        let may_yield = self.no_yield_until.is_none_or(|until| until <= now);
+        let may_yield = self.yields.are_worth_trying(now);
         if now - pace.last_chores >= CHORES_EVERY {
             self.do_chores(now);
             // From their end, or very many requests would leave time for nothing else.
@@ -130,9 +125,8 @@ impl<S: Scheduler> Guard<'_, S> {
         } else if offers_core && may_yield {
             self.unlocked(thread::yield_now);
             let away = now.elapsed();
-            if sys::YIELD_FORFEITS_THE_SLICE && away >= COSTLY_YIELD {
-                self.no_yield_until = Some(now + away + NO_YIELD_FOR);
-            } else if !self.crowded && away >= YIELD_AFTER {
+            let costly = sys::YIELD_FORFEITS_THE_SLICE && self.yields.record(now, away);
+            if !costly && !self.crowded && away >= YIELD_AFTER {
                 // Another thread, likely the peer, took the core. The kernel is slow to part two
                 // threads that never sleep, and quick to wake one on an idle core.
                 self.shares_core = true;
