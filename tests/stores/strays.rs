@@ -2,9 +2,10 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::thread;
 use std::time::Duration;
 
-use allfold::store::Store;
+use allfold::store::{Store, TcpStore};
 
 use crate::support::*;
 
@@ -94,4 +95,24 @@ fn replies_that_are_due_go_out_before_the_server_stops() {
         waiter.read_to_end(&mut rest).unwrap();
         assert_eq!(rest, [0]);
     }
+}
+
+/// Such a client is looking for the next server on this port, and should wait for that one.
+#[test]
+fn a_server_that_is_stopping_takes_no_new_client() {
+    let (server, store) = server_and_client();
+    let port = server.address().port();
+    store.set("large", &vec![0; 8 << 20]).unwrap();
+    let get = [&[3][..], &string(b"/large")].concat();
+    let mut slow_reader = dial(port, &[VALIDATE, &get.repeat(8)].concat());
+    slow_reader.read_exact(&mut [0]).unwrap();
+    let mut idle = dial(port, &[VALIDATE, b"\x0Dping"].concat());
+    idle.read_exact(&mut [0; 4]).unwrap();
+
+    let stopping = thread::spawn(move || drop(server));
+    assert_closed_in_silence(idle);
+    let mut brief = options();
+    brief.timeout = Duration::from_millis(50);
+    assert_fails(TcpStore::connect("127.0.0.1", port, &brief), "could not connect");
+    stopping.join().unwrap();
 }

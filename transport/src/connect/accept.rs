@@ -1,5 +1,6 @@
 //! Accepts connections, so that strays cannot crowd out ranks.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -21,17 +22,33 @@ const MAX_CALLERS: usize = 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
 
 pub struct Listener {
-    pub _guard: ForkGuard,
-    pub socket: TcpListener,
+    _guard: ForkGuard,
+    socket: TcpListener,
     pub address: SocketAddr,
+    /// A descriptor to give up when they run out, so that a caller is told and not left waiting.
+    spare: Option<Socket>,
 }
 
-pub async fn accept_all(endpoint: Arc<Endpoint>, listener: Listener) {
+impl Listener {
+    pub fn new(socket: std::net::TcpListener) -> io::Result<Self> {
+        let (guard, address) = (ForkGuard::new(&socket), socket.local_addr()?);
+        let socket = TcpListener::from_std(socket)?;
+        let mut listener = Self { _guard: guard, socket, address, spare: None };
+        listener.keep_a_spare()?;
+        Ok(listener)
+    }
+
+    fn keep_a_spare(&mut self) -> io::Result<()> {
+        if self.spare.is_none() {
+            self.spare = Some(Socket::new(Domain::for_address(self.address), Type::STREAM, None)?);
+        }
+        Ok(())
+    }
+}
+
+pub async fn accept_all(endpoint: Arc<Endpoint>, mut listener: Listener) {
     let mut strangers = Pending::new(MAX_STRANGERS);
     let callers = Arc::new(Mutex::new(Pending::new(MAX_CALLERS)));
-    // A descriptor to give up when they run out, so that a caller is told and not left waiting.
-    let reserve = || Socket::new(Domain::for_address(listener.address), Type::STREAM, None);
-    let mut spare = reserve().ok();
     loop {
         let (stream, from) = match listener.socket.accept().await {
             Ok(accepted) => accepted,
@@ -43,16 +60,13 @@ pub async fn accept_all(endpoint: Arc<Endpoint>, listener: Listener) {
                     if strangers.evict_all() {
                         tokio::task::yield_now().await;
                     } else {
-                        spare = None;
+                        listener.spare = None;
                     }
                 }
                 continue;
             }
         };
-        let mut trouble = None;
-        if spare.is_none() {
-            spare = reserve().inspect_err(|error| trouble = Some(sys::explain(error))).ok();
-        }
+        let trouble = listener.keep_a_spare().err().map(|error| sys::explain(&error));
         let Ok(mut connection) = Connection::new(stream, endpoint.config.peer_timeout) else {
             continue;
         };

@@ -6,7 +6,6 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
-use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
@@ -16,7 +15,7 @@ use super::bind::bind_all;
 use super::dial::dial;
 use super::endpoint::{Config, Endpoint};
 use crate::Card;
-use crate::sys::{self, Birth, ForkGuard};
+use crate::sys::{self, Birth};
 
 /// Makes one endpoint's links. It may be used and dropped inside another runtime.
 ///
@@ -62,10 +61,9 @@ impl Connector {
         ports: Option<RangeInclusive<u16>>,
     ) -> io::Result<Vec<SocketAddr>> {
         let _inside = self.runtime.enter();
-        let start = |socket: std::net::TcpListener| {
-            let (guard, address) = (ForkGuard::new(&socket), socket.local_addr()?);
-            let listener =
-                Listener { _guard: guard, socket: TcpListener::from_std(socket)?, address };
+        let start = |socket| {
+            let listener = Listener::new(socket)?;
+            let address = listener.address;
             self.runtime.spawn(accept_all(self.endpoint.clone(), listener));
             Ok(address)
         };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use allfold_transport::sys::{descriptor_shortage, explain};
+use tokio::select;
 use tokio::task::{self, AbortHandle};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -41,12 +42,21 @@ impl Strangers {
     }
 }
 
-pub(super) async fn run(listener: Listener, shared: Arc<Shared>) {
+/// Returns when the server starts to stop, so that a later client finds the port's next server.
+pub(super) async fn run(listener: Listener, spare: socket2::Socket, shared: Arc<Shared>) {
+    select! {
+        biased;
+        () = shared.stopped() => {}
+        () = accept_all(listener, spare, &shared) => {}
+    }
+}
+
+async fn accept_all(listener: Listener, spare: socket2::Socket, shared: &Arc<Shared>) {
     let strangers = Arc::new(Strangers::default());
     let mut failing = false;
     // Ranks hold their connections until all have come, so one that waited for room would wait for
     // ever. This descriptor is given up to tell it so.
-    let mut spare = listener.reserve().ok();
+    let mut spare = Some(spare);
     for arrival in 0.. {
         match listener.accept(shared.setup.peer_timeout).await {
             Ok(socket) => {

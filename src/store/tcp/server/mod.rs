@@ -67,7 +67,9 @@ impl TcpStoreServer {
             let failed = |error| Error::system(format!("listen on {url}"), &error);
             let listener = listener::bind(&host, port).map_err(failed)?;
             let address = listener.local_addr().map_err(failed)?;
-            tokio::spawn(accept::run(listener, shared));
+            // Taken here, before the caller can use up the rest.
+            let spare = listener.reserve().map_err(failed)?;
+            tokio::spawn(accept::run(listener, spare, shared));
             Ok(address)
         })?;
         Ok(Self { worker, address })
