@@ -63,7 +63,11 @@ mod x86 {
             unsafe { _mm256_stream_si256(vector, load(lane)) }
         }
         // Streaming stores are not ordered before the store that publishes them.
-        _mm_sfence();
+        // SAFETY: every processor with AVX has the instruction.
+        #[allow(unused_unsafe, reason = "our oldest Rust takes the fence for unsafe")]
+        unsafe {
+            _mm_sfence();
+        }
     }
 
     /// Reads four quarters side by side, so that the prefetcher runs ahead in four pages at once.
