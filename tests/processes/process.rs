@@ -19,7 +19,9 @@ pub fn rank_words() -> Vec<OsString> {
     let runner = env::var("TEST_CHILD_RUNNER").unwrap_or_default();
     let program = runner.split_whitespace().map(Into::into);
     let program = program.chain([env::current_exe().unwrap().into()]);
-    program.chain(["--exact", ENTRY, "--nocapture"].map(Into::into)).collect()
+    // With more threads, the harness prints a notice after a minute that would pass for the library's.
+    let options = ["--exact", ENTRY, "--nocapture", "--test-threads=1"];
+    program.chain(options.map(Into::into)).collect()
 }
 
 /// A rank on this host.
