@@ -133,10 +133,13 @@ fn a_killed_server_fails_an_unlimited_wait() {
         return serve_for_parent();
     }
     let mut server = Process::rerun("tcp::a_killed_server_fails_an_unlimited_wait", "");
-    let store = connect(server.port());
+    let port = server.port();
+    let store = connect(port);
     thread::scope(|scope| {
         let waiter = scope.spawn(|| store.wait(&["never"], Duration::MAX));
         store.set("meanwhile", b"").unwrap();
+        // Wine never closes a socket that a process is killed while using, so let that be another's.
+        assert!(connect(port).get("meanwhile").is_ok());
         drop(server);
         assert_fails(waiter.join().unwrap(), "the connection failed");
     });
