@@ -1,6 +1,6 @@
 //! The collective calls that a rank has made in one group under one tag.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::Label;
 
@@ -13,8 +13,10 @@ pub(super) struct Calls {
     pub entered: u64,
     /// This call and all before it have finished.
     pub completed: u64,
-    /// The label of each call up to the latest, and whether it has finished.
-    recent: VecDeque<(Label, bool)>,
+    /// The label of each call up to the latest.
+    recent: VecDeque<Label>,
+    /// The calls that have finished while an earlier one has not.
+    ahead: BTreeSet<u64>,
 }
 
 impl Calls {
@@ -23,40 +25,43 @@ impl Calls {
         if self.recent.len() > REMEMBERED + (self.entered - self.completed) as usize {
             self.recent.pop_front();
         }
-        self.recent.push_back((label, false));
+        self.recent.push_back(label);
         self.entered += 1;
         self.entered
     }
 
     #[inline]
     pub fn finish(&mut self, sequence: u64) {
-        if let Some(index) = self.index(sequence) {
-            self.recent[index].1 = true;
+        if sequence == self.entered && sequence == self.completed + 1 {
+            self.completed = sequence;
+        } else {
+            self.finish_among_others(sequence);
         }
-        while self.index(self.completed + 1).is_some_and(|index| self.recent[index].1) {
+    }
+
+    fn finish_among_others(&mut self, sequence: u64) {
+        if self.completed < sequence && sequence <= self.entered {
+            self.ahead.insert(sequence);
+        }
+        while self.ahead.remove(&(self.completed + 1)) {
             self.completed += 1;
         }
     }
 
     pub fn label(&self, sequence: u64) -> Option<Label> {
-        self.index(sequence).map(|index| self.recent[index].0)
+        let behind = usize::try_from(self.entered.checked_sub(sequence)?).ok()?;
+        self.recent.iter().nth_back(behind).copied()
     }
 
     pub fn recent(&self) -> impl Iterator<Item = (u64, Label, bool)> {
         let first = self.entered + 1 - self.recent.len() as u64;
         (first..)
             .zip(&self.recent)
-            .map(|(sequence, &(label, finished))| (sequence, label, finished))
+            .map(|(sequence, &label)| (sequence, label, self.has_finished(sequence)))
     }
 
     pub fn has_finished(&self, sequence: u64) -> bool {
-        sequence <= self.completed || self.index(sequence).is_some_and(|index| self.recent[index].1)
-    }
-
-    #[inline]
-    fn index(&self, sequence: u64) -> Option<usize> {
-        let behind = usize::try_from(self.entered.checked_sub(sequence)?).ok()?;
-        self.recent.len().checked_sub(behind)?.checked_sub(1)
+        sequence <= self.completed || self.ahead.contains(&sequence)
     }
 }
 
@@ -79,5 +84,25 @@ mod tests {
         );
         calls.finish(200);
         assert_eq!((calls.completed, calls.label(501)), (500, None));
+    }
+
+    #[test]
+    fn calls_finish_in_any_order() {
+        let mut calls = Calls::default();
+        for number in 1..=5 {
+            calls.enter(Label(number, 0));
+        }
+        let mut finish = |sequence| {
+            calls.finish(sequence);
+            let finished = calls.recent().filter(|call| call.2).map(|call| call.0);
+            (calls.completed, finished.collect::<Vec<_>>())
+        };
+        assert_eq!(finish(6), (0, vec![]));
+        assert_eq!(finish(4), (0, vec![4]));
+        assert_eq!(finish(2), (0, vec![2, 4]));
+        assert_eq!(finish(1), (2, vec![1, 2, 4]));
+        assert_eq!(finish(1), (2, vec![1, 2, 4]));
+        assert_eq!(finish(3), (4, vec![1, 2, 3, 4]));
+        assert_eq!(finish(5), (5, vec![1, 2, 3, 4, 5]));
     }
 }
