@@ -1,14 +1,14 @@
-//! Writes the steps of one pass, and applies the call's [`Treatment`] so that no algorithm has to.
+//! Writes the steps of one pass, and applies the call's [`ReduceMode`] so that no algorithm has to.
 
 use super::parts::Parts;
-use super::shape::{Shape, Treatment};
+use super::shape::{ReduceMode, Shape};
 use super::step::{Region, Schedule, Space, Step};
 
 /// Appends to a schedule. Each method is named for its [`Step`], and leaves out what does nothing.
 pub(super) struct Builder<'a> {
     schedule: &'a mut Schedule,
     rank: usize,
-    treatment: Treatment,
+    mode: ReduceMode,
     /// Elements handed out by `scratch`.
     reserved: usize,
     /// The index of the first transfer that no `Wait` follows.
@@ -20,13 +20,7 @@ impl<'a> Builder<'a> {
     pub fn new(schedule: &'a mut Schedule, shape: &Shape) -> Self {
         schedule.steps.clear();
         (schedule.scratch, schedule.wide, schedule.wire) = (0, 0, 0);
-        Self {
-            schedule,
-            rank: shape.rank,
-            treatment: shape.treatment,
-            reserved: 0,
-            in_flight: None,
-        }
+        Self { schedule, rank: shape.rank, mode: shape.mode, reserved: 0, in_flight: None }
     }
 
     /// Room for `len` elements as they travel, until the pass ends.
@@ -37,7 +31,7 @@ impl<'a> Builder<'a> {
     }
 
     fn room_at(&mut self, start: usize, len: usize) -> Region {
-        let (space, used) = if self.treatment.staged {
+        let (space, used) = if self.mode.staged {
             (Space::Wide, &mut self.schedule.wide)
         } else {
             (Space::Scratch, &mut self.schedule.scratch)
@@ -64,7 +58,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn exchange(&mut self, peer: usize, with: Region, into: Region, spare: Region) {
-        if into.len == 0 || self.treatment.unfused {
+        if into.len == 0 || self.mode.unfused {
             self.send(peer, with);
         }
         if into.len == 0 {
@@ -83,7 +77,7 @@ impl<'a> Builder<'a> {
     pub fn wait(&mut self) {
         let Some(first) = self.in_flight.take() else { return };
         self.schedule.steps.push(Step::Wait);
-        if self.treatment.unfused {
+        if self.mode.unfused {
             self.unfuse(first);
         }
     }
@@ -123,7 +117,7 @@ impl<'a> Builder<'a> {
 
     /// `into` = `first` ⊕ each of `rest` in turn, in the accumulator's type.
     pub fn fold(&mut self, first: Region, rest: impl Iterator<Item = Region>, into: Region) {
-        if self.treatment.staged {
+        if self.mode.staged {
             let sum = self.scratch(into.len);
             self.copy(first, sum);
             rest.for_each(|term| self.reduce(sum, term, sum));
@@ -155,7 +149,7 @@ impl<'a> Builder<'a> {
         output: Option<Region>,
         algorithm: impl FnOnce(&mut Self, Region, Region),
     ) {
-        let (own, sum) = if self.treatment.staged {
+        let (own, sum) = if self.mode.staged {
             let wide = self.scratch(input.len);
             self.load(input, wide);
             (wide, wide)
@@ -175,7 +169,7 @@ impl<'a> Builder<'a> {
         output: Region,
         algorithm: impl FnOnce(&mut Self, Parts<'p>, Region),
     ) {
-        let (own, sum) = if self.treatment.staged {
+        let (own, sum) = if self.mode.staged {
             let wide = input.packed_in(self.scratch(input.len()));
             input.pair_with(wide, |from, into| self.load(from, into));
             (wide, wide.part(self.rank))
@@ -191,7 +185,7 @@ impl<'a> Builder<'a> {
     }
 
     fn finish(&mut self, from: Region, into: Region) {
-        let Treatment { staged, finished, ordered, .. } = self.treatment;
+        let ReduceMode { staged, finished, ordered, .. } = self.mode;
         if staged || finished && !ordered {
             self.wait();
             self.compute(Step::Finish { from, into }, into);

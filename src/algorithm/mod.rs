@@ -20,5 +20,5 @@ mod tuning;
 pub(crate) use method::Algorithm;
 pub(crate) use plan::Plan;
 pub(crate) use select::select;
-pub(crate) use shape::{Blocks, Collective, Hosts, Shape, Treatment};
+pub(crate) use shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
 pub(crate) use step::{Region, Schedule, Space, Step};

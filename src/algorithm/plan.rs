@@ -28,8 +28,8 @@ impl Plan {
             let (segment, most) = (elements(tuning.segment), elements(tuning.pass_limit()));
             let largest = blocks.largest();
             let passes = if has_a_block_for_each_rank(shape.collective) {
-                let holds_all = algorithm.0.bundles || shape.treatment.staged;
-                let held = match (shape.treatment.ordered, holds_all) {
+                let holds_all = algorithm.0.bundles || shape.mode.staged;
+                let held = match (shape.mode.ordered, holds_all) {
                     // The owner of the largest block holds every rank's term of it.
                     (true, _) => largest.saturating_mul(shape.size),
                     (false, true) => blocks.block(shape.size - 1).end,
@@ -70,7 +70,7 @@ impl Plan {
         let inputs = Parts::slices(source, &shape.input, size, pass);
         let outputs = Parts::slices(Space::Output, &shape.output, size, pass);
 
-        let is_narrowed = shape.treatment.narrowed && hosts.has_tcp();
+        let is_narrowed = shape.mode.narrowed && hosts.has_tcp();
         let mut builder = Builder::new(schedule, shape);
         let steps = &mut builder;
         match self.algorithm.method(shape.collective).expect("a plan is for its own call") {

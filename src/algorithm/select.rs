@@ -10,7 +10,7 @@ use super::tuning::{STAR_RANKS, Tuning};
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
     let tuning = Tuning::of(hosts);
     let forced = forced.filter(|algorithm| algorithm.supports(shape));
-    let forced = if shape.treatment.ordered { Some(ORDERED) } else { forced };
+    let forced = if shape.mode.ordered { Some(ORDERED) } else { forced };
     let algorithm = forced.unwrap_or_else(|| Choice::new(shape, hosts, tuning).best(shape));
     Plan::new(algorithm, shape, hosts, tuning)
 }
@@ -67,11 +67,8 @@ impl<'a> Choice<'a> {
             Collective::AllGather | Collective::ReduceScatter => {
                 // A ring crosses each host's link once, where the circulant's ranks all share it.
                 let sharing = if two_levels { ranks.div_ceil(hosts) } else { 1 };
-                let message = if shape.treatment.staged {
-                    bytes.min(tuning.pass_limit() / ranks)
-                } else {
-                    bytes
-                };
+                let message =
+                    if shape.mode.staged { bytes.min(tuning.pass_limit() / ranks) } else { bytes };
                 if self.suits_ring(ranks, message.saturating_mul(sharing)) {
                     RING
                 } else {

@@ -19,7 +19,7 @@ pub(crate) struct Shape {
     pub in_place: bool,
     /// Bytes in an element as it travels.
     pub element_bytes: usize,
-    pub treatment: Treatment,
+    pub mode: ReduceMode,
 }
 
 impl Shape {
@@ -102,7 +102,7 @@ impl Blocks {
 
 /// What a reduction needs besides combining pairs of elements.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Treatment {
+pub(crate) struct ReduceMode {
     /// The whole reduction runs in `Space::Wide`, between a `Load` and a `Finish`.
     pub staged: bool,
     /// Every result passes through a `Finish`, once.

@@ -43,13 +43,13 @@ impl Door {
 
 /// An outcome, and whom it is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Verdict {
+pub(super) struct Decision {
     /// The nonces of those who will read it. The first is the last to leave, and clears up.
     pub members: Vec<u64>,
     pub outcome: Outcome,
 }
 
-wire!(struct Verdict { members, outcome });
+wire!(struct Decision { members, outcome });
 
 /// A record and its signature, which is empty where there is no secret.
 struct Sealed {
@@ -134,7 +134,7 @@ impl<'a> Board<'a> {
     }
 
     /// Publishes `verdict`, unless the session has been given up. Says whether it did.
-    pub fn announce(&self, session: u128, verdict: &Verdict) -> Result<bool> {
+    pub fn announce(&self, session: u128, verdict: &Decision) -> Result<bool> {
         let key = self.key(session, "verdict");
         let bytes = self.seal(&key, verdict);
         let parts: Vec<_> = bytes.chunks(PART).collect();
@@ -157,7 +157,7 @@ impl<'a> Board<'a> {
     }
 
     /// The verdict that starts with `head`, if it is for the holder of `nonce`.
-    pub fn read_verdict(&self, session: u128, head: &[u8], nonce: u64) -> Result<Option<Verdict>> {
+    pub fn read_verdict(&self, session: u128, head: &[u8], nonce: u64) -> Result<Option<Decision>> {
         if head == VOID {
             return Ok(None);
         }
@@ -172,7 +172,7 @@ impl<'a> Board<'a> {
                 None => return Ok(None),
             }
         }
-        let (verdict, is_authentic): (Verdict, _) =
+        let (verdict, is_authentic): (Decision, _) =
             self.unseal(&key, &bytes).map_err(|why| damaged(&key, why))?;
         // A failure is believed unsigned: it is how ranks learn that their secrets differ, and
         // whoever can forge one can as well delete the keys.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use allfold_transport::EndpointId;
 use allfold_transport::wire::Wire;
 
-use super::board::{Board, Door, Verdict};
+use super::board::{Board, Decision, Door};
 use super::claim::{Claim, Outcome};
 use super::inbox::Letter;
 use super::judge::Judge;
@@ -21,10 +21,10 @@ pub fn records(input: &[u8]) {
     record::<Door>(input);
     record::<Letter>(input);
     record::<Entry>(input);
-    if let Some(Verdict { outcome, .. }) = record(input)
+    if let Some(Decision { outcome, .. }) = record(input)
         && let Ok(roster) = Roster::new(outcome, EndpointId(0), Notes::default())
     {
-        assert_eq!(roster.cards[roster.rank].id, EndpointId(0));
+        assert_eq!(roster.endpoints[roster.rank].id, EndpointId(0));
     }
     let options =
         Options { secret: Some(Secret::new("only the job knows this")), ..Options::default() };

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use allfold_transport::Card;
+use allfold_transport::EndpointInfo;
 use allfold_transport::wire::Wire;
 
-use super::board::{Board, Door, Verdict};
+use super::board::{Board, Decision, Door};
 use super::claim::{Claim, Outcome, settings};
 use super::clock::Deadline;
 use super::inbox::{self, Inbox, Letter};
@@ -26,7 +26,7 @@ const GLANCE: Duration = Duration::from_secs(1);
 /// Newcomers that wait to be [`welcome`]d.
 #[derive(Debug)]
 pub(crate) struct Applicants {
-    pub cards: Vec<Card>,
+    pub endpoints: Vec<EndpointInfo>,
     session: u128,
     /// The collector's nonce, then theirs.
     members: Vec<u64>,
@@ -70,7 +70,7 @@ fn await_answer(
     session: u128,
     nonce: u64,
     deadline: Deadline,
-) -> Result<Option<Verdict>> {
+) -> Result<Option<Decision>> {
     while !deadline.has_passed() {
         // A verdict is written before the door goes, so a look that follows that misses none.
         let is_open = board.door()?.is_some_and(|door| door.session == session);
@@ -108,29 +108,29 @@ pub(crate) fn collect_applicants(
     let Door { session, .. } = door;
     let collector = session as u64;
     let view = Position::new(Some(store), None, false).store;
-    let mut applicants = Applicants { cards: Vec::new(), session, members: vec![collector] };
+    let mut applicants = Applicants { endpoints: Vec::new(), session, members: vec![collector] };
     let mut inbox = Inbox::new(&board, session);
-    while applicants.cards.len() < count {
+    while applicants.endpoints.len() < count {
         if deadline.has_passed() {
             board.remove_door()?;
             inbox::sweep(&board, session)?;
-            let came = applicants.cards.len();
+            let came = applicants.endpoints.len();
             return Err(Error::rendezvous(format!(
                 "{came} of {count} newcomers came within {timeout:?}"
             )));
         }
         let letters = inbox.take(GLANCE.min(deadline.left()))?;
         for (Letter { claim, .. }, is_authentic) in
-            letters.into_iter().take(count - applicants.cards.len())
+            letters.into_iter().take(count - applicants.endpoints.len())
         {
             match examine(&claim, is_authentic, options) {
                 Ok(entry) => {
-                    applicants.cards.push(entry.into_card(view));
+                    applicants.endpoints.push(entry.into_info(view));
                     applicants.members.push(claim.nonce);
                 }
                 Err(reason) => {
                     let outcome = Outcome::Failed { ranks: Vec::new(), reason: reason.clone() };
-                    let verdict = Verdict { members: vec![collector, claim.nonce], outcome };
+                    let verdict = Decision { members: vec![collector, claim.nonce], outcome };
                     conclude(&board, session, &verdict, LAST_CALL)?;
                     return Err(Error::rendezvous(reason));
                 }
@@ -151,24 +151,25 @@ fn examine(claim: &Claim, is_authentic: bool, options: &Options) -> Result<Entry
     }
 }
 
-/// Gives the applicants the new group's id and `cards`: the old members', then theirs. Returns when
+/// Gives the applicants the new group's id and `endpoints`: the old members', then theirs. Returns when
 /// they are done with the store.
 pub(crate) fn welcome(
     store: &dyn Store,
     applicants: &Applicants,
     group: u64,
-    cards: &[Card],
+    endpoints: &[EndpointInfo],
     options: &Options,
 ) -> Result<()> {
-    let entry = |card: &Card| Entry { card: card.clone(), alternatives: Vec::new(), store: None };
+    let entry =
+        |info: &EndpointInfo| Entry { info: info.clone(), alternatives: Vec::new(), store: None };
     let outcome =
-        Outcome::Table { group, entries: cards.iter().map(|it| entry(it).encode()).collect() };
-    let verdict = Verdict { members: applicants.members.clone(), outcome };
+        Outcome::Table { group, entries: endpoints.iter().map(|it| entry(it).encode()).collect() };
+    let verdict = Decision { members: applicants.members.clone(), outcome };
     let patience = options.peer_timeout.min(options.timeout);
     conclude(&Board::new(store, PURPOSE, options), applicants.session, &verdict, patience)
 }
 
-fn conclude(board: &Board, session: u128, verdict: &Verdict, patience: Duration) -> Result<()> {
+fn conclude(board: &Board, session: u128, verdict: &Decision, patience: Duration) -> Result<()> {
     board.announce(session, verdict)?;
     board.remove_door()?;
     board.leave(session, &verdict.members, verdict.members[0], patience)

@@ -104,6 +104,6 @@ pub(super) fn difference(
 pub(super) fn process(claim: &Claim) -> String {
     Entry::decode(&claim.entry).map_or_else(
         |_| "an unknown process".to_owned(),
-        |Entry { card, .. }| format!("pid {} on {}", card.pid, card.host),
+        |Entry { info, .. }| format!("pid {} on {}", info.pid, info.host),
     )
 }

@@ -25,6 +25,6 @@ mod venue;
 pub(crate) use all_gather::through_all_gather;
 pub(crate) use grow::{apply, collect_applicants, welcome};
 pub(crate) use launch::from_launcher;
-pub(crate) use presence::{Listener, host_id, own_card};
+pub(crate) use presence::{Listener, host_id, own_info};
 pub(crate) use rendezvous::through_store;
 pub(crate) use roster::Roster;

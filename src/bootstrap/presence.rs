@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use allfold_transport::address::{
     Advertised, NoAddress, Plan, Published, Route, System, is_loopback_name, localise, resolve,
 };
-use allfold_transport::{Card, EndpointId, sys, wire};
+use allfold_transport::{EndpointId, EndpointInfo, sys, wire};
 
 use crate::store::Store;
 use crate::{Error, Options, Result};
@@ -66,14 +66,14 @@ impl Position {
 /// A rank's line in the table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Entry {
-    pub card: Card,
-    /// What a reader may dial in place of the card's addresses.
+    pub info: EndpointInfo,
+    /// What a reader may dial in place of the info's addresses.
     pub alternatives: Vec<SocketAddr>,
     /// [`Position::store`], with no port.
     pub store: Option<SocketAddr>,
 }
 
-wire!(struct Entry { card, alternatives, store });
+wire!(struct Entry { info, alternatives, store });
 
 impl Entry {
     /// Listens, and says where.
@@ -97,14 +97,14 @@ impl Entry {
         };
         notes.add("publish", format!("{} ({reason})", list(&addresses)));
         let store = position.store.map(|address| SocketAddr::new(address, 0));
-        Ok(Self { card: card(listener, addresses, options), alternatives, store })
+        Ok(Self { info: info(listener, addresses, options), alternatives, store })
     }
 
-    /// The card, for a reader that knows the store's host as `store`.
-    pub fn into_card(self, store: Option<IpAddr>) -> Card {
+    /// The info, for a reader that knows the store's host as `store`.
+    pub fn into_info(self, store: Option<IpAddr>) -> EndpointInfo {
         let published =
-            Published { addresses: self.card.addresses, alternatives: self.alternatives };
-        Card { addresses: localise(&published, store), ..self.card }
+            Published { addresses: self.info.addresses, alternatives: self.alternatives };
+        EndpointInfo { addresses: localise(&published, store), ..self.info }
     }
 }
 
@@ -132,18 +132,22 @@ pub(super) fn plan(route: Route, options: &Options) -> Result<Plan> {
     })
 }
 
-/// Listens, and returns the card that a rendezvous on `store` would have published.
-pub(crate) fn own_card(
+/// Listens, and returns the info that a rendezvous on `store` would have published.
+pub(crate) fn own_info(
     listener: &dyn Listener,
     store: Option<&dyn Store>,
     options: &Options,
-) -> Result<Card> {
+) -> Result<EndpointInfo> {
     let position = Position::new(store, None, false);
-    Ok(Entry::new(listener, position, options, &mut Notes::default())?.card)
+    Ok(Entry::new(listener, position, options, &mut Notes::default())?.info)
 }
 
-pub(super) fn card(listener: &dyn Listener, addresses: Vec<SocketAddr>, options: &Options) -> Card {
-    Card::new(listener.id(), host_id(options), addresses)
+pub(super) fn info(
+    listener: &dyn Listener,
+    addresses: Vec<SocketAddr>,
+    options: &Options,
+) -> EndpointInfo {
+    EndpointInfo::new(listener.id(), host_id(options), addresses)
 }
 
 /// What ranks compare to tell whether they share a host.

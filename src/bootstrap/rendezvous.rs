@@ -13,7 +13,7 @@
 
 use std::time::Duration;
 
-use super::board::{Board, Door, Verdict};
+use super::board::{Board, Decision, Door};
 use super::claim::{Claim, Outcome};
 use super::clock::Deadline;
 use super::inbox::{self, Inbox, Letter};
@@ -91,7 +91,7 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
-    fn seek_verdict(&mut self) -> Result<(u128, Verdict)> {
+    fn seek_verdict(&mut self) -> Result<(u128, Decision)> {
         let mut dead = None;
         let mut patience = self.patience;
         loop {
@@ -118,7 +118,7 @@ impl Member<'_> {
         }
     }
 
-    fn follow(&mut self, door: Door, patience: &mut Duration) -> Result<Option<Verdict>> {
+    fn follow(&mut self, door: Door, patience: &mut Duration) -> Result<Option<Decision>> {
         let session = door.session;
         let letter = Letter {
             claim: self.claim.clone(),
@@ -147,7 +147,7 @@ impl Member<'_> {
         Ok(verdict)
     }
 
-    fn lead(&mut self, door: Door) -> Result<Option<Verdict>> {
+    fn lead(&mut self, door: Door) -> Result<Option<Decision>> {
         let verdict = self.gather(door)?;
         if let Some(verdict) = verdict {
             // The door goes first, so that a rank that hurries on to another rendezvous finds none.
@@ -162,7 +162,7 @@ impl Member<'_> {
     }
 
     /// Reads claims until there is a verdict, or until the door is another's.
-    fn gather(&self, mut door: Door) -> Result<Option<Verdict>> {
+    fn gather(&self, mut door: Door) -> Result<Option<Decision>> {
         let mut inbox = Inbox::new(&self.board, door.session);
         let mut judge = Judge::new(self.claim.clone());
         let mut members = vec![(self.seniority, self.claim.nonce)];
@@ -198,7 +198,7 @@ impl Member<'_> {
         }
         members.sort_by_key(|(seniority, _)| std::cmp::Reverse(*seniority));
         let members = members.into_iter().map(|(_, nonce)| nonce).collect();
-        Ok(Some(Verdict { members, outcome: judge.decide(limit) }))
+        Ok(Some(Decision { members, outcome: judge.decide(limit) }))
     }
 
     fn check_overtime(&self) -> Result<()> {
@@ -211,7 +211,7 @@ impl Member<'_> {
         )))
     }
 
-    fn leave(&self, session: u128, verdict: &Verdict, patience: Duration) -> Result<()> {
+    fn leave(&self, session: u128, verdict: &Decision, patience: Duration) -> Result<()> {
         self.abandoned.iter().try_for_each(|key| self.board.store.delete(key).map(drop))?;
         self.replaced.iter().try_for_each(|session| inbox::sweep(&self.board, *session))?;
         self.board.leave(session, &verdict.members, self.claim.nonce, patience)

@@ -1,6 +1,6 @@
 //! What a rendezvous gives.
 
-use allfold_transport::{Card, EndpointId};
+use allfold_transport::{EndpointId, EndpointInfo};
 
 use super::claim::Outcome;
 use super::presence::{self, Listener, Notes};
@@ -13,7 +13,7 @@ pub(crate) struct Roster {
     /// Random, and the same on all ranks.
     pub group: u64,
     pub rank: usize,
-    pub cards: Vec<Card>,
+    pub endpoints: Vec<EndpointInfo>,
     /// What was detected and chosen, and why: `launcher`, `store`, `listen` and `publish`.
     pub notes: Vec<(&'static str, String)>,
 }
@@ -22,25 +22,25 @@ impl Roster {
     /// Reads an outcome as the endpoint `id`.
     pub(super) fn new(outcome: Outcome, id: EndpointId, notes: Notes) -> Result<Self> {
         let (group, entries) = outcome.into_table()?;
-        let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.card.id == id);
+        let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.info.id == id);
         let (rank, entry) =
             own.next().ok_or_else(|| Error::rendezvous("the table lacks this process"))?;
         if let Some((other, _)) = own.next() {
             let reason = format!("ranks {rank} and {other} use the same device");
             return Err(Error::Rendezvous { ranks: vec![rank, other], reason });
         }
-        // A rank beside the store borrows a remote rank's view, so that its cards are good anywhere.
+        // A rank beside the store borrows a remote rank's view, so that its endpoints are good anywhere.
         let store = entry.store.or_else(|| entries.iter().find_map(|entry| entry.store));
         let store = store.map(|address| address.ip());
-        let cards = entries.into_iter().map(|entry| entry.into_card(store)).collect();
-        Ok(Self { group, rank, cards, notes: notes.0 })
+        let endpoints = entries.into_iter().map(|entry| entry.into_info(store)).collect();
+        Ok(Self { group, rank, endpoints, notes: notes.0 })
     }
 
     /// A world of one, which needs no socket.
     pub(super) fn alone(listener: &dyn Listener, options: &Options, mut notes: Notes) -> Self {
         notes.add("listen", "nowhere (a world of one has no peers)".to_owned());
-        let cards = vec![presence::card(listener, Vec::new(), options)];
-        Self { group: allfold_transport::sys::random() as u64, rank: 0, cards, notes: notes.0 }
+        let endpoints = vec![presence::info(listener, Vec::new(), options)];
+        Self { group: allfold_transport::sys::random() as u64, rank: 0, endpoints, notes: notes.0 }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use allfold_transport::connect::Config;
-use allfold_transport::{Card, Device, EndpointId, sys};
+use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
 
 use super::member::Guard;
 use crate::algorithm::Algorithm;
@@ -63,7 +63,7 @@ impl TcpDevice {
     }
 
     /// Drops this handle. If it was the last, returns the peers that did not confirm our goodbye.
-    pub(super) fn release(self) -> Vec<Card> {
+    pub(super) fn release(self) -> Vec<EndpointInfo> {
         Arc::into_inner(self.0).map(|lease| lease.0.device.close()).unwrap_or_default()
     }
 }

@@ -69,7 +69,7 @@ impl Context {
     pub fn traffic(&self) -> Vec<Traffic> {
         let Ok(core) = self.member.lock(Operation::named("traffic")) else { return Vec::new() };
         let with = |rank| {
-            let allfold_transport::protocol::Traffic { link, sent, received, waited } =
+            let allfold_transport::engine::Traffic { link, sent, received, waited } =
                 core.engine.traffic(self.member.key, rank);
             let link = link.map(|link| match link {
                 link::LinkKind::Local => LinkKind::Local,

@@ -89,13 +89,14 @@ impl Context {
 
     /// The group `id` of these ranks, among them this one.
     pub(super) fn derive(&self, operation: Operation, id: u64, ranks: &[usize]) -> Result<Self> {
-        let cards = ranks.iter().map(|&rank| self.member.group.cards[rank].clone()).collect();
+        let endpoints =
+            ranks.iter().map(|&rank| self.member.group.endpoints[rank].clone()).collect();
         let rank = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
         let member = Member::join(
             self.member.device(operation)?,
             id,
             rank,
-            cards,
+            endpoints,
             self.member.notes.clone(),
         )?;
         Ok(self.offspring(member))

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use allfold_transport::protocol::GroupKey;
-use allfold_transport::{Card, progress};
+use allfold_transport::engine::GroupKey;
+use allfold_transport::{EndpointInfo, progress};
 
 use super::TcpDevice;
 use super::device::Endpoint;
@@ -41,16 +41,16 @@ impl Member {
         device: TcpDevice,
         id: u64,
         rank: usize,
-        cards: Vec<Arc<Card>>,
+        endpoints: Vec<Arc<EndpointInfo>>,
         notes: Vec<(&'static str, String)>,
     ) -> Result<Arc<Self>> {
         let endpoint = device.endpoint().clone();
         let mut hosts =
-            Hosts::new(cards.iter().map(|card| &card.host_id), endpoint.shares_memory());
-        let crowded = crowded_machines(&cards);
+            Hosts::new(endpoints.iter().map(|info| &info.host_id), endpoint.shares_memory());
+        let crowded = crowded_machines(&endpoints);
         hosts.crowded = !crowded.is_empty();
-        let crowded_here = crowded.contains(&&*cards[rank].host);
-        let group = Arc::new(Group { id, rank, cards, hosts, algorithm: endpoint.algorithm });
+        let crowded_here = crowded.contains(&&*endpoints[rank].host);
+        let group = Arc::new(Group { id, rank, endpoints, hosts, algorithm: endpoint.algorithm });
         let key = {
             let core = &mut *endpoint.lock(Operation::RENDEZVOUS)?;
             let key = core.scheduler.join(&mut core.engine, group.clone());
@@ -146,7 +146,7 @@ impl Member {
         let lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
         let unconfirmed = lease.map(TcpDevice::release).unwrap_or_default();
         let is_unconfirmed =
-            |&rank: &usize| unconfirmed.iter().any(|card| card.id == self.group.cards[rank].id);
+            |&rank: &usize| unconfirmed.iter().any(|info| info.id == self.group.endpoints[rank].id);
         let ranks: Vec<_> = (0..self.group.size()).filter(is_unconfirmed).collect();
         let timed_out = (!ranks.is_empty()).then(|| Error::TimedOut {
             operation,
@@ -166,11 +166,11 @@ impl Drop for Member {
 }
 
 /// The machines that have more ranks than cores.
-fn crowded_machines(cards: &[Arc<Card>]) -> Vec<&str> {
+fn crowded_machines(endpoints: &[Arc<EndpointInfo>]) -> Vec<&str> {
     let mut machines = HashMap::<&str, (usize, usize)>::new();
-    for card in cards {
-        let (ranks, cores) = machines.entry(&card.host).or_default();
-        (*ranks, *cores) = (*ranks + 1, card.cores.max(*cores));
+    for info in endpoints {
+        let (ranks, cores) = machines.entry(&info.host).or_default();
+        (*ranks, *cores) = (*ranks + 1, info.cores.max(*cores));
     }
     machines.into_iter().filter(|(_, (ranks, cores))| ranks > cores).map(|(name, _)| name).collect()
 }

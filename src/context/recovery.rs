@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use allfold_transport::protocol::{Outcome, Verdict};
+use allfold_transport::engine::{Decision, Outcome};
 use allfold_transport::wire::Wire;
-use allfold_transport::{Card, sys, wire};
+use allfold_transport::{EndpointInfo, sys, wire};
 
 use super::member::Member;
 use super::{Context, describe};
@@ -34,11 +34,11 @@ pub struct Shrunk {
 /// What rank 0 found in the store.
 #[derive(Debug)]
 enum Admission {
-    Admitted { group: u64, cards: Vec<Card> },
+    Admitted { group: u64, endpoints: Vec<EndpointInfo> },
     Failed { reason: String },
 }
 
-wire!(enum Admission { 0 => Admitted { group, cards }, 1 => Failed { reason } });
+wire!(enum Admission { 0 => Admitted { group, endpoints }, 1 => Failed { reason } });
 
 impl Context {
     /// Ends the group, from any thread. Every call in it, here and on the other ranks, fails with
@@ -94,7 +94,7 @@ impl Context {
         }
     }
 
-    fn elect(&self) -> Result<Verdict> {
+    fn elect(&self) -> Result<Decision> {
         let (member, key) = (&self.member, self.member.key);
         let mut guard = member.lock(SHRINK)?;
         guard.engine.shrink(key, self.tag, self.timeout, Instant::now());
@@ -152,20 +152,20 @@ impl Context {
         ))?;
         match Admission::decode(&news).map_err(|error| self.garbled(GROW, 0, error))? {
             Admission::Failed { reason } => Err(Error::Rendezvous { ranks: Vec::new(), reason }),
-            Admission::Admitted { group, cards } => {
-                let cards = self
+            Admission::Admitted { group, endpoints } => {
+                let endpoints = self
                     .member
                     .group
-                    .cards
+                    .endpoints
                     .iter()
                     .cloned()
-                    .chain(cards.into_iter().map(Arc::new))
+                    .chain(endpoints.into_iter().map(Arc::new))
                     .collect();
                 let member = Member::join(
                     self.member.device(GROW)?,
                     group,
                     self.rank(),
-                    cards,
+                    endpoints,
                     self.member.notes.clone(),
                 )?;
                 Ok(self.offspring(member))
@@ -175,17 +175,17 @@ impl Context {
 
     fn admit(&self, store: &dyn Store, count: usize) -> Result<Admission> {
         let (endpoint, options) = (&*self.member.endpoint, &self.member.endpoint.options);
-        let mut cards: Vec<Card> =
-            self.member.group.cards.iter().map(|card| Card::clone(card)).collect();
-        if cards[0].addresses.is_empty() {
+        let mut endpoints: Vec<EndpointInfo> =
+            self.member.group.endpoints.iter().map(|info| EndpointInfo::clone(info)).collect();
+        if endpoints[0].addresses.is_empty() {
             // A world of one has had no reason to listen.
-            cards[0] = bootstrap::own_card(endpoint, Some(store), options)?;
+            endpoints[0] = bootstrap::own_info(endpoint, Some(store), options)?;
         }
         let applicants = bootstrap::collect_applicants(store, count, options, self.timeout)?;
-        cards.extend_from_slice(&applicants.cards);
+        endpoints.extend_from_slice(&applicants.endpoints);
         let group = sys::random() as u64;
-        bootstrap::welcome(store, &applicants, group, &cards, options)?;
-        Ok(Admission::Admitted { group, cards: applicants.cards })
+        bootstrap::welcome(store, &applicants, group, &endpoints, options)?;
+        Ok(Admission::Admitted { group, endpoints: applicants.endpoints })
     }
 }
 
@@ -193,6 +193,9 @@ impl Context {
 fn an_admission_has_its_golden_bytes() {
     use allfold_transport::wire::assert_golden;
 
-    assert_golden::<Admission>("00 0100000000000000 00000000", "Admitted { group: 1, cards: [] }");
+    assert_golden::<Admission>(
+        "00 0100000000000000 00000000",
+        "Admitted { group: 1, endpoints: [] }",
+    );
     assert_golden::<Admission>("01 01000000 72", r#"Failed { reason: "r" }"#);
 }

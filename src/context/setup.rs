@@ -103,11 +103,16 @@ impl Context {
 
     fn from_roster(
         device: TcpDevice,
-        Roster { group, rank, cards, notes }: Roster,
+        Roster { group, rank, endpoints, notes }: Roster,
     ) -> Result<Self> {
         let Options { timeout, precision, .. } = device.endpoint().options;
-        let member =
-            Member::join(device, group, rank, cards.into_iter().map(Arc::new).collect(), notes)?;
+        let member = Member::join(
+            device,
+            group,
+            rank,
+            endpoints.into_iter().map(Arc::new).collect(),
+            notes,
+        )?;
         Ok(Self { member, tag: 0, timeout, precision, is_attended: false })
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use allfold_transport::protocol::{Engine, Owner, Place};
-use allfold_transport::{Bump, Extent, Part, Parts, UnboundBuffer};
+use allfold_transport::engine::{Engine, Owner, Place};
+use allfold_transport::{Extent, Part, Parts, SignalAdd, UnboundBuffer};
 
 use super::call::lend;
 use super::memory::copying_sink;
@@ -34,7 +34,7 @@ pub(crate) enum Access<'a> {
         data: Option<Tensor<'a>>,
         to: usize,
         offset: usize,
-        bump: Option<Bump>,
+        bump: Option<SignalAdd>,
     },
     Get {
         data: TensorMut<'a>,
@@ -225,7 +225,7 @@ impl Executor {
             Access::Put { data, to, offset, bump } => {
                 // SAFETY: the promise of `start`.
                 let source = data.map_or(UnboundBuffer::EMPTY, |data| unsafe { lend(data) });
-                if engine.put(owner, place(to, offset), source, bump.unwrap_or(Bump::NONE)) {
+                if engine.put(owner, place(to, offset), source, bump.unwrap_or(SignalAdd::NONE)) {
                     return None;
                 }
                 Peers::One([to])

@@ -1,7 +1,7 @@
 //! Puts the transport's failures into words.
 
 use allfold_transport::Loss;
-use allfold_transport::protocol::{Failure, Label};
+use allfold_transport::engine::{Failure, Label};
 
 use super::{Group, Signature};
 use crate::{Error, Operation};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use allfold_transport::UnboundBuffer;
-use allfold_transport::protocol::{GroupKey, Label};
+use allfold_transport::engine::{GroupKey, Label};
 
 use super::{Access, Group, Signature, WindowMap};
 use crate::algorithm::Shape;

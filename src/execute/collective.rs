@@ -1,6 +1,6 @@
 //! A collective request: numbered, perhaps queued, then run stage by stage.
 
-use allfold_transport::protocol::{CallId, Engine, Envelope, GroupKey, Slot};
+use allfold_transport::engine::{CallId, Engine, Envelope, GroupKey, Slot};
 
 use super::call::{Plain, Stages, Terms, Work};
 use super::lane::Site;

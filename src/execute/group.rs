@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use allfold_transport::Card;
-use allfold_transport::protocol::{Engine, GroupKey};
+use allfold_transport::EndpointInfo;
+use allfold_transport::engine::{Engine, GroupKey};
 
 use super::Executor;
 use crate::algorithm::{Algorithm, Hosts};
@@ -14,7 +14,7 @@ use crate::{Error, Peer};
 pub(crate) struct Group {
     pub id: u64,
     pub rank: usize,
-    pub cards: Vec<Arc<Card>>,
+    pub endpoints: Vec<Arc<EndpointInfo>>,
     pub hosts: Hosts,
     pub algorithm: Option<Algorithm>,
 }
@@ -22,11 +22,11 @@ pub(crate) struct Group {
 impl Group {
     #[inline]
     pub fn size(&self) -> usize {
-        self.cards.len()
+        self.endpoints.len()
     }
 
     pub fn peer(&self, rank: usize) -> Peer {
-        Peer { rank, host: self.cards[rank].host.clone(), pid: self.cards[rank].pid }
+        Peer { rank, host: self.endpoints[rank].host.clone(), pid: self.endpoints[rank].pid }
     }
 }
 
@@ -45,7 +45,7 @@ impl std::ops::Index<GroupKey> for Groups {
 
 impl Executor {
     pub fn join(&mut self, engine: &mut Engine, group: Arc<Group>) -> GroupKey {
-        let key = engine.join(group.id, group.rank, &group.cards);
+        let key = engine.join(group.id, group.rank, &group.endpoints);
         let groups = &mut self.groups.0;
         groups.resize(groups.len().max(key.index() + 1), None);
         groups[key.index()] = Some(group);

@@ -1,6 +1,6 @@
 //! Carries out the steps of one pass.
 
-use allfold_transport::protocol::{Engine, Envelope, GroupKey, Owner};
+use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner};
 
 use super::memory::{Memory, Scratch};
 use super::{Group, RequestId, Stage};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allfold_transport::protocol::{Engine, Envelope, GroupKey, Label, MAX_MESSAGE, Owner, Slot};
+use allfold_transport::engine::{Engine, Envelope, GroupKey, Label, MAX_MESSAGE, Owner, Slot};
 use allfold_transport::{Loss, UnboundBuffer};
 
 use super::call::{Direction, lend};

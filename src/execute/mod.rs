@@ -19,8 +19,8 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Instant;
 
+use allfold_transport::engine::{CallId, Engine, Event, GroupKey};
 use allfold_transport::progress::Scheduler;
-use allfold_transport::protocol::{CallId, Engine, Event, GroupKey};
 
 pub(crate) use self::access::{Access, Direct, WindowMap};
 pub(crate) use self::call::{

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use allfold_transport::protocol::{Engine, Failure, GroupKey};
+use allfold_transport::engine::{Engine, Failure, GroupKey};
 
 use super::table::{Request, RequestId, State};
 use super::{Call, Executor, Group, Received, Terms, blame};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use allfold_transport::protocol::Label;
+use allfold_transport::engine::Label;
 
 use crate::{DType, Precision, Reduction};
 

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use allfold_transport::protocol::GroupKey;
+use allfold_transport::engine::GroupKey;
 
 use super::Received;
 use super::collective::Running;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use allfold_transport::protocol::Engine;
+use allfold_transport::engine::Engine;
 
 use super::table::{Request, State};
 use super::{Executor, RequestId};

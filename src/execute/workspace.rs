@@ -1,7 +1,7 @@
 //! Runs one stage's passes, a few at a time. It keeps its plan, steps and scratch for the next call,
 //! which so often has the same shape.
 
-use allfold_transport::protocol::Engine;
+use allfold_transport::engine::Engine;
 
 use super::lane::{Lane, Site};
 use super::{Group, Operands, Plain, Stage};

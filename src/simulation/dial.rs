@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use allfold_transport::engine::Admission;
 use allfold_transport::link::LinkKind;
-use allfold_transport::protocol::Admission;
-use allfold_transport::{Card, Loss};
+use allfold_transport::{EndpointInfo, Loss};
 
 use super::link::End;
 use super::network::{Happening, PEER_TIMEOUT};
@@ -37,7 +37,7 @@ impl World<'_> {
             let network = self.network.lock();
             (network.now, network.cut_since(at, peer).is_some())
         };
-        let (id, address) = (self.cards[peer].id, self.cards[at].addresses[0]);
+        let (id, address) = (self.endpoints[peer].id, self.endpoints[at].addresses[0]);
         let network = self.network.clone();
         let tell = |pause: Duration, at, peer, step| {
             let network = &mut *network.lock();
@@ -71,22 +71,23 @@ impl World<'_> {
                     Step::Failed(Loss::Refused { address, error: "refused".into() }),
                 );
             }
-            Step::Called => match engine
-                .admit(&Card { addresses: Vec::new(), ..Card::clone(&self.cards[peer]) })
-            {
+            Step::Called => match engine.admit(&EndpointInfo {
+                addresses: Vec::new(),
+                ..EndpointInfo::clone(&self.endpoints[peer])
+            }) {
                 Admission::Gone => tell(Duration::ZERO, peer, at, Step::Failed(Loss::Left)),
-                Admission::Shunned => {
+                Admission::Rejected => {
                     let loss = Loss::Unreachable { address, error: "given up".into() };
                     tell(Duration::ZERO, peer, at, Step::Failed(loss))
                 }
-                Admission::Crossed => tell(Duration::from_millis(2), peer, at, Step::Dial),
+                Admission::SimultaneousOpen => tell(Duration::from_millis(2), peer, at, Step::Dial),
                 Admission::Welcome if is_peer_gone || self.random.one_in(8) => {
                     tell(Duration::ZERO, at, peer, Step::BrokenOff);
                     tell(Duration::ZERO, peer, at, Step::Dial);
                 }
                 Admission::Welcome => {
                     let is_near = self.scenario.shared_memory
-                        && self.cards[at].host_id == self.cards[peer].host_id;
+                        && self.endpoints[at].host_id == self.endpoints[peer].host_id;
                     let (kind, streams) = if is_near {
                         (LinkKind::SharedMemory, 1)
                     } else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allfold_transport::protocol::{GroupKey, Outcome};
+use allfold_transport::engine::{GroupKey, Outcome};
 
 use super::collective::{Collective, Kind};
 use super::network::{NEVER, PEER_TIMEOUT};
@@ -75,11 +75,17 @@ impl World<'_> {
     pub fn join(&mut self, me: usize, id: u64, members: &[usize]) {
         let rank = &mut self.ranks[me];
         let membership = members.iter().position(|&member| member == me).map(|own| {
-            let cards: Vec<_> = members.iter().map(|&member| self.cards[member].clone()).collect();
+            let endpoints: Vec<_> =
+                members.iter().map(|&member| self.endpoints[member].clone()).collect();
             let hosts =
-                Hosts::new(cards.iter().map(|card| &card.host_id), self.scenario.shared_memory);
-            let group =
-                Arc::new(Group { id, rank: own, cards, hosts, algorithm: self.scenario.algorithm });
+                Hosts::new(endpoints.iter().map(|info| &info.host_id), self.scenario.shared_memory);
+            let group = Arc::new(Group {
+                id,
+                rank: own,
+                endpoints,
+                hosts,
+                algorithm: self.scenario.algorithm,
+            });
             let key = rank.executor.join(&mut rank.engine, group.clone());
             Membership { group, key, members: members.to_vec(), left: None }
         });

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_transport::Card;
+use allfold_transport::EndpointInfo;
+use allfold_transport::engine::{Engine, StreamId};
 use allfold_transport::progress::Scheduler;
-use allfold_transport::protocol::{Engine, StreamId};
 
 use super::network::NEVER;
 use super::program::Program;
@@ -36,9 +36,9 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(card: &Arc<Card>) -> Self {
+    pub fn new(info: &Arc<EndpointInfo>) -> Self {
         Self {
-            engine: Engine::new(card.clone()),
+            engine: Engine::new(info.clone()),
             executor: Executor::default(),
             program: Program::default(),
             streams: BTreeMap::new(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allfold_transport::protocol::{Outcome, Verdict};
+use allfold_transport::engine::{Decision, Outcome};
 
 use super::judge::PROMPTLY;
 use super::program::Election;
@@ -46,7 +46,7 @@ impl World<'_> {
 
     /// A verdict binds all while anyone who knows it is there to tell. After that, a rank that wakes
     /// cannot know that the others did more than die.
-    fn judge_agreement(&self, me: usize, election: &Election, at: Duration, verdict: &Verdict) {
+    fn judge_agreement(&self, me: usize, election: &Election, at: Duration, verdict: &Decision) {
         for &other in &self.ranks[me].program.group(election.group).members {
             if let Some(Election { outcome: Some((then, Outcome::Decided(theirs))), .. }) =
                 self.election(other, election.group)
@@ -58,7 +58,7 @@ impl World<'_> {
         }
     }
 
-    fn judge_verdict(&self, verdict: &Verdict, group: usize, members: &[usize]) {
+    fn judge_verdict(&self, verdict: &Decision, group: usize, members: &[usize]) {
         let completed = |rank: usize| {
             assert!(
                 self.election(members[rank], group).is_some(),

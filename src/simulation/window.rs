@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allfold_transport::{Bump, Extent, Part, Parts};
+use allfold_transport::{Extent, Part, Parts, SignalAdd};
 
 use super::collective::pattern;
 use super::random::Random;
@@ -78,7 +78,7 @@ impl Visit {
             parts[rank] = Part::private(extents[rank]).ok();
             let is_near = scenario.shared_memory && host(rank) == host(visit.target);
             if rank == visit.target || is_near && !random.one_in(4) {
-                parts[visit.target] = Some(Part::open(&invitation.ticket(), extent).unwrap());
+                parts[visit.target] = Some(Part::open(&invitation.handle(), extent).unwrap());
             }
             let (extents, parts) = (extents.clone(), Arc::new(Parts::new(parts.into(), rank)));
             WindowMap { id: item as u64, dtype: DType::I32, rank, extents, parts }
@@ -182,7 +182,8 @@ impl<'a> World<'a> {
                 Access::Get { data: output.into(), from: to, offset: visit.offset(place, slot) }
             }
             Step::PutSignal => {
-                let bump = Bump { signal: if self.shares_signal() { 0 } else { place }, amount: 1 };
+                let bump =
+                    SignalAdd { signal: if self.shares_signal() { 0 } else { place }, amount: 1 };
                 Access::Put { data, to, offset: visit.offset(place, 0), bump: Some(bump) }
             }
             Step::Flush => Access::Flush,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_transport::{Card, EndpointId};
+use allfold_transport::{EndpointId, EndpointInfo};
 
 use super::dial::{Handshake, Step};
 use super::network::{Happening, NEVER, Shared};
@@ -24,7 +24,7 @@ pub struct World<'a> {
     pub scenario: &'a Scenario,
     pub random: Random,
     pub network: Shared,
-    pub cards: Vec<Arc<Card>>,
+    pub endpoints: Vec<Arc<EndpointInfo>>,
     pub ranks: Vec<Rank>,
     /// By item, and then by rank in its group.
     pub windows: Vec<Vec<Arc<WindowMap>>>,
@@ -37,10 +37,10 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(scenario: &'a Scenario, mut random: Random) -> Self {
-        let card = |(rank, host): (usize, &usize)| {
+        let info = |(rank, host): (usize, &usize)| {
             let (id, host) = (EndpointId(random.next().into()), format!("host{host}"));
             let addresses = vec![SocketAddr::from(([127, 0, 0, 1], rank as u16))];
-            Arc::new(Card {
+            Arc::new(EndpointInfo {
                 id,
                 host_id: host.clone(),
                 host,
@@ -49,10 +49,10 @@ impl<'a> World<'a> {
                 addresses,
             })
         };
-        let cards: Vec<_> = scenario.hosts.iter().enumerate().map(card).collect();
+        let endpoints: Vec<_> = scenario.hosts.iter().enumerate().map(info).collect();
         let (network, ranks) = (
             Shared::new(Random(random.next()), scenario.weather),
-            cards.iter().map(Rank::new).collect(),
+            endpoints.iter().map(Rank::new).collect(),
         );
         let allocate = |item| Visit::allocate(scenario, item, &mut random);
         let windows = (0..scenario.items.len()).map(allocate).collect();
@@ -60,7 +60,7 @@ impl<'a> World<'a> {
             scenario,
             random,
             network,
-            cards,
+            endpoints,
             ranks,
             windows,
             epoch: Instant::now(),
@@ -115,8 +115,8 @@ impl<'a> World<'a> {
             return;
         }
         rank.drive(self.epoch, self.now, limit, &mut self.random);
-        while let Some(card) = rank.engine.poll_dial() {
-            let dial = Handshake { at: me, peer: card.pid as usize, step: Step::Dial };
+        while let Some(info) = rank.engine.poll_dial() {
+            let dial = Handshake { at: me, peer: info.pid as usize, step: Step::Dial };
             self.network.lock().schedule_soon(Happening::Handshake(dial));
         }
     }

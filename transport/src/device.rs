@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use mio::Interest;
 
-use crate::connect::{Config, Connector, Switchboard};
+use crate::connect::{Config, ConnectionHandler, Connector};
+use crate::engine::{Admission, Engine, StreamId};
 use crate::link::Link;
 use crate::progress::{Guard, Progress, Scheduler};
-use crate::protocol::{Admission, Engine, StreamId};
 use crate::sys::Birth;
-use crate::{Card, EndpointId, Loss};
+use crate::{EndpointId, EndpointInfo, Loss};
 
 /// How long closing tries to deliver notices and goodbyes.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -39,8 +39,8 @@ impl<S: Scheduler> Device<S> {
     /// Starts an endpoint that does not listen yet.
     pub fn start(config: Config, scheduler: S) -> io::Result<Self> {
         let (id, peer_timeout) = (config.id, config.peer_timeout);
-        // A caller's card serves only until its group is joined, which brings the addresses.
-        let me = Arc::new(Card::new(id, config.host_id.clone(), Vec::new()));
+        // A caller's info serves only until its group is joined, which brings the addresses.
+        let me = Arc::new(EndpointInfo::new(id, config.host_id.clone(), Vec::new()));
         let (progress, registry) = Progress::new(Engine::new(me.clone()), scheduler)?;
         let progress = Arc::new(progress);
         let connector = Arc::new(Connector::start(
@@ -80,7 +80,7 @@ impl<S: Scheduler> Device<S> {
 
     /// Says goodbye, waits for the peers to have what was sent, and stops the threads. Returns the
     /// peers that did not confirm it in time. The engine's groups must have been released.
-    pub fn close(&self) -> Vec<Card> {
+    pub fn close(&self) -> Vec<EndpointInfo> {
         if self.birth.is_forked() {
             return Vec::new();
         }
@@ -143,8 +143,8 @@ impl<S: Scheduler> Operator<S> {
     }
 }
 
-impl<S: Scheduler> Switchboard for Operator<S> {
-    fn admit(&self, caller: &Card) -> Admission {
+impl<S: Scheduler> ConnectionHandler for Operator<S> {
+    fn admit(&self, caller: &EndpointInfo) -> Admission {
         self.progress.lock().engine.admit(caller)
     }
 

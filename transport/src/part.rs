@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::UnboundBuffer;
-use crate::sys::{Birth, Invitation, Segment, Ticket};
+use crate::sys::{Birth, Invitation, SharedMemory, ShmHandle};
 
 /// Each flag and signal has a cache line to itself.
 const LINE: usize = 64;
@@ -47,14 +47,14 @@ impl Extent {
 
 /// An addition to a signal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bump {
+pub struct SignalAdd {
     /// Which of the part's signals.
     pub signal: usize,
     /// What to add. Adding nothing touches no signal.
     pub amount: u64,
 }
 
-impl Bump {
+impl SignalAdd {
     /// For a put that signals nothing.
     pub const NONE: Self = Self { signal: 0, amount: 0 };
 }
@@ -72,7 +72,7 @@ pub struct Part {
 #[derive(Debug)]
 enum Backing {
     Heap(Layout),
-    Shared { _mapping: Segment },
+    Shared { _mapping: SharedMemory },
 }
 
 // SAFETY: it owns or maps its memory, and only atomics and plain copies of bytes reach that.
@@ -91,14 +91,14 @@ impl Part {
 
     /// Allocates a part of zeros that other processes of this host can open.
     pub fn shared(extent: Extent) -> io::Result<(Self, Invitation)> {
-        let (segment, invitation) = Segment::create(extent.layout()?.size())?;
-        Ok((Self::at(segment.start(), extent, Backing::Shared { _mapping: segment }), invitation))
+        let (memory, invitation) = SharedMemory::create(extent.layout()?.size())?;
+        Ok((Self::at(memory.start(), extent, Backing::Shared { _mapping: memory }), invitation))
     }
 
     /// Maps a peer's part.
-    pub fn open(ticket: &Ticket, extent: Extent) -> io::Result<Self> {
-        let segment = Segment::open(ticket, extent.layout()?.size())?;
-        Ok(Self::at(segment.start(), extent, Backing::Shared { _mapping: segment }))
+    pub fn open(handle: &ShmHandle, extent: Extent) -> io::Result<Self> {
+        let memory = SharedMemory::open(handle, extent.layout()?.size())?;
+        Ok(Self::at(memory.start(), extent, Backing::Shared { _mapping: memory }))
     }
 
     fn at(start: NonNull<u8>, extent: Extent, backing: Backing) -> Self {
@@ -165,7 +165,7 @@ impl Part {
 
     /// Adds to a signal. True if the owner's engine must be told, since a wait may be asleep.
     #[inline]
-    pub fn bump(&self, Bump { signal, amount }: Bump) -> bool {
+    pub fn bump(&self, SignalAdd { signal, amount }: SignalAdd) -> bool {
         amount != 0 && {
             self.signal(signal).fetch_add(amount, SeqCst);
             self.watches().load(SeqCst) != 0
@@ -279,7 +279,9 @@ mod tests {
         let extent = Extent { bytes: 1, signals: 2 };
         let (own, invitation) = Part::shared(extent).unwrap();
         for _ in 0..3 {
-            Part::open(&invitation.ticket(), extent).unwrap().bump(Bump { signal: 1, amount: 5 });
+            Part::open(&invitation.handle(), extent)
+                .unwrap()
+                .bump(SignalAdd { signal: 1, amount: 5 });
         }
         assert_eq!([0, 1].map(|signal| own.signal(signal).load(SeqCst)), [0, 15]);
     }

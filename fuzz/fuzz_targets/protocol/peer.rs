@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use allfold_transport::engine::{Engine, StreamId};
 use allfold_transport::link::{Link, LinkKind};
-use allfold_transport::protocol::{Engine, StreamId};
 
 use crate::script::Script;
 use crate::user::RETURNED;

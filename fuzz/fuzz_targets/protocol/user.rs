@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_transport::protocol::{CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot};
-use allfold_transport::{Card, EndpointId, Fold, Loss, Sink, UnboundBuffer};
+use allfold_transport::engine::{CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot};
+use allfold_transport::{EndpointId, EndpointInfo, Fold, Loss, Sink, UnboundBuffer};
 
 use crate::peer::Wire;
 use crate::script::Script;
@@ -34,7 +34,7 @@ impl Transfer {
 
 pub struct User {
     pub engine: Engine,
-    cards: Vec<Arc<Card>>,
+    endpoints: Vec<Arc<EndpointInfo>>,
     /// The id and key of each open group.
     groups: Vec<(u64, GroupKey)>,
     groups_made: u64,
@@ -46,14 +46,22 @@ pub struct User {
 impl User {
     /// A user, and the streams of rank 0 and, twice, of rank 2.
     pub fn new() -> (Self, [Wire; 3]) {
-        let card = |id| {
+        let info = |id| {
             let (host, host_id, addresses) = Default::default();
-            Arc::new(Card { id: EndpointId(id), host, host_id, pid: 0, cores: 1, addresses })
+            Arc::new(EndpointInfo {
+                id: EndpointId(id),
+                host,
+                host_id,
+                pid: 0,
+                cores: 1,
+                addresses,
+            })
         };
-        let cards: Vec<_> = (0..SIZE as u128).map(card).collect();
-        let (engine, groups, transfers) = (Engine::new(cards[1].clone()), Vec::new(), Vec::new());
+        let endpoints: Vec<_> = (0..SIZE as u128).map(info).collect();
+        let (engine, groups, transfers) =
+            (Engine::new(endpoints[1].clone()), Vec::new(), Vec::new());
         let mut user =
-            Self { engine, cards, groups, groups_made: 0, transfers, now: Instant::now() };
+            Self { engine, endpoints, groups, groups_made: 0, transfers, now: Instant::now() };
         user.join();
         let wires = [
             Wire::new(true, |link| user.engine.attach(EndpointId(0), link)),
@@ -64,7 +72,7 @@ impl User {
     }
 
     fn join(&mut self) {
-        let (id, key) = (self.groups_made, self.engine.join(self.groups_made, 1, &self.cards));
+        let (id, key) = (self.groups_made, self.engine.join(self.groups_made, 1, &self.endpoints));
         self.groups.push((id, key));
         self.open_window(id, key);
         self.groups_made += 1;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use allfold_transport::protocol::{GroupKey, Place};
-use allfold_transport::{Bump, Extent, Part, Parts, Sink};
+use allfold_transport::engine::{GroupKey, Place};
+use allfold_transport::{Extent, Part, Parts, SignalAdd, Sink};
 
 use crate::script::Script;
 use crate::user::{SIZE, User};
@@ -25,7 +25,7 @@ impl User {
             kind @ 0..3 => {
                 let len = if kind == 0 { 5000 } else { script.below(40) };
                 let (owner, source) = self.begin(key, len, false);
-                if self.engine.put(owner, place, source, Bump { signal, amount }) {
+                if self.engine.put(owner, place, source, SignalAdd { signal, amount }) {
                     self.end(owner.token);
                 }
             }

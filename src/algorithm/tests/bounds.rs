@@ -35,14 +35,10 @@ fn scratch_and_transfers_in_flight_are_bounded() {
     for hosts in small.chain([hosts(65_536, 8)]) {
         let is_huge = hosts.host_of.len() > 100;
         for collective in COLLECTIVES.into_iter().filter(|&c| !is_huge || c == AllReduce) {
-            for (treatment, count) in
-                treatments(collective).flat_map(|t| [(t, 100_003), (t, 256 * MIB)])
+            for (mode, count) in treatments(collective).flat_map(|t| [(t, 100_003), (t, 256 * MIB)])
             {
-                let call = Call {
-                    treatment,
-                    element_bytes: 8,
-                    ..Call::new(collective, hosts.clone(), count)
-                };
+                let call =
+                    Call { mode, element_bytes: 8, ..Call::new(collective, hosts.clone(), count) };
                 let call = Call {
                     in_place: matches!(collective, Broadcast | AllReduce | ExclusiveScan),
                     ..call
@@ -52,14 +48,11 @@ fn scratch_and_transfers_in_flight_are_bounded() {
                     for rank in [0, 1].into_iter().take(if is_huge { 1 } else { 2 }) {
                         let schedule = call.schedule(plan, rank, 0);
                         // Only an ordered fold is wider than what travels: four times, for 8 bits.
-                        let widening = if treatment.ordered && !treatment.staged { 4 } else { 1 };
+                        let widening = if mode.ordered && !mode.staged { 4 } else { 1 };
                         let elements =
                             schedule.scratch + schedule.wide * widening + schedule.wire / 2;
                         let bytes = elements * 8 * plan.window;
-                        assert!(
-                            bytes <= 16 * MIB,
-                            "{bytes} for {plan:?} {collective:?} {treatment:?}"
-                        );
+                        assert!(bytes <= 16 * MIB, "{bytes} for {plan:?} {collective:?} {mode:?}");
                         for stretch in schedule.steps.split(|step| *step == Step::Wait) {
                             let transfers = stretch.iter().filter(|s| {
                                 matches!(

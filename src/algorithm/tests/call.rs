@@ -1,7 +1,7 @@
 //! A call as the whole group makes it.
 
 use crate::algorithm::Collective::{self, *};
-use crate::algorithm::{Algorithm, Blocks, Hosts, Plan, Schedule, Shape, Treatment, select};
+use crate::algorithm::{Algorithm, Blocks, Hosts, Plan, ReduceMode, Schedule, Shape, select};
 
 pub const COLLECTIVES: [Collective; 11] = [
     Barrier,
@@ -27,7 +27,7 @@ pub struct Call {
     pub uneven: bool,
     pub in_place: bool,
     pub element_bytes: usize,
-    pub treatment: Treatment,
+    pub mode: ReduceMode,
 }
 
 /// `size` ranks, in runs of `per_host`.
@@ -41,22 +41,22 @@ pub fn scrambled_hosts(size: usize) -> Hosts {
 }
 
 /// The treatments that `collective` can be given.
-pub fn treatments(collective: Collective) -> impl Iterator<Item = Treatment> {
+pub fn treatments(collective: Collective) -> impl Iterator<Item = ReduceMode> {
     let (combinations, has_precisions) = match collective {
         AllReduce | Reduce | ReduceScatter => (8, true),
         Scan | ExclusiveScan => (4, false),
         _ => (1, false),
     };
-    let fast = Treatment::default();
+    let fast = ReduceMode::default();
     let precise = [
-        Treatment { ordered: true, ..fast },
-        Treatment { ordered: true, finished: true, ..fast },
-        Treatment { ordered: true, staged: true, finished: true, ..fast },
-        Treatment { ordered: true, unfused: true, ..fast },
-        Treatment { narrowed: true, ..fast },
-        Treatment { narrowed: true, finished: true, ..fast },
+        ReduceMode { ordered: true, ..fast },
+        ReduceMode { ordered: true, finished: true, ..fast },
+        ReduceMode { ordered: true, staged: true, finished: true, ..fast },
+        ReduceMode { ordered: true, unfused: true, ..fast },
+        ReduceMode { narrowed: true, ..fast },
+        ReduceMode { narrowed: true, finished: true, ..fast },
     ];
-    let each = move |bits: u8| Treatment {
+    let each = move |bits: u8| ReduceMode {
         unfused: bits & 1 > 0,
         staged: bits & 2 > 0,
         finished: bits & 4 > 0,
@@ -79,7 +79,7 @@ impl Call {
             uneven: false,
             in_place: collective == Broadcast,
             element_bytes: 4,
-            treatment: Treatment::default(),
+            mode: ReduceMode::default(),
         }
     }
 
@@ -107,7 +107,7 @@ impl Call {
     }
 
     pub fn shape(&self, rank: usize) -> Shape {
-        let Self { collective, root, element_bytes, treatment, .. } = *self;
+        let Self { collective, root, element_bytes, mode, .. } = *self;
         let size = self.size();
         let each = |known: bool, len: &dyn Fn(usize) -> usize| match (self.uneven, known) {
             (false, _) => Blocks::Even(self.count),
@@ -127,7 +127,7 @@ impl Call {
             _ => Blocks::Even(self.flow(root, rank)),
         };
         let in_place = self.in_place && (collective != Reduce || rank == root);
-        Shape { collective, rank, size, root, input, output, in_place, element_bytes, treatment }
+        Shape { collective, rank, size, root, input, output, in_place, element_bytes, mode }
     }
 
     pub fn plan(&self, forced: Option<Algorithm>) -> Plan {
@@ -136,7 +136,7 @@ impl Call {
 
     /// Every algorithm that the call can be made to use.
     pub fn algorithms(&self) -> Vec<Algorithm> {
-        if self.treatment.ordered {
+        if self.mode.ordered {
             return vec![self.plan(None).algorithm];
         }
         Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0))).collect()

@@ -8,12 +8,12 @@
 use super::call::Call;
 use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};
 use crate::algorithm::Collective::*;
-use crate::algorithm::{Region, Schedule, Space, Step, Treatment};
+use crate::algorithm::{ReduceMode, Region, Schedule, Space, Step};
 
 /// `passes` has each pass's schedule on each rank.
 pub fn check(call: &Call, passes: &[Vec<Schedule>]) -> Result<(), Fault> {
     let ranks = (0..call.size()).map(|rank| Rank::new(call, rank)).collect();
-    let mut world = World { ranks, runnable: Vec::new(), treatment: call.treatment };
+    let mut world = World { ranks, runnable: Vec::new(), mode: call.mode };
     for schedules in passes {
         world.run_pass(schedules)?;
     }
@@ -88,11 +88,11 @@ impl Rank {
         !self.sends.is_empty() || !self.receives.is_empty()
     }
 
-    fn end_wait(&mut self, treatment: Treatment) -> Result<(), Fault> {
+    fn end_wait(&mut self, mode: ReduceMode) -> Result<(), Fault> {
         while let Some([with, into, spare]) = self.exchanges.pop() {
             for i in 0..into.len {
                 let message = std::mem::replace(self.memory.at(spare, i), Value::UNWRITTEN);
-                *self.memory.at(into, i) = self.memory.at(with, i).combine(message, treatment)?;
+                *self.memory.at(into, i) = self.memory.at(with, i).combine(message, mode)?;
             }
         }
         self.heard.clone_from(&self.hearing);
@@ -122,7 +122,7 @@ impl Rank {
 struct World {
     ranks: Vec<Rank>,
     runnable: Vec<usize>,
-    treatment: Treatment,
+    mode: ReduceMode,
 }
 
 impl World {
@@ -148,7 +148,7 @@ impl World {
     }
 
     fn run_step(&mut self, me: usize, step: Step) -> Result<(), Fault> {
-        let (rank, treatment) = (&mut self.ranks[me], self.treatment);
+        let (rank, mode) = (&mut self.ranks[me], self.mode);
         let advance = |from: Stage, stage| {
             move |value: Value, _| {
                 require(value.stage == from, Fault::Mixed).map(|()| Value { stage, ..value })
@@ -164,7 +164,7 @@ impl World {
                 self.receive(me, from, step)
             }
             Step::RecvReduce { from, with, into } => {
-                require(!treatment.unfused, Fault::Fused)?;
+                require(!mode.unfused, Fault::Fused)?;
                 require(with.len == into.len, Fault::LengthMismatch)?;
                 rank.memory.claim(&[with], &[into], Use::Transfer)?;
                 self.receive(me, from, step)
@@ -175,7 +175,7 @@ impl World {
                 self.receive(me, from, step)
             }
             Step::Exchange { peer, with, into, spare } => {
-                require(!treatment.unfused, Fault::Fused)?;
+                require(!mode.unfused, Fault::Fused)?;
                 require(with.len == into.len, Fault::LengthMismatch)?;
                 require(spare != with, Fault::Conflict)?;
                 rank.memory.claim(&[with], &[into, spare], Use::Transfer)?;
@@ -183,28 +183,21 @@ impl World {
                 self.send(me, peer, with)?;
                 self.receive(me, peer, Step::Recv { from: peer, into: spare })
             }
-            Step::Wait => rank.end_wait(treatment),
+            Step::Wait => rank.end_wait(mode),
             Step::Copy { from, into } => rank.compute([from; 2], into, |value, _| Ok(value)),
             Step::Reduce { left, right, into } => {
-                rank.compute([left, right], into, |left, right| left.combine(right, treatment))
+                rank.compute([left, right], into, |left, right| left.combine(right, mode))
             }
             Step::Load { from, into } => {
                 rank.compute([from; 2], into, advance(Stage::Plain, Stage::Loaded))
             }
             Step::Narrow { from, into } | Step::Round { from, into } => {
                 let narrows = matches!(step, Step::Narrow { .. });
-                require(
-                    treatment.narrowed && narrows == (into.space == Space::Wire),
-                    Fault::Mixed,
-                )?;
+                require(mode.narrowed && narrows == (into.space == Space::Wire), Fault::Mixed)?;
                 rank.compute([from; 2], into, |value, _| Ok(value.rounded()))
             }
             Step::Finish { from, into } => {
-                let sum = if treatment.staged || treatment.ordered {
-                    Stage::Loaded
-                } else {
-                    Stage::Plain
-                };
+                let sum = if mode.staged || mode.ordered { Stage::Loaded } else { Stage::Plain };
                 rank.compute([from; 2], into, advance(sum, Stage::Finished))
             }
         }
@@ -245,7 +238,7 @@ impl World {
         for i in 0..into.len {
             let mut value = *sender.memory.at(message, i);
             if let Some(with) = with {
-                value = receiver.memory.at(with, i).combine(value, self.treatment)?;
+                value = receiver.memory.at(with, i).combine(value, self.mode)?;
             }
             *receiver.memory.at(into, i) = value;
         }
@@ -261,12 +254,12 @@ fn take_first<T>(transfers: &mut Vec<(usize, T)>, peer: usize) -> Option<T> {
 }
 
 fn check_results(call: &Call, ranks: &[Rank]) -> Result<(), Fault> {
-    let (size, Treatment { staged, finished, ordered, .. }) = (call.size(), call.treatment);
+    let (size, ReduceMode { staged, finished, ordered, .. }) = (call.size(), call.mode);
     let stage = if staged || finished || ordered { Stage::Finished } else { Stage::Plain };
     let marks = |ranks: std::ops::Range<usize>| {
         ranks.fold(0, |sum: u64, r| sum.wrapping_add(mark(r as u64)))
     };
-    let unstaged = Treatment { ordered: false, staged: false, ..call.treatment };
+    let unstaged = ReduceMode { ordered: false, staged: false, ..call.mode };
     let fold = |sum: Value, rank| sum.combine(Value::input(rank, 0), unstaged);
     let serial = (1..size).try_fold(Value::input(0, 0), fold)?.expression;
     // How much of each rank's input belongs to earlier ranks' outputs.

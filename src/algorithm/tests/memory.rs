@@ -1,6 +1,6 @@
 //! One rank's memories, holding for each element not a number but where it came from.
 
-use crate::algorithm::{Region, Schedule, Space, Treatment};
+use crate::algorithm::{ReduceMode, Region, Schedule, Space};
 
 /// What the checker can find wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,12 +76,11 @@ impl Value {
     }
 
     /// Never associative, and commutative only for the kernels that can be fused.
-    pub fn combine(self, right: Self, treatment: Treatment) -> Result<Self, Fault> {
+    pub fn combine(self, right: Self, mode: ReduceMode) -> Result<Self, Fault> {
         let loaded_if = |is_loaded| if is_loaded { Stage::Loaded } else { Stage::Plain };
-        let stages =
-            (loaded_if(treatment.staged || treatment.ordered), loaded_if(treatment.staged));
+        let stages = (loaded_if(mode.staged || mode.ordered), loaded_if(mode.staged));
         require(self.index == right.index && (self.stage, right.stage) == stages, Fault::Mixed)?;
-        let left = self.expression.rotate_left(u32::from(treatment.unfused));
+        let left = self.expression.rotate_left(u32::from(mode.unfused));
         let expression = mark(left.wrapping_add(right.expression));
         Ok(Self {
             ranks: self.ranks.wrapping_add(right.ranks),

@@ -4,14 +4,14 @@ use super::call::{Call, algorithm, hosts};
 use super::checker::check;
 use super::memory::Fault;
 use crate::algorithm::Collective::*;
-use crate::algorithm::{Plan, Region, Schedule, Space, Step, Treatment};
+use crate::algorithm::{Plan, ReduceMode, Region, Schedule, Space, Step};
 
-fn all_reduce(size: usize, treatment: Treatment) -> Call {
-    Call { treatment, ..Call::new(AllReduce, hosts(size, size), 8) }
+fn all_reduce(size: usize, mode: ReduceMode) -> Call {
+    Call { mode, ..Call::new(AllReduce, hosts(size, size), 8) }
 }
 
 fn plain(size: usize) -> Call {
-    all_reduce(size, Treatment::default())
+    all_reduce(size, ReduceMode::default())
 }
 
 fn schedules(call: &Call, name: &str, passes: usize) -> Vec<Vec<Schedule>> {
@@ -33,7 +33,8 @@ fn region(space: Space, start: usize, len: usize) -> Region {
 
 #[test]
 fn losing_any_one_step_is_caught() {
-    let staged = Treatment { staged: true, unfused: true, finished: true, ..Treatment::default() };
+    let staged =
+        ReduceMode { staged: true, unfused: true, finished: true, ..ReduceMode::default() };
     for call in [plain(5), all_reduce(5, staged)] {
         for name in ["ring", "circulant", "doubling", "binomial"] {
             let right = schedules(&call, name, 1);
@@ -81,14 +82,14 @@ fn wrong_local_steps_are_caught() {
     let twice = Step::Reduce { left: input, right: output, into: output };
     assert_eq!(ending(&call, twice), Fault::WrongResult);
 
-    let average = all_reduce(2, Treatment { finished: true, ..Treatment::default() });
+    let average = all_reduce(2, ReduceMode { finished: true, ..ReduceMode::default() });
     assert_eq!(ending(&average, Step::Finish { from: output, into: output }), Fault::Mixed);
     assert_eq!(fault(&average, "doubling", |_, steps| steps.truncate(1)), Fault::WrongResult);
 }
 
 #[test]
 fn ranks_that_order_operands_differently_are_caught() {
-    let unfused = all_reduce(2, Treatment { unfused: true, ..Treatment::default() });
+    let unfused = all_reduce(2, ReduceMode { unfused: true, ..ReduceMode::default() });
     let swapped = fault(&unfused, "doubling", |rank, steps| {
         if let (0, Some(Step::Reduce { left, right, .. })) = (rank, steps.last_mut()) {
             std::mem::swap(left, right);
@@ -100,7 +101,7 @@ fn ranks_that_order_operands_differently_are_caught() {
 
 #[test]
 fn a_fold_out_of_order_is_caught() {
-    let call = all_reduce(4, Treatment { ordered: true, ..Treatment::default() });
+    let call = all_reduce(4, ReduceMode { ordered: true, ..ReduceMode::default() });
     let mut passes = call.schedules(call.plan(None));
     assert_eq!(check(&call, &passes), Ok(()));
     for Schedule { steps, .. } in &mut passes[0] {
@@ -112,7 +113,7 @@ fn a_fold_out_of_order_is_caught() {
 
 #[test]
 fn a_rank_that_keeps_more_bits_than_it_sent_is_caught() {
-    let narrowed = all_reduce(3, Treatment { narrowed: true, ..Treatment::default() });
+    let narrowed = all_reduce(3, ReduceMode { narrowed: true, ..ReduceMode::default() });
     let apart = Call { hosts: hosts(3, 1), ..narrowed };
     let unrounded =
         fault(&apart, "ring", |_, steps| steps.retain(|step| !matches!(step, Step::Round { .. })));

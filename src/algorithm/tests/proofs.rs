@@ -6,7 +6,7 @@ use super::memory::mark;
 use crate::algorithm::Collective::{self, *};
 use crate::algorithm::{Algorithm, Hosts, Plan, select};
 
-/// Every treatment, in and out of place, even and uneven.
+/// Every mode, in and out of place, even and uneven.
 fn forms(collective: Collective, size: usize) -> Vec<Call> {
     let plain = Call::new(collective, hosts(size, size), 0);
     let mut forms = vec![plain.clone()];
@@ -16,9 +16,8 @@ fn forms(collective: Collective, size: usize) -> Vec<Call> {
     if has_blocks(collective) {
         forms.extend(forms.clone().into_iter().map(|form| Call { uneven: true, ..form }));
     }
-    let treated = |form: Call| {
-        treatments(collective).map(move |treatment| Call { treatment, ..form.clone() })
-    };
+    let treated =
+        |form: Call| treatments(collective).map(move |mode| Call { mode, ..form.clone() });
     forms.into_iter().flat_map(treated).collect()
 }
 

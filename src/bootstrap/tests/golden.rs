@@ -2,7 +2,7 @@
 
 use allfold_transport::wire::{Wire, assert_golden, from_hex};
 
-use super::super::board::{Board, Door, Verdict};
+use super::super::board::{Board, Decision, Door};
 use super::super::claim::Outcome;
 use super::super::inbox::{Letter, post};
 use super::super::presence::Entry;
@@ -24,9 +24,9 @@ fn records_have_their_golden_bytes() {
          settings: [Setting { name: \"n\", value: \"v\" }], entry: [4], trouble: Some(\"t\") }, \
          seniority: 5, limit: 1ms, left: 2ms }",
     );
-    assert_golden::<Verdict>(
+    assert_golden::<Decision>(
         "01000000 0100000000000000 00 0200000000000000 01000000 01000000 03",
-        "Verdict { members: [1], outcome: Table { group: 2, entries: [[3]] } }",
+        "Decision { members: [1], outcome: Table { group: 2, entries: [[3]] } }",
     );
     assert_golden::<Outcome>(
         "01 e803000000000000 01000000 0200000000000000",
@@ -43,7 +43,7 @@ fn records_have_their_golden_bytes() {
     assert_golden::<Entry>(
         "01000000000000000000000000000000 01000000 68 01000000 69 02000000 03000000 00000000 \
          01000000 06000000 5b3a3a5d3a39 00",
-        "Entry { card: Card { id: EndpointId(1), host: \"h\", host_id: \"i\", pid: 2, cores: 3, \
+        "Entry { info: EndpointInfo { id: EndpointId(1), host: \"h\", host_id: \"i\", pid: 2, cores: 3, \
          addresses: [] }, alternatives: [[::]:9], store: None }",
     );
 }

@@ -1,4 +1,4 @@
-use super::super::{apply, collect_applicants, own_card, welcome};
+use super::super::{apply, collect_applicants, own_info, welcome};
 use super::*;
 use crate::store::MemoryStore;
 
@@ -13,14 +13,17 @@ fn newcomers_are_admitted_in_turn_and_one_that_gave_up_is_not() {
     let mut seen = at_once(4, |n| {
         if n > 0 {
             let roster = apply(&Device(n), &store, &options).unwrap();
-            assert_eq!((roster.cards[0].id.0, roster.cards[roster.rank].id.0), (0, n as u128));
-            return (roster.group, roster.rank, roster.cards.len());
+            assert_eq!(
+                (roster.endpoints[0].id.0, roster.endpoints[roster.rank].id.0),
+                (0, n as u128)
+            );
+            return (roster.group, roster.rank, roster.endpoints.len());
         }
-        let mut cards = vec![own_card(&Device(0), Some(&store), &options).unwrap()];
+        let mut endpoints = vec![own_info(&Device(0), Some(&store), &options).unwrap()];
         for (group, count) in [(70, 2), (80, 1)] {
             let applicants = collect_applicants(&store, count, &options, options.timeout).unwrap();
-            cards.extend(applicants.cards.clone());
-            welcome(&store, &applicants, group, &cards, &options).unwrap();
+            endpoints.extend(applicants.endpoints.clone());
+            welcome(&store, &applicants, group, &endpoints, &options).unwrap();
         }
         (0, 0, 0)
     });

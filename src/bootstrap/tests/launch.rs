@@ -20,7 +20,10 @@ fn master(port: u16) -> String {
 #[test]
 fn a_world_of_one_does_not_listen() {
     let roster = launch(0, "ALLFOLD_INTERFACE=nosuch").unwrap();
-    assert_eq!((roster.rank, roster.cards.len(), roster.cards[0].addresses.len()), (0, 1, 0));
+    assert_eq!(
+        (roster.rank, roster.endpoints.len(), roster.endpoints[0].addresses.len()),
+        (0, 1, 0)
+    );
     assert_all_fail(vec![launch(0, "RANK=1;WORLD_SIZE=1")], "rank 1 is out of range");
 }
 

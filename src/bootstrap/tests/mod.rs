@@ -47,8 +47,9 @@ fn assert_formed(rosters: Vec<Result<Roster>>) -> u64 {
         .map(|n| (EndpointId(n as u128), vec![SocketAddr::from(([127, 0, 0, 1], n as u16))]))
         .collect();
     for (rank, roster) in rosters.iter().enumerate() {
-        let cards: Vec<_> = roster.cards.iter().map(|it| (it.id, it.addresses.clone())).collect();
-        assert_eq!((roster.rank, roster.group, &cards), (rank, rosters[0].group, &expected));
+        let endpoints: Vec<_> =
+            roster.endpoints.iter().map(|it| (it.id, it.addresses.clone())).collect();
+        assert_eq!((roster.rank, roster.group, &endpoints), (rank, rosters[0].group, &expected));
     }
     rosters[0].group
 }

@@ -4,7 +4,7 @@ use std::sync::{Barrier, Mutex};
 
 use bytes::Bytes;
 
-use super::super::board::{Board, Door, Verdict};
+use super::super::board::{Board, Decision, Door};
 use super::super::claim::{Claim, Outcome};
 use super::super::presence::{Entry, Notes, Position};
 use super::super::{clock::Deadline, rendezvous::meet, through_all_gather, through_store};
@@ -189,7 +189,7 @@ fn a_large_table_goes_in_parts_and_must_be_signed() {
     let store = MemoryStore::new();
     let signed = Options { secret: Some(Secret::new("key")), ..options() };
     let entries = (0..65_536_u32).map(|rank| rank.to_le_bytes().repeat(40)).collect();
-    let verdict = Verdict { members: vec![1], outcome: Outcome::Table { group: 5, entries } };
+    let verdict = Decision { members: vec![1], outcome: Outcome::Table { group: 5, entries } };
     let reader = Board::new(&store, "meet", &signed);
     for (session, writer) in [(0, &signed), (1, &options())] {
         assert!(Board::new(&store, "meet", writer).announce(session, &verdict).unwrap());
@@ -214,15 +214,15 @@ fn remote_ranks_reach_a_rank_whose_host_name_means_loopback() {
     assert_eq!(entries[0].route, Route::BesideStore);
     let entries: Vec<_> = (entries.iter().enumerate())
         .map(|(rank, position)| {
-            let card = super::super::presence::card(&Device(rank), Vec::new(), &options());
+            let info = super::super::presence::info(&Device(rank), Vec::new(), &options());
             let store = position.store.map(|address| SocketAddr::new(address, 0));
-            Entry { card, alternatives: vec!["0.0.0.0:7".parse().unwrap()], store }.encode()
+            Entry { info, alternatives: vec!["0.0.0.0:7".parse().unwrap()], store }.encode()
         })
         .collect();
     let dialled = [0, 1, 2].map(|rank| {
         let table = Outcome::Table { group: 0, entries: entries.clone() };
         let roster = Roster::new(table, Device(rank).id(), Notes::default()).unwrap();
-        roster.cards[0].addresses[0].to_string()
+        roster.endpoints[0].addresses[0].to_string()
     });
     assert_eq!(dialled, ["10.0.0.1:7", "10.0.0.1:7", "10.1.0.1:7"]);
 }

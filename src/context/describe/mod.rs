@@ -9,7 +9,7 @@ pub(crate) use self::bytes::{all_gather_bytes, broadcast_bytes};
 pub(crate) use self::many::all_reduce_many;
 pub(crate) use self::movement::*;
 pub(crate) use self::reductions::*;
-use crate::algorithm::{Blocks, Collective, Shape, Treatment};
+use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
 use crate::execute::{Call, Describe, Group, Operands, Plain, Signature, Stage, Work};
 use crate::reduce::Reducer;
 use crate::{DType, Precision, ReduceOp, Reduction, Tensor, TensorMut};
@@ -62,7 +62,7 @@ impl<'a> Stage<'a> {
             output: output_blocks,
             in_place: false,
             element_bytes: dtype.size(),
-            treatment: Treatment::default(),
+            mode: ReduceMode::default(),
         };
         Ok(Self { shape, dtype, reducer: None, input, output, recipe: None })
     }
@@ -98,7 +98,7 @@ impl<'a> Stage<'a> {
         // An ordered fold widens the terms where they arrive, unless they carry their rank's factor.
         let staged = if ordered { reducer.has_factor() } else { reducer.is_staged() };
         let (finished, unfused) = (reducer.is_finished(), reducer.kernel().is_none());
-        self.shape.treatment = Treatment { staged, finished, unfused, ordered, narrowed };
+        self.shape.mode = ReduceMode { staged, finished, unfused, ordered, narrowed };
         self.shape.element_bytes = if staged { reducer.accumulator() } else { self.dtype }.size();
         self.reducer = Some(reducer);
         if self.dtype == DType::Bool && self.is_own_result() {

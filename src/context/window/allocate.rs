@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use allfold_transport::protocol::MAX_MESSAGE;
-use allfold_transport::sys::{self, Invitation, Ticket};
+use allfold_transport::engine::MAX_MESSAGE;
+use allfold_transport::sys::{self, Invitation, ShmHandle};
 use allfold_transport::wire::{Malformed, Wire};
 use allfold_transport::{Extent, Part, Parts, wire};
 
@@ -18,11 +18,11 @@ const WINDOW: Operation = Operation::named("window");
 /// What a rank brings to a window.
 #[derive(Debug)]
 enum Offer {
-    Part { bytes: u64, signals: u64, ticket: Option<Ticket>, nonce: u64 },
+    Part { bytes: u64, signals: u64, handle: Option<ShmHandle>, nonce: u64 },
     Nothing { reason: String },
 }
 
-wire!(enum Offer { 0 => Part { bytes, signals, ticket, nonce }, 1 => Nothing { reason } });
+wire!(enum Offer { 0 => Part { bytes, signals, handle, nonce }, 1 => Nothing { reason } });
 
 impl Context {
     /// Allocates a [`Window`] in which this rank has `len` elements of `dtype` and so many `signals`,
@@ -42,7 +42,7 @@ impl Context {
             Ok((_, invitation)) => Offer::Part {
                 bytes: extent.bytes as u64,
                 signals: signals as u64,
-                ticket: invitation.as_ref().map(Invitation::ticket),
+                handle: invitation.as_ref().map(Invitation::handle),
                 nonce: sys::random() as u64,
             },
             Err(error) => Offer::Nothing {
@@ -75,7 +75,7 @@ impl Context {
                     let reason = format!("{peer} could not allocate {reason}");
                     return Err(Error::Refused { operation: WINDOW, reason });
                 }
-                Offer::Part { bytes, signals, ticket, nonce } => {
+                Offer::Part { bytes, signals, handle, nonce } => {
                     let extent = Extent { bytes: bytes as usize, signals: signals as usize };
                     let part = match own
                         .take_if(|part| rank == self.rank() && part.extent() == extent)
@@ -83,7 +83,7 @@ impl Context {
                         None if rank == self.rank() || bytes > MAX_MESSAGE => {
                             return Err(garbled(Malformed("a window's part has the wrong size")));
                         }
-                        None => ticket.and_then(|ticket| self.open_part(rank, &ticket, extent)),
+                        None => handle.and_then(|handle| self.open_part(rank, &handle, extent)),
                         own => own,
                     };
                     extents.push(extent);
@@ -96,12 +96,12 @@ impl Context {
         Ok(WindowMap { id, dtype, rank, extents, parts: Arc::new(Parts::new(parts.into(), rank)) })
     }
 
-    fn open_part(&self, rank: usize, ticket: &Ticket, extent: Extent) -> Option<Part> {
+    fn open_part(&self, rank: usize, handle: &ShmHandle, extent: Extent) -> Option<Part> {
         if !self.member.endpoint.shares_memory() || self.local_ranks().binary_search(&rank).is_err()
         {
             return None;
         }
-        Part::open(ticket, extent)
+        Part::open(handle, extent)
             .inspect_err(|error| tracing::warn!(rank, %error, "cannot map a window's part, so a link carries its accesses"))
             .ok()
     }
@@ -129,7 +129,7 @@ fn an_offer_has_its_golden_bytes() {
 
     assert_golden::<Offer>(
         "00 0100000000000000 0200000000000000 00 0300000000000000",
-        "Part { bytes: 1, signals: 2, ticket: None, nonce: 3 }",
+        "Part { bytes: 1, signals: 2, handle: None, nonce: 3 }",
     );
     assert_golden::<Offer>("01 01000000 72", r#"Nothing { reason: "r" }"#);
 }

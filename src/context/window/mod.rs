@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use allfold_transport::Bump;
-use allfold_transport::protocol::Failure;
+use allfold_transport::SignalAdd;
+use allfold_transport::engine::Failure;
 
 use super::{Context, Request, Scope, describe};
 use crate::execute::{Access, Call, Direct, Method, Signature, WindowMap};
@@ -89,7 +89,12 @@ impl Window {
     /// have landed.
     #[inline]
     pub fn signal(&self, to: usize, signal: usize, amount: u64) -> Result<()> {
-        self.access(Access::Put { data: None, to, offset: 0, bump: Some(Bump { signal, amount }) })
+        self.access(Access::Put {
+            data: None,
+            to,
+            offset: 0,
+            bump: Some(SignalAdd { signal, amount }),
+        })
     }
 
     /// A [`put`](Self::put) and then a [`signal`](Self::signal), for the cost of one.
@@ -102,7 +107,7 @@ impl Window {
         signal: usize,
         amount: u64,
     ) -> Result<()> {
-        let bump = Some(Bump { signal, amount });
+        let bump = Some(SignalAdd { signal, amount });
         self.access(Access::Put { data: Some(data.into()), to, offset, bump })
     }
 

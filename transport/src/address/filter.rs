@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::network::Interface;
 
-/// More addresses than this add nothing but length to a card.
+/// More addresses than this add nothing but length to a info.
 const MAX_ADDRESSES: usize = 8;
 
 /// A list such as `ib,eth0`, `10.1.0.0/16` or `^docker,lo`.

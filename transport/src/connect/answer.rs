@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::Switchboard;
+use super::ConnectionHandler;
 use super::channel::{Carrier, Channel, Connection};
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
@@ -13,8 +13,8 @@ use super::handshake::{
     read_record, write_record,
 };
 use crate::EndpointId;
+use crate::engine::Admission;
 use crate::link::Rings;
-use crate::protocol::Admission;
 use crate::security::Role;
 
 /// Succeeds if the caller names this endpoint, unless there is `trouble` to tell it of.
@@ -58,9 +58,9 @@ pub async fn answer(
             Ok(link) if welcome.is_first => {
                 let caller = welcome.keep();
                 endpoint.allow_streams(caller);
-                endpoint.switchboard.attach(caller, link);
+                endpoint.handler.attach(caller, link);
             }
-            Ok(link) => endpoint.switchboard.attach_stream(welcome.keep(), link),
+            Ok(link) => endpoint.handler.attach_stream(welcome.keep(), link),
             Err(error) => tracing::debug!(%from, "a new link broke: {error}"),
         },
         Err(error) => {
@@ -81,24 +81,24 @@ async fn negotiate<'a>(
     let Request { caller, stream, shared_memory } = read_record(&mut channel.stream()).await?;
     let is_first = stream == 0;
     let admission = match is_first {
-        true => endpoint.switchboard.admit(&caller),
+        true => endpoint.handler.admit(&caller),
         false if endpoint.take_stream(caller.id) => Admission::Welcome,
         false => Admission::Gone,
     };
     let welcome = (admission == Admission::Welcome).then(|| Welcome {
-        switchboard: &*endpoint.switchboard,
+        handler: &*endpoint.handler,
         caller: caller.id,
         is_first,
     });
     let rings = shared_memory
         .filter(|_| is_first && welcome.is_some() && endpoint.may_share_memory_with(&caller))
-        .and_then(|ticket| or_tcp(Rings::open(&ticket), &caller));
+        .and_then(|handle| or_tcp(Rings::open(&handle), &caller));
     let answer = match admission {
         Admission::Welcome if rings.is_some() => Answer::Shared,
         Admission::Welcome => Answer::Linked,
-        Admission::Crossed => Answer::Crossed,
+        Admission::SimultaneousOpen => Answer::SimultaneousOpen,
         Admission::Gone => Answer::Gone,
-        Admission::Shunned => Answer::Shunned,
+        Admission::Rejected => Answer::Rejected,
     };
     write_record(&mut channel.stream(), Vec::new(), &answer).await?;
     Ok(welcome.map(|welcome| (welcome, channel.into_carrier(rings))))
@@ -106,7 +106,7 @@ async fn negotiate<'a>(
 
 /// Abandons a welcomed caller, however its handshake ends, unless it is kept.
 struct Welcome<'a> {
-    switchboard: &'a dyn Switchboard,
+    handler: &'a dyn ConnectionHandler,
     caller: EndpointId,
     is_first: bool,
 }
@@ -120,7 +120,7 @@ impl Welcome<'_> {
 impl Drop for Welcome<'_> {
     fn drop(&mut self) {
         if self.is_first {
-            self.switchboard.abandon(self.caller);
+            self.handler.abandon(self.caller);
         }
     }
 }

@@ -11,7 +11,7 @@ use super::handshake::{
 use crate::link::{Link, Rings};
 use crate::security::Role;
 use crate::wire::Malformed;
-use crate::{Card, is_hang_up};
+use crate::{EndpointInfo, is_hang_up};
 
 /// Why a connection did not become a link.
 pub enum Setback {
@@ -22,7 +22,7 @@ pub enum Setback {
     /// It ended later.
     CutOff,
     /// The callee's own dial wins.
-    Crossed,
+    SimultaneousOpen,
     /// The callee wants no link.
     Gone,
     /// Trying again would not help.
@@ -33,8 +33,8 @@ pub enum Setback {
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub endpoint: &'a Endpoint,
-    pub me: &'a Card,
-    pub peer: &'a Card,
+    pub me: &'a EndpointInfo,
+    pub peer: &'a EndpointInfo,
     pub stream: usize,
 }
 
@@ -79,12 +79,12 @@ impl Call<'_> {
         let mut channel =
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
-        if stream == 0 && !endpoint.switchboard.may_ask(peer.id) {
-            return Ok(Err(Setback::Crossed));
+        if stream == 0 && !endpoint.handler.may_ask(peer.id) {
+            return Ok(Err(Setback::SimultaneousOpen));
         }
         let offers = stream == 0 && endpoint.may_share_memory_with(peer);
         let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
-        let shared_memory = invitation.as_ref().map(|invitation| invitation.ticket());
+        let shared_memory = invitation.as_ref().map(|invitation| invitation.handle());
         let request = Request { caller: me.clone(), stream: stream as u32, shared_memory };
         write_record(&mut channel.stream(), Vec::new(), &request).await?;
         let shared = match read_record(&mut channel.stream()).await? {
@@ -92,9 +92,9 @@ impl Call<'_> {
             Answer::Shared => Some(rings.ok_or_else(|| {
                 invalid(Malformed("the other end took memory that was not offered"))
             })?),
-            Answer::Crossed => return Ok(Err(Setback::Crossed)),
+            Answer::SimultaneousOpen => return Ok(Err(Setback::SimultaneousOpen)),
             Answer::Gone => return Ok(Err(Setback::Gone)),
-            Answer::Shunned => return Err(io::Error::other("it has given this rank up for lost")),
+            Answer::Rejected => return Err(io::Error::other("it has given this rank up for lost")),
         };
         if invitation.is_some() && shared.is_none() {
             tracing::info!(

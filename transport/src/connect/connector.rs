@@ -9,17 +9,17 @@ use std::{io, mem};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
-use super::Switchboard;
+use super::ConnectionHandler;
 use super::accept::{Listener, accept_all};
 use super::bind::bind_all;
 use super::dial::dial;
 use super::endpoint::{Config, Endpoint};
-use crate::Card;
+use crate::EndpointInfo;
 use crate::sys::{self, Birth};
 
 /// Makes one endpoint's links. It may be used and dropped inside another runtime.
 ///
-/// Dropping it closes its listeners, ends its dials, and waits for a call to the [`Switchboard`]
+/// Dropping it closes its listeners, ends its dials, and waits for a call to the [`ConnectionHandler`]
 /// that is under way: so hold no lock that those calls take.
 pub struct Connector {
     endpoint: Arc<Endpoint>,
@@ -31,8 +31,8 @@ pub struct Connector {
 
 impl Connector {
     /// Reads the TLS files, if any, and starts the thread.
-    pub fn start(config: Config, switchboard: Arc<dyn Switchboard>) -> io::Result<Self> {
-        let endpoint = Arc::new(Endpoint::new(config, switchboard)?);
+    pub fn start(config: Config, handler: Arc<dyn ConnectionHandler>) -> io::Result<Self> {
+        let endpoint = Arc::new(Endpoint::new(config, handler)?);
         let stop = Arc::new(Notify::new());
         let stopped = stop.clone();
         let (started, outcome) = mpsc::channel();
@@ -72,7 +72,7 @@ impl Connector {
 
     /// Starts to dial `peer`, and never blocks. While the link is wanted, this ends in `attach` or
     /// `dial_failed`.
-    pub fn dial(&self, me: Arc<Card>, peer: Arc<Card>) {
+    pub fn dial(&self, me: Arc<EndpointInfo>, peer: Arc<EndpointInfo>) {
         let endpoint = self.endpoint.clone();
         self.runtime.spawn(async move { dial(&endpoint, &me, &peer).await });
     }

@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::call::{Call, Setback};
 use super::channel::Connection;
 use super::endpoint::Endpoint;
+use crate::engine::MAX_STREAMS;
 use crate::link::{Link, LinkKind};
-use crate::protocol::MAX_STREAMS;
 use crate::sys::{self, ForkGuard};
-use crate::{Card, Loss, is_hang_up};
+use crate::{EndpointInfo, Loss, is_hang_up};
 
 /// The head start of each address over the next.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -30,25 +30,25 @@ const MAX_UNHEARD: u32 = 10;
 const MAX_CUT_OFF: u32 = 100;
 
 /// Makes the first link to `peer`, and then any further streams.
-pub async fn dial(endpoint: &Endpoint, me: &Card, peer: &Card) {
-    let switchboard = &endpoint.switchboard;
+pub async fn dial(endpoint: &Endpoint, me: &EndpointInfo, peer: &EndpointInfo) {
+    let handler = &endpoint.handler;
     let call = |stream| Call { endpoint, me, peer, stream };
-    let link = match persist(call(0), || switchboard.is_wanted(peer.id)).await {
+    let link = match persist(call(0), || handler.is_wanted(peer.id)).await {
         Ok(Some(link)) => link,
-        Err(loss) if switchboard.is_wanted(peer.id) => {
-            return switchboard.dial_failed(peer.id, loss);
+        Err(loss) if handler.is_wanted(peer.id) => {
+            return handler.dial_failed(peer.id, loss);
         }
         _ => return,
     };
     let kind = link.kind();
     tracing::debug!(host = peer.host, pid = peer.pid, ?kind, "linked to a peer");
-    switchboard.attach(peer.id, link);
+    handler.attach(peer.id, link);
     if kind == LinkKind::SharedMemory {
         return;
     }
     for stream in 1..endpoint.config.streams.min(MAX_STREAMS) {
         match persist(call(stream), || true).await {
-            Ok(Some(link)) => switchboard.attach_stream(peer.id, link),
+            Ok(Some(link)) => handler.attach_stream(peer.id, link),
             outcome => {
                 let why = outcome.err();
                 return tracing::info!(

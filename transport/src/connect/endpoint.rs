@@ -5,11 +5,11 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::Switchboard;
+use super::ConnectionHandler;
 use super::handshake::Protection;
-use crate::protocol::MAX_STREAMS;
+use crate::engine::MAX_STREAMS;
 use crate::security::{Secret, Tls, TlsContext};
-use crate::{Card, EndpointId};
+use crate::{EndpointId, EndpointInfo};
 
 /// How long a host may stay silent, unless a user says otherwise.
 pub const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,22 +36,22 @@ pub struct Config {
 pub struct Endpoint {
     pub config: Config,
     pub tls: Option<TlsContext>,
-    pub switchboard: Arc<dyn Switchboard>,
+    pub handler: Arc<dyn ConnectionHandler>,
     /// How many more streams each welcomed caller may add.
     streams_left: Mutex<HashMap<EndpointId, usize>>,
 }
 
 impl Endpoint {
-    pub fn new(config: Config, switchboard: Arc<dyn Switchboard>) -> io::Result<Self> {
+    pub fn new(config: Config, handler: Arc<dyn ConnectionHandler>) -> io::Result<Self> {
         let tls = config.tls.as_ref().map(TlsContext::load).transpose()?;
-        Ok(Self { config, tls, switchboard, streams_left: Mutex::default() })
+        Ok(Self { config, tls, handler, streams_left: Mutex::default() })
     }
 
     pub fn protection(&self) -> Protection {
         Protection::new(self.tls.is_some(), self.config.secret.is_some())
     }
 
-    pub fn may_share_memory_with(&self, peer: &Card) -> bool {
+    pub fn may_share_memory_with(&self, peer: &EndpointInfo) -> bool {
         let why = match (self.config.shared_memory, self.config.host_id == peer.host_id) {
             (true, true) => return true,
             (true, false) => "it is on another host",
@@ -74,7 +74,7 @@ impl Endpoint {
 }
 
 /// The outcome of making or opening shared memory for `peer`, with a failure logged.
-pub fn or_tcp<T>(memory: io::Result<T>, peer: &Card) -> Option<T> {
+pub fn or_tcp<T>(memory: io::Result<T>, peer: &EndpointInfo) -> Option<T> {
     let log = |error: &io::Error| {
         let error = crate::sys::explain(error);
         tracing::warn!(

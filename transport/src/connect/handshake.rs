@@ -17,9 +17,9 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::sys::Ticket;
+use crate::sys::ShmHandle;
 use crate::wire::{Malformed, Wire};
-use crate::{Card, EndpointId, wire};
+use crate::{EndpointId, EndpointInfo, wire};
 
 /// The version of everything that ranks say to each other. Both ends must have the same.
 pub const VERSION: u32 = 1;
@@ -79,10 +79,10 @@ wire!(enum Reception { 0 => Proceed { protection }, 1 => Stranger {}, 2 => Unabl
 /// The caller's last record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
-    pub(super) caller: Card,
+    pub(super) caller: EndpointInfo,
     /// Zero for the first link.
     pub(super) stream: u32,
-    pub(super) shared_memory: Option<Ticket>,
+    pub(super) shared_memory: Option<ShmHandle>,
 }
 
 wire!(struct Request { caller, stream, shared_memory });
@@ -95,14 +95,14 @@ pub enum Answer {
     /// The offered memory is now a link, with this connection as its doorbell.
     Shared,
     /// The callee's own dial wins.
-    Crossed,
+    SimultaneousOpen,
     /// The callee wants no link.
     Gone,
     /// The callee has given the caller up for lost.
-    Shunned,
+    Rejected,
 }
 
-wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => Crossed {}, 3 => Gone {}, 4 => Shunned {} });
+wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => SimultaneousOpen {}, 3 => Gone {}, 4 => Rejected {} });
 
 pub(super) fn preamble() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
@@ -168,13 +168,13 @@ mod tests {
         assert_golden::<Reception>("01", "Stranger");
         assert_golden::<Reception>("02 02000000 6e6f", r#"Unable { why: "no" }"#);
         for (byte, answer) in
-            [("01", "Shared"), ("02", "Crossed"), ("03", "Gone"), ("04", "Shunned")]
+            [("01", "Shared"), ("02", "SimultaneousOpen"), ("03", "Gone"), ("04", "Rejected")]
         {
             assert_golden::<Answer>(byte, answer);
         }
-        assert_golden::<Ticket>(
+        assert_golden::<ShmHandle>(
             "0100000000000000 02000000 03000000 04000000000000000000000000000000",
-            "Ticket { place: Place { name: 1, pid: 2, descriptor: 3 }, nonce: 4 }",
+            "ShmHandle { place: Place { name: 1, pid: 2, descriptor: 3 }, nonce: 4 }",
         );
     }
 }

@@ -15,15 +15,15 @@ pub use connector::Connector;
 pub use endpoint::{Config, DEFAULT_PEER_TIMEOUT};
 pub use handshake::VERSION;
 
+use crate::engine::Admission;
 use crate::link::Link;
-use crate::protocol::Admission;
-use crate::{Card, EndpointId, Loss};
+use crate::{EndpointId, EndpointInfo, Loss};
 
 /// Decides which connections are wanted, and takes them. Called on the connector's thread.
-pub trait Switchboard: Send + Sync + 'static {
+pub trait ConnectionHandler: Send + Sync + 'static {
     /// `caller` has proved itself and asks for the first link. On [`Admission::Welcome`], exactly
     /// one of `attach` and `abandon` follows.
-    fn admit(&self, caller: &Card) -> Admission;
+    fn admit(&self, caller: &EndpointInfo) -> Admission;
 
     /// The handshake of a welcomed caller broke off.
     fn abandon(&self, caller: EndpointId);

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use super::sleep::Poller;
 use super::yields::Yields;
-use crate::Card;
-use crate::protocol::Engine;
+use crate::EndpointInfo;
+use crate::engine::Engine;
 
 /// What posts an engine's transfers and acts on its events. It runs on whichever thread drives.
 pub trait Scheduler: Send + 'static {
@@ -25,7 +25,7 @@ pub trait Scheduler: Send + 'static {
     fn is_busy(&self) -> bool;
 }
 
-type Dial = Box<dyn Fn(Arc<Card>) + Send>;
+type Dial = Box<dyn Fn(Arc<EndpointInfo>) + Send>;
 
 /// An engine, its scheduler, and the threads that wait on them.
 pub struct Core<S> {
@@ -86,8 +86,8 @@ impl<S: Scheduler> Core<S> {
             self.scheduler.handle_events(&mut self.engine, &mut self.wakers);
             self.unpark_all();
         }
-        while let Some(card) = self.engine.poll_dial() {
-            self.dial.as_ref().inspect(|dial| dial(card));
+        while let Some(info) = self.engine.poll_dial() {
+            self.dial.as_ref().inspect(|dial| dial(info));
         }
         eventful
     }

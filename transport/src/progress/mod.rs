@@ -21,8 +21,8 @@ use std::thread::Thread;
 
 pub use self::core::{Core, Scheduler};
 use self::sleep::Poller;
+use crate::engine::Engine;
 use crate::foreign::{contain, log};
-use crate::protocol::Engine;
 
 /// An engine and its scheduler, shared between threads.
 pub struct Progress<S> {

@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::{Guard, Scheduler};
-use crate::protocol::{Engine, StreamId};
+use crate::engine::{Engine, StreamId};
 
 const ALARM: mio::Token = mio::Token(usize::MAX);
 

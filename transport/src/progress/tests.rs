@@ -6,8 +6,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::{Progress, Scheduler};
-use crate::protocol::Engine;
-use crate::{Card, EndpointId};
+use crate::engine::Engine;
+use crate::{EndpointId, EndpointInfo};
 
 #[derive(Default)]
 struct Faulty {
@@ -36,7 +36,7 @@ impl Scheduler for Faulty {
 
 #[test]
 fn a_driver_that_keeps_panicking_unwinds_and_gives_up_its_turn() {
-    let me = Arc::new(Card::new(EndpointId(1), "host".into(), Vec::new()));
+    let me = Arc::new(EndpointInfo::new(EndpointId(1), "host".into(), Vec::new()));
     let (progress, _) = Progress::new(Engine::new(me), Faulty::default()).unwrap();
     let drive = || {
         progress.lock().wait_until(None, |core| {

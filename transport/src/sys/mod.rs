@@ -25,7 +25,7 @@ mod no_lender;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
-mod segment;
+mod shared_memory;
 
 use std::io;
 use std::time::Duration;
@@ -36,7 +36,7 @@ pub(crate) use no_lender::Lender;
 pub(crate) use os::Lender;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
 pub(crate) use os::{SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence};
-pub use segment::{Invitation, Segment, Ticket};
+pub use shared_memory::{Invitation, SharedMemory, ShmHandle};
 use socket2::{SockRef, TcpKeepalive};
 
 /// Has the kernel fail an idle connection within `peer_timeout` of its host vanishing, or within

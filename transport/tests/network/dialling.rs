@@ -7,12 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use allfold_transport::connect::Config;
+use allfold_transport::engine::Admission;
 use allfold_transport::link::LinkKind;
-use allfold_transport::protocol::Admission;
-use allfold_transport::{Card, EndpointId, Loss};
+use allfold_transport::{EndpointId, EndpointInfo, Loss};
 
 use crate::rig::{
-    Node, assert_joined, card, config, eventually, failure, listener, pair, read_to_close,
+    Node, assert_joined, config, eventually, failure, info, listener, pair, read_to_close,
     read_to_end, sharing,
 };
 
@@ -57,8 +57,8 @@ fn a_caller_says_the_golden_bytes_and_reads_nothing_past_them() {
     let [greeting, reception, request, answer] = golden();
     let (listener, address) = listener();
     let mut caller = Node::new(config());
-    caller.card = card(CALLER, &["[::1]:900".parse().unwrap()]);
-    caller.dial(&card(CALLEE, &[address]));
+    caller.info = info(CALLER, &["[::1]:900".parse().unwrap()]);
+    caller.dial(&info(CALLEE, &[address]));
     // It dials again when cut off at either stage.
     drop(listener.accept());
     let stream = listener.accept().unwrap().0;
@@ -84,7 +84,7 @@ fn a_callee_says_the_golden_bytes_and_reads_nothing_past_them() {
     assert_eq!(callee.link().peek(4).unwrap(), b"data");
     assert_eq!(
         *callee.board.callers.lock().unwrap(),
-        [card(CALLER, &["[::1]:900".parse().unwrap()])]
+        [info(CALLER, &["[::1]:900".parse().unwrap()])]
     );
 }
 
@@ -114,7 +114,7 @@ fn another_version_is_an_error_with_both() {
         read_to_close(&stream)
     });
     let node = Node::new(config());
-    let error = failure(&node, &card(CALLEE, &[address]));
+    let error = failure(&node, &info(CALLEE, &[address]));
     assert!(error.contains("version 99") && error.contains("version 1:"), "{error}");
     other.join().unwrap();
 
@@ -126,7 +126,7 @@ fn another_version_is_an_error_with_both() {
 #[test]
 fn another_endpoint_refuses_without_naming_itself() {
     let (caller, other) = (Node::new(config()), Node::new(config()));
-    assert!(matches!(caller.dial(&card(CALLEE, &[other.address()])).loss(), Loss::Refused { .. }));
+    assert!(matches!(caller.dial(&info(CALLEE, &[other.address()])).loss(), Loss::Refused { .. }));
     let mut stream = TcpStream::connect(other.address()).unwrap();
     stream.write_all(&golden()[0]).unwrap();
     assert_eq!(read_to_close(&stream), [PREAMBLE, b"\x01\0\0\0\x01"].concat());
@@ -135,7 +135,7 @@ fn another_endpoint_refuses_without_naming_itself() {
 
 #[test]
 fn a_dropped_connector_refuses() {
-    let gone = Node::new(config()).card;
+    let gone = Node::new(config()).info;
     let loss = Node::new(config()).dial(&gone).loss();
     assert!(
         matches!(loss, Loss::Refused { address, .. } if address == gone.addresses[0]),
@@ -148,7 +148,7 @@ fn a_forwarder_with_nothing_behind_it_refuses() {
     let (listener, address) = listener();
     thread::spawn(move || listener.incoming().for_each(drop));
     assert!(matches!(
-        Node::new(config()).dial(&card(CALLEE, &[address])).loss(),
+        Node::new(config()).dial(&info(CALLEE, &[address])).loss(),
         Loss::Refused { .. }
     ));
 }
@@ -157,32 +157,32 @@ fn a_forwarder_with_nothing_behind_it_refuses() {
 fn a_later_address_serves_when_earlier_ones_refuse() {
     let (caller, callee, other) = (Node::new(config()), Node::new(config()), Node::new(config()));
     let (_holder, dead) = dead_address();
-    caller.dial(&card(callee.card.id, &[dead, other.address(), callee.address()]));
+    caller.dial(&info(callee.info.id, &[dead, other.address(), callee.address()]));
     assert_joined((caller.link(), callee.link()));
 }
 
 #[test]
-fn a_card_without_addresses_is_a_loss() {
-    assert!(matches!(Node::new(config()).dial(&card(CALLEE, &[])).loss(), Loss::Garbled { .. }));
+fn an_endpoint_without_addresses_is_a_loss() {
+    assert!(matches!(Node::new(config()).dial(&info(CALLEE, &[])).loss(), Loss::Garbled { .. }));
 }
 
 #[test]
 fn a_crossed_dial_tries_again_and_a_callee_that_is_gone_has_left() {
     let (caller, callee) = (Node::new(config()), Node::new(config()));
     callee.board.admissions.lock().unwrap().extend([
-        Admission::Crossed,
-        Admission::Crossed,
+        Admission::SimultaneousOpen,
+        Admission::SimultaneousOpen,
         Admission::Gone,
     ]);
-    assert_eq!(caller.dial(&callee.card).loss(), Loss::Left);
-    assert_eq!(*callee.board.callers.lock().unwrap(), vec![caller.card.clone(); 3]);
+    assert_eq!(caller.dial(&callee.info).loss(), Loss::Left);
+    assert_eq!(*callee.board.callers.lock().unwrap(), vec![caller.info.clone(); 3]);
 }
 
 #[test]
 fn a_callee_that_has_given_the_caller_up_has_not_exited() {
     let (caller, callee) = (Node::new(config()), Node::new(config()));
-    callee.board.admissions.lock().unwrap().push_back(Admission::Shunned);
-    let loss = caller.dial(&callee.card).loss();
+    callee.board.admissions.lock().unwrap().push_back(Admission::Rejected);
+    let loss = caller.dial(&callee.info).loss();
     assert!(!loss.has_exited() && format!("{loss:?}").contains("given this rank up"), "{loss:?}");
 }
 
@@ -190,7 +190,7 @@ fn a_callee_that_has_given_the_caller_up_has_not_exited() {
 fn a_dial_that_is_no_longer_wanted_ends_quietly() {
     let (listener, address) = listener();
     let caller = Node::new(config());
-    caller.dial(&card(CALLEE, &[address]));
+    caller.dial(&info(CALLEE, &[address]));
     let stream = listener.accept().unwrap().0;
     caller.board.wanted.store(false, Ordering::SeqCst);
     drop(stream);
@@ -213,7 +213,7 @@ fn memory_is_shared_only_if_both_allow_it_on_one_host() {
 fn streams_follow_the_first_link_and_spread_over_the_addresses() {
     let (caller, callee) = (Node::new(Config { streams: 4, ..config() }), Node::new(config()));
     let second = callee.connector.listen(&[Ipv4Addr::LOCALHOST.into()], None).unwrap()[0];
-    caller.dial(&Card { addresses: vec![callee.address(), second], ..callee.card.clone() });
+    caller.dial(&EndpointInfo { addresses: vec![callee.address(), second], ..callee.info.clone() });
     assert_joined((caller.link(), callee.link()));
     for address in [second, callee.address(), second] {
         let mut stream = caller.stream();
@@ -225,7 +225,7 @@ fn streams_follow_the_first_link_and_spread_over_the_addresses() {
 #[test]
 fn shared_memory_needs_no_streams() {
     let (caller, callee) = (Node::new(Config { streams: 4, ..sharing() }), Node::new(sharing()));
-    assert_joined((caller.dial(&callee.card).link(), callee.link()));
+    assert_joined((caller.dial(&callee.info).link(), callee.link()));
     assert!(caller.hears_nothing_for(Duration::from_millis(200)));
 }
 
@@ -247,7 +247,7 @@ fn both_families_link_where_the_host_has_them() {
     let (caller, callee) = (Node::new(config()), Node::new(config()));
     for (address, ip) in callee.connector.listen(&on, None).unwrap().into_iter().zip(on) {
         assert_eq!(address.ip(), ip);
-        assert_joined((caller.dial(&card(callee.card.id, &[address])).link(), callee.link()));
+        assert_joined((caller.dial(&info(callee.info.id, &[address])).link(), callee.link()));
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, io, thread};
 
-use allfold_transport::Card;
+use allfold_transport::EndpointInfo;
 use allfold_transport::connect::Config;
 use allfold_transport::link::LinkKind;
 use allfold_transport::sys::{Birth, ForkGuard};
@@ -63,12 +63,12 @@ impl Child {
     }
 
     /// A child that listens, and keeps the links that it gets.
-    fn callee(start: impl FnOnce() -> Node) -> (Self, Card) {
-        let (child, card) = Self::fork(|| {
+    fn callee(start: impl FnOnce() -> Node) -> (Self, EndpointInfo) {
+        let (child, info) = Self::fork(|| {
             let node = start();
-            (node.card.encode(), node)
+            (node.info.encode(), node)
         });
-        (child, Card::decode(&card).unwrap())
+        (child, EndpointInfo::decode(&info).unwrap())
     }
 
     /// Sends `signal`, and waits for the change that `options` name.
@@ -101,10 +101,10 @@ fn a_forked_child_keeps_no_socket_open() {
             let (near, mut far) = pair(config(), config());
             let (_child, said) = Child::fork(|| (vec![u8::from(birth.is_forked())], ()));
             assert_eq!((said, birth.is_forked()), (vec![1], false));
-            let card = node.card.clone();
+            let info = node.info.clone();
             drop((near, node));
             assert_eq!(read_to_end(&mut *far).1.kind(), ErrorKind::UnexpectedEof);
-            assert!(Node::new(config()).dial(&card).loss().has_exited());
+            assert!(Node::new(config()).dial(&info).loss().has_exited());
         }
     });
 }
@@ -122,7 +122,7 @@ fn a_forked_child_that_drops_everything_does_no_harm() {
         let (node, tcp, shared) = all.unwrap();
         assert_joined(tcp);
         assert_joined(shared);
-        assert_joined((Node::new(config()).dial(&node.card).link(), node.link()));
+        assert_joined((Node::new(config()).dial(&node.info).link(), node.link()));
     });
 }
 
@@ -160,8 +160,8 @@ fn no_write_raises_sigpipe() {
 #[test]
 fn a_killed_process_ends_its_shared_memory_link() {
     alone(|| {
-        let (child, card) = Child::callee(|| Node::new(sharing()));
-        let mut link = Node::new(sharing()).dial(&card).link();
+        let (child, info) = Child::callee(|| Node::new(sharing()));
+        let mut link = Node::new(sharing()).dial(&info).link();
         assert_eq!(link.kind(), LinkKind::SharedMemory);
         drop(child);
         assert_eq!(read_to_end(&mut *link).1.kind(), ErrorKind::UnexpectedEof);
@@ -171,11 +171,11 @@ fn a_killed_process_ends_its_shared_memory_link() {
 #[test]
 fn a_stopped_process_is_not_dead() {
     alone(|| {
-        let (child, card) = Child::callee(|| Node::new(impatient()));
+        let (child, info) = Child::callee(|| Node::new(impatient()));
         let caller = Node::new(impatient());
-        let mut link = caller.dial(&card).link();
+        let mut link = caller.dial(&info).link();
         child.signal(libc::SIGSTOP, libc::WUNTRACED);
-        caller.dial(&card);
+        caller.dial(&info);
         for _ in 0..14 {
             fill(&mut *link);
             link.check_host().unwrap();
@@ -205,20 +205,20 @@ fn either_end_that_runs_out_of_descriptors_states_its_limit() {
             set_limit(libc::RLIMIT_NOFILE as _, limit);
             std::iter::from_fn(|| File::open("/dev/null").ok()).collect::<Vec<_>>()
         };
-        let (_child, card) = Child::callee(|| {
+        let (_child, info) = Child::callee(|| {
             let node = Node::new(config());
-            std::mem::forget((Node::new(config()).dial(&node.card).link(), node.link()));
+            std::mem::forget((Node::new(config()).dial(&node.info).link(), node.link()));
             std::mem::forget(exhaust(50));
             node
         });
         let caller = Node::new(config());
-        let error = failure(&caller, &card);
+        let error = failure(&caller, &info);
         assert!(
             error.contains("the other end") && error.contains("limit of 50 descriptors"),
             "{error}"
         );
         let _files = exhaust(60);
-        let error = failure(&caller, &card);
+        let error = failure(&caller, &info);
         assert!(error.contains("limit of 60 descriptors"), "{error}");
     });
 }

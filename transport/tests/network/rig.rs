@@ -1,4 +1,4 @@
-//! An endpoint whose switchboard reports what it is told.
+//! An endpoint whose handler reports what it is told.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use allfold_transport::connect::{Config, Connector, Switchboard};
+use allfold_transport::connect::{Config, ConnectionHandler, Connector};
+use allfold_transport::engine::Admission;
 use allfold_transport::link::Link;
-use allfold_transport::protocol::Admission;
-use allfold_transport::{Card, EndpointId, Loss, sys};
+use allfold_transport::{EndpointId, EndpointInfo, Loss, sys};
 
 /// Longer than anything here should take.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -28,12 +28,12 @@ pub struct Board {
     events: mpsc::Sender<Event>,
     /// The next answers to callers, after which all are welcome.
     pub admissions: Mutex<VecDeque<Admission>>,
-    pub callers: Mutex<Vec<Card>>,
+    pub callers: Mutex<Vec<EndpointInfo>>,
     pub wanted: AtomicBool,
 }
 
-impl Switchboard for Board {
-    fn admit(&self, caller: &Card) -> Admission {
+impl ConnectionHandler for Board {
+    fn admit(&self, caller: &EndpointInfo) -> Admission {
         self.callers.lock().unwrap().push(caller.clone());
         self.admissions.lock().unwrap().pop_front().unwrap_or(Admission::Welcome)
     }
@@ -79,8 +79,8 @@ pub fn sharing() -> Config {
     Config { shared_memory: true, ..config() }
 }
 
-pub fn card(id: EndpointId, addresses: &[SocketAddr]) -> Card {
-    Card {
+pub fn info(id: EndpointId, addresses: &[SocketAddr]) -> EndpointInfo {
+    EndpointInfo {
         id,
         host: "h".to_owned(),
         host_id: "here".to_owned(),
@@ -93,7 +93,7 @@ pub fn card(id: EndpointId, addresses: &[SocketAddr]) -> Card {
 pub struct Node {
     pub connector: Connector,
     pub board: Arc<Board>,
-    pub card: Card,
+    pub info: EndpointInfo,
     events: mpsc::Receiver<Event>,
 }
 
@@ -111,7 +111,7 @@ impl Node {
         Ok(Self {
             connector,
             board,
-            card: Card { host_id: config.host_id, ..card(config.id, &addresses) },
+            info: EndpointInfo { host_id: config.host_id, ..info(config.id, &addresses) },
             events,
         })
     }
@@ -121,11 +121,11 @@ impl Node {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.card.addresses[0]
+        self.info.addresses[0]
     }
 
-    pub fn dial(&self, peer: &Card) -> &Self {
-        self.connector.dial(Arc::new(self.card.clone()), Arc::new(peer.clone()));
+    pub fn dial(&self, peer: &EndpointInfo) -> &Self {
+        self.connector.dial(Arc::new(self.info.clone()), Arc::new(peer.clone()));
         self
     }
 
@@ -167,11 +167,11 @@ impl Node {
 
 pub fn pair(caller: Config, callee: Config) -> Pair {
     let (caller, callee) = (Node::new(caller), Node::new(callee));
-    (caller.dial(&callee.card).link(), callee.link())
+    (caller.dial(&callee.info).link(), callee.link())
 }
 
 /// The words of the loss that `caller` meets, which must not suggest that the callee has exited.
-pub fn failure(caller: &Node, callee: &Card) -> String {
+pub fn failure(caller: &Node, callee: &EndpointInfo) -> String {
     match caller.dial(callee).loss() {
         Loss::Unreachable { error, .. } => error,
         loss => panic!("{loss:?}"),

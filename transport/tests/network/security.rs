@@ -11,7 +11,7 @@ fn with_secret(secret: &str) -> Config {
 
 fn assert_kept_out(caller: Config, callee: Config, why: &str) {
     let callee = Node::new(callee);
-    let error = failure(&Node::new(caller), &callee.card);
+    let error = failure(&Node::new(caller), &callee.info);
     assert!(error.contains(why), "{error}");
     assert!(callee.board.callers.lock().unwrap().is_empty());
 }

@@ -19,14 +19,14 @@ fn noise_is_hung_up_on_without_a_word() {
         stray.write_all(noise).unwrap();
         assert_eq!(read_to_close(&stray), b"");
     }
-    assert_joined((Node::new(config()).dial(&callee.card).link(), callee.link()));
+    assert_joined((Node::new(config()).dial(&callee.info).link(), callee.link()));
 }
 
 #[test]
 fn a_silent_flood_is_bounded_and_keeps_no_rank_out() {
     let callee = Node::new(config());
     let strays: Vec<_> = (0..100).map(|_| TcpStream::connect(callee.address()).unwrap()).collect();
-    assert_joined((Node::new(config()).dial(&callee.card).link(), callee.link()));
+    assert_joined((Node::new(config()).dial(&callee.info).link(), callee.link()));
     for evicted in &strays[..100 - 64] {
         assert_eq!(read_to_close(evicted), b"");
     }
@@ -39,7 +39,7 @@ fn a_silent_flood_is_bounded_and_keeps_no_rank_out() {
 fn a_crowd_of_ranks_all_get_in() {
     let (caller, callee) = (Node::new(config()), Node::new(config()));
     for _ in 0..80 {
-        caller.dial(&callee.card);
+        caller.dial(&callee.info);
     }
     for _ in 0..80 {
         assert_eq!(caller.link().kind(), callee.link().kind());

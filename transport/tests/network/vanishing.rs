@@ -10,7 +10,7 @@ use allfold_transport::Loss;
 use allfold_transport::link::Link;
 
 use crate::processes::impatient;
-use crate::rig::{Node, assert_joined, card, config, eventually, failure, fill, listener, pair};
+use crate::rig::{Node, assert_joined, config, eventually, failure, fill, info, listener, pair};
 
 /// Moves this thread, and all that it starts, to a network with nothing but loopback.
 fn isolate() {
@@ -64,9 +64,9 @@ fn a_host_that_vanishes_before_or_during_the_handshake_is_unreachable() {
     let (caller, callee) = (Node::new(impatient()), Node::new(config()));
     // Connections open, but the greeting is lost.
     drop_packets("tcp flags & psh == psh");
-    assert!(failure(&caller, &callee.card).contains("timed out"));
+    assert!(failure(&caller, &callee.info).contains("timed out"));
     drop_packets("meta l4proto tcp");
-    assert_eq!(failure(&caller, &callee.card), "no answer in 2s");
+    assert_eq!(failure(&caller, &callee.info), "no answer in 2s");
 }
 
 #[test]
@@ -76,10 +76,10 @@ fn a_silent_address_holds_up_neither_a_link_nor_a_refusal() {
     let (caller, callee, (_listener, silent)) =
         (Node::new(config()), Node::new(config()), listener());
     drop_packets(&format!("tcp dport {}", silent.port()));
-    let (start, id, address) = (Instant::now(), callee.card.id, callee.address());
-    assert_joined((caller.dial(&card(id, &[silent, address])).link(), callee.link()));
+    let (start, id, address) = (Instant::now(), callee.info.id, callee.address());
+    assert_joined((caller.dial(&info(id, &[silent, address])).link(), callee.link()));
     drop(callee);
-    assert!(matches!(caller.dial(&card(id, &[address, silent])).loss(), Loss::Refused { .. }));
+    assert!(matches!(caller.dial(&info(id, &[address, silent])).loss(), Loss::Refused { .. }));
     assert!(start.elapsed() < Duration::from_secs(8));
 }
 
@@ -92,6 +92,6 @@ fn listeners_share_a_port_from_the_range_and_the_ipv6_wildcard_takes_ipv4() {
     let both = listen(&[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
     let wildcard = listen(&[Ipv6Addr::UNSPECIFIED.into()]);
     assert_eq!([both[0], both[1], wildcard[0]].map(|address| address.port()), [5000, 5000, 5001]);
-    caller.dial(&card(callee.card.id, &[SocketAddr::from((Ipv4Addr::LOCALHOST, 5001))]));
+    caller.dial(&info(callee.info.id, &[SocketAddr::from((Ipv4Addr::LOCALHOST, 5001))]));
     assert_joined((caller.link(), callee.link()));
 }

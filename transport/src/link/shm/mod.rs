@@ -13,11 +13,11 @@ use ring::{Reader, Ring, Writer};
 
 use super::socket::Socket;
 use super::{Link, LinkKind};
-use crate::sys::{Invitation, Segment, Ticket};
+use crate::sys::{Invitation, SharedMemory, ShmHandle};
 
-/// One end's view of a segment that holds a ring for each direction.
+/// One end's view of a memory that holds a ring for each direction.
 pub struct Rings {
-    segment: Segment,
+    memory: SharedMemory,
     outgoing: usize,
 }
 
@@ -25,19 +25,19 @@ impl Rings {
     const LEN: usize = size_of::<[Ring; 2]>();
 
     pub fn create() -> io::Result<(Self, Invitation)> {
-        let (segment, invitation) = Segment::create(Self::LEN)?;
-        Ok((Self { segment, outgoing: 0 }, invitation))
+        let (memory, invitation) = SharedMemory::create(Self::LEN)?;
+        Ok((Self { memory, outgoing: 0 }, invitation))
     }
 
-    pub fn open(ticket: &Ticket) -> io::Result<Self> {
-        Ok(Self { segment: Segment::open(ticket, Self::LEN)?, outgoing: 1 })
+    pub fn open(handle: &ShmHandle) -> io::Result<Self> {
+        Ok(Self { memory: SharedMemory::open(handle, Self::LEN)?, outgoing: 1 })
     }
 
     #[inline]
     fn both(&self) -> &[Ring; 2] {
-        // SAFETY: the segment is this long and page-aligned, any bytes are a ring, and every part
+        // SAFETY: the memory is this long and page-aligned, any bytes are a ring, and every part
         // of a ring may change behind a shared reference.
-        unsafe { self.segment.start().cast().as_ref() }
+        unsafe { self.memory.start().cast().as_ref() }
     }
 
     #[inline]

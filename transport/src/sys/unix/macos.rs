@@ -9,7 +9,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::{checked, set_tcp_option};
-use crate::sys::segment::Place;
+use crate::sys::shared_memory::Place;
 
 pub const SEND_FLAGS: c_int = 0;
 pub const MAP_FLAGS: c_int = libc::MAP_SHARED;

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 
 use super::{Birth, kernel};
-use crate::sys::segment::{Place, not_offered};
+use crate::sys::shared_memory::{Place, not_offered};
 
 #[derive(Debug)]
 pub struct Mapping {

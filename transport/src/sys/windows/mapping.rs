@@ -10,7 +10,7 @@ use windows_sys::Win32::System::Memory::{
     OpenFileMappingW, PAGE_READWRITE, UnmapViewOfFile,
 };
 
-use crate::sys::segment::Place;
+use crate::sys::shared_memory::Place;
 
 pub type Opening = OwnedHandle;
 

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
 use crate::sys::os::checked;
-use crate::sys::segment::{Place, not_offered};
+use crate::sys::shared_memory::{Place, not_offered};
 
 pub const MAP_FLAGS: c_int = libc::MAP_SHARED | libc::MAP_POPULATE;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::election::{Election, Outcome};
 use super::signal::Signal;
-use super::vote::{Verdict, Vote};
+use super::vote::{Decision, Vote};
 use super::{Engine, Event, Failure, GroupKey};
 use crate::foreign::log;
 
@@ -43,7 +43,7 @@ impl Engine {
         self.act_on_election(key, was_open);
     }
 
-    pub(super) fn decide(&mut self, key: GroupKey, verdict: Verdict) {
+    pub(super) fn decide(&mut self, key: GroupKey, verdict: Decision) {
         let election = self.election(key);
         if election.verdict().is_none() {
             election.outcome = Some(Outcome::Decided(verdict));

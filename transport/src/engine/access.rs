@@ -8,7 +8,7 @@ use super::peer::Peer;
 use super::send::Ticket;
 use super::serve::{Landing, Reply};
 use super::{Engine, Event, Owner, Place};
-use crate::{Bump, Sink, UnboundBuffer};
+use crate::{SignalAdd, Sink, UnboundBuffer};
 
 /// The one-sided traffic with one peer, in all windows.
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub(super) struct Put {
     pub ticket: Ticket,
     pub window: u64,
     pub serial: u64,
-    pub bump: Bump,
+    pub bump: SignalAdd,
     /// What has yet to go into frames, and where it belongs.
     pub rest: UnboundBuffer,
     pub offset: usize,
@@ -99,7 +99,13 @@ fn ticket(owner: Owner, rank: usize, len: usize) -> Ticket {
 impl Engine {
     /// Starts to write `source` at a place, which the caller has checked, and then to add `bump`.
     /// True if it has let go of `source` already, and so gets no event.
-    pub fn put(&mut self, owner: Owner, place: Place, source: UnboundBuffer, bump: Bump) -> bool {
+    pub fn put(
+        &mut self,
+        owner: Owner,
+        place: Place,
+        source: UnboundBuffer,
+        bump: SignalAdd,
+    ) -> bool {
         let Place { window, rank, offset } = place;
         if !self.approach(owner, window, rank) {
             return false;

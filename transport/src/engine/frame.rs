@@ -13,7 +13,7 @@
 //! ```
 
 use super::envelope::{Envelope, Label, Slot};
-use crate::Bump;
+use crate::SignalAdd;
 use crate::wire::Malformed;
 
 /// With eight bytes of payload and a shared-memory link's stamp, this fills one cache line.
@@ -52,7 +52,7 @@ pub(super) enum Frame {
     /// The last frame of an endpoint that closes.
     Goodbye,
     /// Bytes for a window, and then an addition to a signal. Only a put's last frame has its `serial`.
-    Put { window: u64, offset: usize, len: usize, serial: u64, bump: Bump },
+    Put { window: u64, offset: usize, len: usize, serial: u64, bump: SignalAdd },
     /// Asks for bytes of a window. With none, it asks whether all earlier frames have been served.
     Get { window: u64, offset: usize, len: usize },
     /// The next bytes for the oldest unanswered `Get`.
@@ -154,7 +154,7 @@ impl Frame {
             14 => Self::Goodbye,
             15 => {
                 let (offset, len) = (size(b, usize::MAX)?, size(len, MAX_PAYLOAD)?);
-                let bump = Bump { signal: size(d, usize::MAX)?, amount: e };
+                let bump = SignalAdd { signal: size(d, usize::MAX)?, amount: e };
                 Self::Put { window: a, offset, len, serial: c, bump }
             }
             16 => {
@@ -181,7 +181,7 @@ mod tests {
             label: Label(0xB1, 0xB2),
         };
         let address = [0xA1, 41, 0x3_0000_0007, 0xB1, 0xB2];
-        let bump = Bump { signal: 2, amount: 3 };
+        let bump = SignalAdd { signal: 2, amount: 3 };
         let golden: [(Frame, u64, [u64; 5]); 19] = [
             (Frame::Message { envelope, len: 8, lent: false }, 0x08_1234_01, address),
             (Frame::Message { envelope, len: 8, lent: true }, 0x08_1234_02, address),

@@ -48,11 +48,11 @@ pub use self::frame::MAX_MESSAGE;
 pub use self::group::GroupKey;
 pub use self::peer::Traffic;
 pub use self::signal::{CallId, Caller, Failure, Stragglers};
-pub use self::vote::Verdict;
+pub use self::vote::Decision;
 pub use self::window::Place;
 use self::{arrival::Spares, credit::Budget, group::Groups, peer::Peer, receive::Receive};
 use self::{window::Window, window_wait::Watch};
-use crate::{Card, EndpointId};
+use crate::{EndpointId, EndpointInfo};
 
 /// One endpoint's peers, groups and transfers.
 pub struct Engine {
@@ -70,7 +70,7 @@ pub struct Engine {
     budget: Budget,
     spares: Spares,
     events: VecDeque<Event>,
-    dials: Vec<Arc<Card>>,
+    dials: Vec<Arc<EndpointInfo>>,
     next_patrol: Option<Instant>,
     closing: bool,
     /// By id.
@@ -107,7 +107,7 @@ pub enum Event {
 
 impl Engine {
     /// An endpoint that knows only itself.
-    pub fn new(me: Arc<Card>) -> Self {
+    pub fn new(me: Arc<EndpointInfo>) -> Self {
         let mut engine = Self {
             peers: Vec::new(),
             peer_indices: HashMap::new(),
@@ -149,7 +149,7 @@ impl Engine {
 
     /// A peer to dial. The result comes back through `attach` or `handle_dial_failure`.
     #[inline]
-    pub fn poll_dial(&mut self) -> Option<Arc<Card>> {
+    pub fn poll_dial(&mut self) -> Option<Arc<EndpointInfo>> {
         self.dials.pop()
     }
 

@@ -12,7 +12,7 @@ wire!(struct EndpointId { 0 });
 
 /// What an endpoint publishes about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Card {
+pub struct EndpointInfo {
     /// The endpoint.
     pub id: EndpointId,
     /// The host's name, for people to read.
@@ -27,10 +27,10 @@ pub struct Card {
     pub addresses: Vec<SocketAddr>,
 }
 
-wire!(struct Card { id, host, host_id, pid, cores, addresses });
+wire!(struct EndpointInfo { id, host, host_id, pid, cores, addresses });
 
-impl Card {
-    /// The card of an endpoint in this process.
+impl EndpointInfo {
+    /// The info of an endpoint in this process.
     pub fn new(id: EndpointId, host_id: String, addresses: Vec<SocketAddr>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self { id, host: sys::host_name(), host_id, pid: std::process::id(), cores, addresses }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use super::os::{Mapping, Opening};
 use crate::wire;
 
-/// How to find a segment. Each system uses the fields that it needs.
+/// How to find a memory. Each system uses the fields that it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Place {
     pub name: u64,
@@ -23,26 +23,26 @@ impl Place {
     }
 }
 
-/// What another process needs to open a segment.
+/// What another process needs to open a memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ticket {
+pub struct ShmHandle {
     place: Place,
     nonce: u128,
 }
 
-wire!(struct Ticket { place, nonce });
+wire!(struct ShmHandle { place, nonce });
 
-/// Keeps a segment open to others. Drop it once they have answered.
+/// Keeps a memory open to others. Drop it once they have answered.
 #[derive(Debug)]
 pub struct Invitation {
-    ticket: Ticket,
+    handle: ShmHandle,
     _opening: Opening,
 }
 
 impl Invitation {
     /// What to send them.
-    pub fn ticket(&self) -> Ticket {
-        self.ticket
+    pub fn handle(&self) -> ShmHandle {
+        self.handle
     }
 }
 
@@ -50,14 +50,14 @@ impl Invitation {
 ///
 /// A forked child must not touch it, but may drop it.
 #[derive(Debug)]
-pub struct Segment(Mapping);
+pub struct SharedMemory(Mapping);
 
-// SAFETY: a mapping belongs to the process, and a segment only hands out its address.
-unsafe impl Send for Segment {}
+// SAFETY: a mapping belongs to the process, and a memory only hands out its address.
+unsafe impl Send for SharedMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Segment {}
+unsafe impl Sync for SharedMemory {}
 
-impl Segment {
+impl SharedMemory {
     /// Allocates `len` bytes.
     pub fn create(len: usize) -> io::Result<(Self, Invitation)> {
         let mut place =
@@ -66,15 +66,15 @@ impl Segment {
         let nonce = super::random();
         // SAFETY: the nonce's bytes end the mapping, which nobody else has yet.
         unsafe { mapping.start().add(len).cast().write_unaligned(nonce.to_le_bytes()) };
-        Ok((Self(mapping), Invitation { ticket: Ticket { place, nonce }, _opening: opening }))
+        Ok((Self(mapping), Invitation { handle: ShmHandle { place, nonce }, _opening: opening }))
     }
 
-    /// Maps another process's segment of `len` bytes. Success proves that the two share a host.
-    pub fn open(ticket: &Ticket, len: usize) -> io::Result<Self> {
-        let mapping = Mapping::open(&ticket.place, with_nonce(len)?)?;
-        // SAFETY: the nonce's bytes end the mapping, and were written before the ticket was.
+    /// Maps another process's memory of `len` bytes. Success proves that the two share a host.
+    pub fn open(handle: &ShmHandle, len: usize) -> io::Result<Self> {
+        let mapping = Mapping::open(&handle.place, with_nonce(len)?)?;
+        // SAFETY: the nonce's bytes end the mapping, and were written before the handle was.
         let nonce = unsafe { mapping.start().add(len).cast().read_unaligned() };
-        if u128::from_le_bytes(nonce) != ticket.nonce {
+        if u128::from_le_bytes(nonce) != handle.nonce {
             return Err(not_offered());
         }
         Ok(Self(mapping))
@@ -92,7 +92,7 @@ fn with_nonce(len: usize) -> io::Result<usize> {
 }
 
 pub(super) fn not_offered() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "what is there is not the segment that was offered")
+    io::Error::new(io::ErrorKind::InvalidData, "what is there is not the memory that was offered")
 }
 
 #[cfg(test)]
@@ -101,8 +101,8 @@ mod tests {
 
     #[test]
     fn two_mappings_share_their_bytes() {
-        let (first, invitation) = Segment::create(5000).unwrap();
-        let second = Segment::open(&invitation.ticket(), 5000).unwrap();
+        let (first, invitation) = SharedMemory::create(5000).unwrap();
+        let second = SharedMemory::open(&invitation.handle(), 5000).unwrap();
         drop(invitation);
         // SAFETY: both hold 5,000 bytes.
         unsafe {
@@ -113,23 +113,23 @@ mod tests {
     }
 
     #[test]
-    fn only_the_offered_segment_opens() {
-        let spoilers: [fn(&mut Ticket, &mut usize); 3] = [
-            |ticket, _| ticket.nonce ^= 1,
-            |ticket, _| ticket.place.name ^= 1,
+    fn only_the_offered_memory_opens() {
+        let spoilers: [fn(&mut ShmHandle, &mut usize); 3] = [
+            |handle, _| handle.nonce ^= 1,
+            |handle, _| handle.place.name ^= 1,
             |_, len| *len <<= 8,
         ];
         for spoil in spoilers {
-            let (_segment, invitation) = Segment::create(4096).unwrap();
-            let (mut ticket, mut len) = (invitation.ticket(), 4096);
-            spoil(&mut ticket, &mut len);
-            Segment::open(&ticket, len).unwrap_err();
+            let (_memory, invitation) = SharedMemory::create(4096).unwrap();
+            let (mut handle, mut len) = (invitation.handle(), 4096);
+            spoil(&mut handle, &mut len);
+            SharedMemory::open(&handle, len).unwrap_err();
         }
     }
 
     #[test]
     fn nothing_is_left_to_open() {
-        let ticket = Segment::create(4096).unwrap().1.ticket();
-        Segment::open(&ticket, 4096).unwrap_err();
+        let handle = SharedMemory::create(4096).unwrap().1.handle();
+        SharedMemory::open(&handle, 4096).unwrap_err();
     }
 }

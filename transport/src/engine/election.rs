@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::ranks::RankSet;
-use super::vote::{Ballot, Proposal, Verdict, Vote};
+use super::vote::{Ballot, Decision, Proposal, Vote};
 
 /// How long a rank that is in the shrink may take to answer.
 const GRACE: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ pub(super) enum Standing {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
     /// There is a next group, with or without this rank.
-    Decided(Verdict),
+    Decided(Decision),
     /// Too few ranks took part.
     NoMajority {
         /// Those that did.
@@ -77,7 +77,7 @@ enum Role {
     },
     Proposing {
         until: Instant,
-        verdict: Verdict,
+        verdict: Decision,
         asked: RankSet,
         accepted: RankSet,
     },
@@ -120,7 +120,7 @@ impl Election {
         }
     }
 
-    pub fn verdict(&self) -> Option<&Verdict> {
+    pub fn verdict(&self) -> Option<&Decision> {
         if let Some(Outcome::Decided(verdict)) = &self.outcome { Some(verdict) } else { None }
     }
 
@@ -283,7 +283,7 @@ impl Election {
             .filter_map(|(_, accepted)| accepted.as_ref())
             .max_by_key(|earlier| earlier.ballot);
         let completed = members.iter().map(|rank| promises[&rank].0).min().unwrap_or(0);
-        let verdict = earlier.map_or(Verdict { members: members.clone(), completed }, |earlier| {
+        let verdict = earlier.map_or(Decision { members: members.clone(), completed }, |earlier| {
             earlier.verdict.clone()
         });
         let proposal = Proposal { ballot: self.promised, verdict: verdict.clone() };

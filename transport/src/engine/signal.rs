@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::envelope::Label;
 use super::ranks::RankSet;
-use super::vote::{Verdict, Vote};
+use super::vote::{Decision, Vote};
 use crate::{Loss, wire};
 
 /// Why a group has ended. Every member reports the first that it hears of.
@@ -94,7 +94,7 @@ pub(super) enum Signal {
     /// A step towards agreeing on the survivors.
     Vote { vote: Vote },
     /// The survivors are agreed.
-    Decided { verdict: Verdict },
+    Decided { verdict: Decision },
 }
 
 wire!(enum Signal {

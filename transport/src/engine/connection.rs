@@ -9,7 +9,7 @@ use super::peer::{MYSELF, Peer, State, Stream};
 use super::{Engine, Event, Failure, GroupKey, Owner};
 use crate::foreign::log;
 use crate::link::{self, Link};
-use crate::{Card, EndpointId, Loss};
+use crate::{EndpointId, EndpointInfo, Loss};
 
 /// The most streams to one peer.
 pub const MAX_STREAMS: usize = 64;
@@ -28,31 +28,31 @@ pub enum Admission {
     /// Carry on with this connection.
     Welcome,
     /// Our own dial wins. The caller tries again shortly, while the link is still wanted.
-    Crossed,
+    SimultaneousOpen,
     /// This endpoint is closing. The caller reports [`Loss::Left`].
     Gone,
     /// This endpoint has given the caller up for lost, and carries on without it.
-    Shunned,
+    Rejected,
 }
 
 impl Engine {
-    /// The index of the peer on this card.
-    pub(super) fn meet(&mut self, card: &Arc<Card>) -> usize {
-        let index = *self.peer_indices.entry(card.id).or_insert(self.peers.len());
+    /// The index of the peer on this info.
+    pub(super) fn meet(&mut self, info: &Arc<EndpointInfo>) -> usize {
+        let index = *self.peer_indices.entry(info.id).or_insert(self.peers.len());
         match self.peers.get_mut(index) {
-            // A caller's own card does not say how we reach it.
-            Some(peer) => peer.card = card.clone(),
-            None => self.peers.push(Peer::new(card.clone())),
+            // A caller's own info does not say how we reach it.
+            Some(peer) => peer.info = info.clone(),
+            None => self.peers.push(Peer::new(info.clone())),
         }
         index
     }
 
     /// The group's ranks on this machine outnumber its cores.
     pub fn note_crowding(&mut self, key: GroupKey) {
-        let me = self.peers[MYSELF].card.clone();
+        let me = self.peers[MYSELF].info.clone();
         for &peer in self.groups[key].members.iter() {
             let peer = &mut self.peers[peer];
-            peer.shares_cores |= peer.card.host == me.host;
+            peer.shares_cores |= peer.info.host == me.host;
         }
     }
 
@@ -67,11 +67,11 @@ impl Engine {
     #[cold]
     fn dial(&mut self, peer: usize) {
         self.enter_state(peer, State::Dialling);
-        let card = self.peers[peer].card.clone();
+        let info = self.peers[peer].info.clone();
         if peer == MYSELF {
-            self.attach(card.id, link::local());
+            self.attach(info.id, link::local());
         } else {
-            self.dials.push(card);
+            self.dials.push(info);
         }
     }
 
@@ -83,17 +83,17 @@ impl Engine {
 
     /// Answers a peer that has dialled us. When both ask at once, the lower id's dial wins. A dial
     /// that has not got through yields, since it may never do so.
-    pub fn admit(&mut self, caller: &Card) -> Admission {
+    pub fn admit(&mut self, caller: &EndpointInfo) -> Admission {
         let known = self.peer_indices.get(&caller.id).copied();
         let peer = known.unwrap_or_else(|| self.meet(&Arc::new(caller.clone())));
-        let is_outranked = self.peers[peer].was_asked && self.peers[MYSELF].card.id < caller.id;
+        let is_outranked = self.peers[peer].was_asked && self.peers[MYSELF].info.id < caller.id;
         match self.peers[peer].state {
             State::Idle | State::Lost(_) if self.closing || peer == MYSELF => {
                 return Admission::Gone;
             }
-            State::Lost(_) => return Admission::Shunned,
-            State::Linked | State::Answering => return Admission::Crossed,
-            State::Dialling if is_outranked => return Admission::Crossed,
+            State::Lost(_) => return Admission::Rejected,
+            State::Linked | State::Answering => return Admission::SimultaneousOpen,
+            State::Dialling if is_outranked => return Admission::SimultaneousOpen,
             State::Idle | State::Dialling | State::Suspect { .. } => {}
         }
         self.enter_state(peer, State::Answering);
@@ -114,7 +114,7 @@ impl Engine {
             return;
         };
         let caller = &self.peers[peer];
-        if caller.card.addresses.is_empty() && !caller.has_output() && !caller.is_awaited() {
+        if caller.info.addresses.is_empty() && !caller.has_output() && !caller.is_awaited() {
             // It is in none of our groups yet.
             self.peers[peer].state = State::Idle;
             self.active.retain(|&other| other != peer);
@@ -135,7 +135,7 @@ impl Engine {
             self.peer_where(peer, |state| !matches!(state, State::Linked | State::Lost(_)))?;
         self.enter_state(index, State::Linked);
         let peer = &mut self.peers[index];
-        log!(debug, host = peer.card.host, pid = peer.card.pid, link = ?link.kind(), "connected");
+        log!(debug, host = peer.info.host, pid = peer.info.pid, link = ?link.kind(), "connected");
         peer.traffic.link = Some(link.kind());
         peer.streams.push(Stream::new(link));
         peer.account.grant(&mut self.budget);
@@ -218,7 +218,7 @@ impl Engine {
         if peer.loss().is_some() {
             return;
         }
-        log!(debug, host = peer.card.host, pid = peer.card.pid, ?loss, "disconnected");
+        log!(debug, host = peer.info.host, pid = peer.info.pid, ?loss, "disconnected");
         peer.state = State::Lost(loss);
         peer.backlog = Vec::new();
         peer.account.wind_up(&mut self.budget);
@@ -284,11 +284,11 @@ impl Engine {
 
     /// The peers that may not have all that we reported as sent. A peer that has read our goodbye
     /// hangs up, and until then closing the socket could destroy bytes on their way.
-    pub fn unconfirmed(&self) -> impl Iterator<Item = &Card> {
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &EndpointInfo> {
         let on_the_way = |peer: &&Peer| {
             peer.owes_delivery && peer.streams.iter().any(|stream| !stream.is_in_memory())
         };
-        self.active.iter().map(|&peer| &self.peers[peer]).filter(on_the_way).map(|peer| &*peer.card)
+        self.active.iter().map(|&peer| &self.peers[peer]).filter(on_the_way).map(|peer| &*peer.info)
     }
 
     /// Drops every link, read or not.
@@ -305,19 +305,19 @@ mod tests {
 
     #[test]
     fn only_a_dial_that_has_got_through_wins_over_a_call() {
-        let card = |id| Arc::new(Card::new(EndpointId(id), String::new(), Vec::new()));
+        let info = |id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new()));
         for (me, asks_first, expected) in [
             (1, false, Admission::Welcome),
-            (1, true, Admission::Crossed),
+            (1, true, Admission::SimultaneousOpen),
             (3, false, Admission::Welcome),
             (3, true, Admission::Welcome),
         ] {
-            let (mut engine, other) = (Engine::new(card(me)), card(2));
+            let (mut engine, other) = (Engine::new(info(me)), info(2));
             let peer = engine.meet(&other);
             engine.reach(peer);
             assert!(!asks_first || engine.may_ask(other.id));
             assert_eq!(engine.admit(&other), expected);
-            assert_eq!(engine.may_ask(other.id), expected == Admission::Crossed);
+            assert_eq!(engine.may_ask(other.id), expected == Admission::SimultaneousOpen);
         }
     }
 }

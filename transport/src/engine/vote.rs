@@ -7,15 +7,15 @@ use crate::wire;
 
 /// What the survivors agree on.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Decision {
     pub(super) members: RankSet,
     /// The last call that all of them completed.
     pub completed: u64,
 }
 
-wire!(struct Verdict { members, completed });
+wire!(struct Decision { members, completed });
 
-impl Verdict {
+impl Decision {
     /// The survivors' ranks in the failed group, ascending.
     pub fn ranks(&self) -> Vec<usize> {
         self.members.iter().collect()
@@ -37,7 +37,7 @@ wire!(struct Ballot { round, leader });
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Proposal {
     pub ballot: Ballot,
-    pub verdict: Verdict,
+    pub verdict: Decision,
 }
 
 wire!(struct Proposal { ballot, verdict });

@@ -45,7 +45,7 @@ const FAILURES: &[(&str, &str)] = &[
 const BALLOT: (&str, &str) = ("0100000000000000 02000000", "Ballot { round: 1, leader: 2 }");
 const VERDICT: (&str, &str) = (
     "01000000 0300000000000000 0400000000000000",
-    "Verdict { members: RankSet([3]), completed: 4 }",
+    "Decision { members: RankSet([3]), completed: 4 }",
 );
 const CALL: (&str, &str) = ("01000000 0200000000000000", "CallId { tag: 1, sequence: 2 }");
 

@@ -20,7 +20,7 @@ impl Engine {
             let peer = &mut self.peers[peer];
             if peer.loss() == Some(&Loss::Closed) && peer.inquest.is_none() {
                 peer.inquest = Some(Inquest::Open);
-                self.dials.push(peer.card.clone());
+                self.dials.push(peer.info.clone());
             }
         }
     }

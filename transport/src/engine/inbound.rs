@@ -359,17 +359,17 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::protocol::{Label, Slot};
-    use crate::{Card, EndpointId, link};
+    use crate::engine::{Label, Slot};
+    use crate::{EndpointId, EndpointInfo, link};
 
     #[test]
     fn a_chunk_may_not_come_before_it_is_asked_for() {
-        let card = |id| Arc::new(Card::new(EndpointId(id), String::new(), Vec::new()));
+        let info = |id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new()));
         let slot = Slot { group: 1, sequence: 1, tag: 0, pass: 0 };
         let offer = Frame::Offer { envelope: Envelope { slot, label: Label(0, 0) }, len: 8 };
         for (id, attempt) in [(0, 1), (1, 0)] {
-            let mut engine = Engine::new(card(1));
-            let peer = engine.meet(&card(2));
+            let mut engine = Engine::new(info(1));
+            let peer = engine.meet(&info(2));
             // This link reads back what is written to it.
             let stream = engine.attach(EndpointId(2), link::local()).unwrap();
             let chunk = Frame::Chunk { id, attempt, offset: 7, len: 1, lent: false };

@@ -13,7 +13,7 @@ use super::peer::Traffic;
 use super::ranks::RankSet;
 use super::signal::Signal;
 use super::{CallId, Engine, Event, Failure, Label};
-use crate::{Card, Loss};
+use crate::{EndpointInfo, Loss};
 
 /// How many dropped groups are remembered, so that their late frames are not held for ever.
 const MAX_RETIRED: usize = 1024;
@@ -162,11 +162,11 @@ impl IndexMut<GroupKey> for Groups {
 
 impl Engine {
     /// Makes the group `id`, in which this endpoint is `rank`. It takes no communication.
-    pub fn join(&mut self, id: u64, rank: usize, cards: &[Arc<Card>]) -> GroupKey {
+    pub fn join(&mut self, id: u64, rank: usize, endpoints: &[Arc<EndpointInfo>]) -> GroupKey {
         let group = Group {
             id,
             rank,
-            members: cards.iter().map(|card| self.meet(card)).collect(),
+            members: endpoints.iter().map(|info| self.meet(info)).collect(),
             departed: RankSet::default(),
             failure: None,
             untagged: Calls::default(),

@@ -14,13 +14,13 @@ use super::outbound::Outbox;
 use super::receive::Posted;
 use super::send::{Outgoing, Send, Ticket};
 use crate::link::{Link, LinkKind};
-use crate::{Card, Loss};
+use crate::{EndpointInfo, Loss};
 
 /// The index of this endpoint among its own peers.
 pub(super) const MYSELF: usize = 0;
 
 pub(super) struct Peer {
-    pub card: Arc<Card>,
+    pub info: Arc<EndpointInfo>,
     pub state: State,
     /// The first carries every kind of frame, and the others only chunks.
     pub streams: Vec<Stream>,
@@ -105,9 +105,9 @@ pub struct Traffic {
 }
 
 impl Peer {
-    pub fn new(card: Arc<Card>) -> Self {
+    pub fn new(info: Arc<EndpointInfo>) -> Self {
         Self {
-            card,
+            info,
             state: State::Idle,
             streams: Vec::new(),
             next_stream: 0,

@@ -8,7 +8,7 @@ use super::inbound::Read;
 use super::outbound::MAX_UNANSWERED;
 use super::peer::{Peer, Stream};
 use crate::wire::Malformed;
-use crate::{Bump, Loss, Part, Sink, UnboundBuffer};
+use crate::{Loss, Part, SignalAdd, Sink, UnboundBuffer};
 
 /// What is left to write of the reply to a get.
 pub(super) struct Reply {
@@ -40,7 +40,7 @@ pub(super) struct Incoming {
     pub window: u64,
     pub offset: usize,
     pub serial: u64,
-    pub bump: Bump,
+    pub bump: SignalAdd,
 }
 
 impl Engine {

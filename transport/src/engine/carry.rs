@@ -8,7 +8,7 @@ use super::frame::Frame;
 use super::outbound::{MAX_CHUNK, MAX_UNANSWERED, Outbox};
 use super::peer::{Peer, Stream};
 use crate::link::Link;
-use crate::{Bump, UnboundBuffer};
+use crate::{SignalAdd, UnboundBuffer};
 
 /// Up to this size, a body is copied, so that it can share a write with others.
 pub(super) const COPIED: usize = 4 << 10;
@@ -51,7 +51,7 @@ impl Carrier<'_> {
             put.stage = Stage::Leaving;
         }
         let (serial, bump) =
-            if put.stage == Stage::Leaving { (put.serial, put.bump) } else { (0, Bump::NONE) };
+            if put.stage == Stage::Leaving { (put.serial, put.bump) } else { (0, SignalAdd::NONE) };
         self.carry(Frame::Put { window, offset, len, serial, bump }, PUT_BODY, body, lent);
     }
 }
