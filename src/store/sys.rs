@@ -5,10 +5,6 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
-/// Unix refuses a port whose last connections still linger, unless `SO_REUSEADDR` is set. Windows
-/// does not, and there the option would let two servers share a port.
-pub(super) const REBINDING_NEEDS_REUSE_ADDRESS: bool = cfg!(unix);
-
 /// Fails the connection once sent bytes have gone unacknowledged for `limit`. Keep-alive probes
 /// only an idle connection, and Linux would otherwise retransmit for a quarter of an hour.
 #[cfg(target_os = "linux")]

@@ -10,6 +10,7 @@ pub mod engine;
 pub mod foreign;
 pub mod link;
 mod loss;
+pub mod net;
 mod part;
 pub mod progress;
 pub mod security;

@@ -9,7 +9,6 @@ mod options;
 mod protocol;
 mod server;
 mod socket;
-mod worker;
 
 pub use client::TcpStore;
 pub use options::TcpStoreOptions;

@@ -1,56 +1,40 @@
-//! The thread that runs an endpoint's listeners and dials.
+//! Runs an endpoint's listeners and dials.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::{io, mem};
-
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::Notify;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use super::ConnectionHandler;
-use super::accept::{Listener, accept_all};
+use super::answer::{answer, hear_greeting};
 use super::bind::bind_all;
+use super::channel::Connection;
 use super::dial::dial;
 use super::endpoint::{Config, Endpoint};
-use crate::EndpointInfo;
-use crate::sys::{self, Birth};
+use crate::net::{Handshakes, Limits, Listener, RuntimeThread};
+use crate::{EndpointInfo, sys};
+
+/// For the greeting, and again for the rest of the handshake. A rank that is cut off dials again.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// A rank's greeting is in its first bytes, so few real connections wait for theirs at once.
+const GREETING_LIMITS: Limits =
+    Limits { connections: 64, time: TIME_LIMIT, time_in_shortage: Duration::ZERO };
+/// How many connections may be between the greeting and the end of the handshake.
+const MAX_HANDSHAKES: usize = 1024;
 
 /// Makes one endpoint's links. It may be used and dropped inside another runtime.
 ///
-/// Dropping it closes its listeners, ends its dials, and waits for a call to the [`ConnectionHandler`]
-/// that is under way: so hold no lock that those calls take.
-pub struct Connector {
-    endpoint: Arc<Endpoint>,
-    runtime: Handle,
-    stop: Arc<Notify>,
-    thread: Option<JoinHandle<()>>,
-    birth: Birth,
-}
+/// Dropping it closes its listeners, ends its dials, and waits for a running call to the
+/// [`ConnectionHandler`]. So drop it without holding a lock that the handler takes.
+pub struct Connector(RuntimeThread<Endpoint>);
 
 impl Connector {
     /// Reads the TLS files, if any, and starts the thread.
     pub fn start(config: Config, handler: Arc<dyn ConnectionHandler>) -> io::Result<Self> {
-        let endpoint = Arc::new(Endpoint::new(config, handler)?);
-        let stop = Arc::new(Notify::new());
-        let stopped = stop.clone();
-        let (started, outcome) = mpsc::channel();
-        // The runtime lives and dies on its own thread: tokio forbids dropping one inside another.
-        let thread =
-            thread::Builder::new().name("allfold-connect".to_owned()).spawn(move || {
-                match Builder::new_current_thread().enable_all().build() {
-                    Ok(runtime) => {
-                        let _ = started.send(Ok(runtime.handle().clone()));
-                        runtime.block_on(stopped.notified());
-                    }
-                    Err(error) => {
-                        drop(started.send(Err(io::Error::new(error.kind(), sys::explain(&error)))))
-                    }
-                }
-            })?;
-        let runtime = outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { endpoint, runtime, stop, thread: Some(thread), birth: Birth::now() })
+        RuntimeThread::start("allfold-connect", Endpoint::new(config, handler)?)
+            .map(Self)
+            .map_err(|error| io::Error::new(error.kind(), sys::explain(&error)))
     }
 
     /// Listens on each address, on one port if possible, and returns where, in the same order.
@@ -60,34 +44,41 @@ impl Connector {
         on: &[IpAddr],
         ports: Option<RangeInclusive<u16>>,
     ) -> io::Result<Vec<SocketAddr>> {
-        let _inside = self.runtime.enter();
-        let start = |socket| {
-            let listener = Listener::new(socket)?;
-            let address = listener.address;
-            self.runtime.spawn(accept_all(self.endpoint.clone(), listener));
-            Ok(address)
-        };
-        bind_all(on, ports)?.into_iter().map(start).collect()
+        let listening = self.0.enter(|endpoint| {
+            let start = |listener: Listener| {
+                let address = listener.address();
+                tokio::spawn(accept_all(endpoint.clone(), listener));
+                address
+            };
+            Ok(bind_all(on, ports)?.into_iter().map(start).collect())
+        });
+        listening.unwrap_or_else(|| Err(io::Error::other("a forked child cannot listen")))
     }
 
     /// Starts to dial `peer`, and never blocks. While the link is wanted, this ends in `attach` or
     /// `dial_failed`.
     pub fn dial(&self, me: Arc<EndpointInfo>, peer: Arc<EndpointInfo>) {
-        let endpoint = self.endpoint.clone();
-        self.runtime.spawn(async move { dial(&endpoint, &me, &peer).await });
+        self.0.enter(|endpoint| {
+            let endpoint = endpoint.clone();
+            tokio::spawn(async move { dial(&endpoint, &me, &peer).await });
+        });
     }
 }
 
-impl Drop for Connector {
-    fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
-        if self.birth.is_forked() {
-            // The thread did not come along, and waking it would wake the parent's.
-            return mem::forget(thread);
+async fn accept_all(endpoint: Arc<Endpoint>, listener: Listener) {
+    let handshakes = Arc::new(Mutex::new(Handshakes::new(MAX_HANDSHAKES, TIME_LIMIT)));
+    let greet = |stream, from, shortage| {
+        let connection = Connection::new(stream, endpoint.config.peer_timeout);
+        let (endpoint, handshakes) = (endpoint.clone(), handshakes.clone());
+        async move {
+            let mut connection = connection?;
+            let theirs = hear_greeting(&endpoint, &mut connection, shortage).await?;
+            handshakes.lock().unwrap_or_else(PoisonError::into_inner).spawn(from, async move {
+                answer(&endpoint, connection, from, theirs).await;
+                Ok(())
+            });
+            Ok(())
         }
-        self.stop.notify_one();
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
-        }
-    }
+    };
+    listener.serve("this rank", GREETING_LIMITS, greet).await;
 }

@@ -1,6 +1,5 @@
 //! The control plane: listens, dials, shakes hands, and hands over finished links.
 
-mod accept;
 mod answer;
 mod bind;
 mod call;
@@ -9,7 +8,6 @@ mod connector;
 mod dial;
 mod endpoint;
 pub mod handshake;
-mod pending;
 
 pub use connector::Connector;
 pub use endpoint::{Config, DEFAULT_PEER_TIMEOUT};

@@ -9,6 +9,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use allfold_transport::net::RuntimeThread;
 use allfold_transport::sys;
 use bytes::Bytes;
 
@@ -16,9 +17,8 @@ use super::TcpStoreOptions;
 use super::connection::Setup;
 use super::host::Host;
 use super::protocol::{Dialect, KEY_PREFIX, MAX_KEYS, MAX_MESSAGE, Request, Shape};
-use super::worker::Worker;
 use crate::store::Store;
-use crate::store::rules::{MAX_KEY, check_limit, check_sizes, wait_result};
+use crate::store::rules::{MAX_KEY, OPERATION, check_limit, check_sizes, wait_result};
 use crate::{Error, Result};
 use link::Route;
 use pool::Pool;
@@ -29,7 +29,7 @@ use pool::Pool;
 /// Any number of threads may call it at once. A server that exits, or whose host has been silent
 /// for the `peer_timeout`, fails every call. In a forked child every call gives [`Error::Forked`].
 pub struct TcpStore {
-    worker: Worker<Pool>,
+    runtime: RuntimeThread<Pool>,
     route: Route,
     /// A value that no key holds.
     absent: [u8; 16],
@@ -48,15 +48,16 @@ impl TcpStore {
         let url = host.url(port);
         let setup = Arc::new(Setup::new(options).map_err(|error| Error::store(&url, error))?);
         let pool = Pool { url, setup, timeout: options.timeout, idle: Mutex::default() };
-        let worker = Worker::start("allfold-client", pool)?;
-        let route = worker.run(|pool| async move {
+        let runtime = RuntimeThread::start("allfold-client", pool)
+            .map_err(|error| Error::system("start the store's thread", &error))?;
+        let route = run(&runtime, |pool| async move {
             let link = dial::dial(&host, port, &pool.setup, pool.timeout).await;
             let link = link.map_err(|reason| Error::store(&pool.url, reason))?;
             let route = link.route;
             pool.put(link);
             Ok(route)
         })?;
-        Ok(Self { worker, route, absent: sys::random().to_le_bytes() })
+        Ok(Self { runtime, route, absent: sys::random().to_le_bytes() })
     }
 
     /// `key` as it is sent. It and the `values` are checked first, since a server can only hang up
@@ -75,15 +76,24 @@ impl TcpStore {
 
     fn call<T: Shape>(&self, request: Request) -> Result<T> {
         let (route, request) = (self.route, request.encode());
-        self.worker.run(|pool| async move { pool.call(route, request).await })
+        run(&self.runtime, |pool| async move { pool.call(route, request).await })
     }
+}
+
+/// Runs `task` on the client's thread, so that a caller may block even inside a runtime of its own.
+fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    runtime: &RuntimeThread<Pool>,
+    task: impl FnOnce(Arc<Pool>) -> F,
+) -> Result<T> {
+    runtime.state().ok_or(Error::Forked { operation: OPERATION })?;
+    runtime.block_on(task).unwrap_or(Err(Error::Cancelled { operation: OPERATION }))
 }
 
 impl Store for TcpStore {
     fn set(&self, key: &str, value: &[u8]) -> Result<()> {
         let key = &self.wire_key(key, &[value])?;
         let (route, request) = (self.route, Request::Set { key, value }.encode());
-        self.worker.run(|pool| async move { pool.call_and_ping(route, request).await })
+        run(&self.runtime, |pool| async move { pool.call_and_ping(route, request).await })
     }
 
     fn get(&self, key: &str) -> Result<Option<Bytes>> {
@@ -99,9 +109,11 @@ impl Store for TcpStore {
         let request = Request::Wait { keys: sent.iter().map(Vec::as_slice).collect() }.encode();
         check_limit("the size of a wait's keys", request.len(), MAX_MESSAGE)?;
         let route = self.route;
-        let present = self
-            .worker
-            .run(|pool| async move { pool.wait(route, request, sent, timeout).await })?;
+        let present =
+            run(
+                &self.runtime,
+                |pool| async move { pool.wait(route, request, sent, timeout).await },
+            )?;
         let missing = keys.iter().zip(present).filter(|(_, present)| !present);
         wait_result(missing.map(|(key, _)| *key), timeout)
     }

@@ -8,9 +8,9 @@ use crate::store::tcp::connection::{Connection, Setup, violation};
 use crate::store::tcp::protocol::{Dialect, FULL, HELLO, MAGIC, Reply, Request, WELCOME};
 use crate::store::tcp::socket::Socket;
 
-/// Finds out whether `socket` is a client that may use the store, and whose. It compares fixed
-/// bytes and parses no length, so a stranger cannot make it allocate. With a `shortage`, no
-/// client may, and allfold's are told why.
+/// Checks that `socket` is a client that may use the store, and finds out if it is allfold's or
+/// PyTorch's. This compares fixed bytes and parses no length, so a stray connection cannot make the
+/// server allocate. In a `shortage` of descriptors every client is refused, and allfold's is told why.
 pub(super) async fn admit(
     socket: Socket,
     setup: &Setup,
@@ -39,7 +39,7 @@ pub(super) async fn admit(
     }
 }
 
-/// Takes `request` if it comes next.
+/// Consumes `request` if it is next in the input, and says whether it was.
 async fn skip(connection: &mut Connection, request: Request<'_>) -> io::Result<bool> {
     let expected = request.encode();
     let found = connection.continues_with(&expected).await?;

@@ -14,7 +14,7 @@ use crate::store::tcp::protocol::{NOT_READY, READY, Reply, Request};
 #[derive(Default)]
 pub(super) struct Contents {
     table: Table,
-    /// None is empty. Their items count toward the table's total size.
+    /// A queue is removed when it becomes empty. Its items count toward the table's total size.
     queues: DashMap<Vec<u8>, VecDeque<Bytes>>,
     waiters: Waiters,
 }
@@ -24,8 +24,7 @@ impl Contents {
         self.table.len()
     }
 
-    /// Carries out `request`, and gives the fields of its reply. Only waits and barriers are ever
-    /// pending.
+    /// Carries out `request`, and returns the fields of its reply. Only a wait or a barrier blocks.
     pub async fn answer(&self, request: Request<'_>) -> Result<Vec<Reply>> {
         let table = &self.table;
         let count = |count: usize| Reply::Number(count as i64);
@@ -93,7 +92,7 @@ impl Contents {
         self.table.contains(key) || self.queues.contains_key(key)
     }
 
-    /// Passes on the `result` of a write to `key`, and wakes its waiters if it now exists.
+    /// Returns the `result` of a write to `key`, after waking the key's waiters if the key now exists.
     fn written<T>(&self, key: &[u8], result: T) -> T {
         if self.table.contains(key) {
             self.waiters.wake_all(key);
@@ -103,7 +102,7 @@ impl Contents {
 
     async fn barrier(&self, key: &[u8], size: i64) -> Result<()> {
         let arrived = self.table.add(key, 1)?;
-        // Waking at every arrival would cost the square of the size.
+        // Waking all waiters at every arrival would take time quadratic in `size`.
         if arrived == 1 || arrived >= size {
             self.waiters.wake_all(key);
         }

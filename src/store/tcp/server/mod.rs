@@ -1,23 +1,25 @@
 //! The TCP store's server.
 
-mod accept;
 mod admit;
+mod bind;
 mod contents;
-mod listener;
 mod session;
 mod waiters;
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use allfold_transport::net::{Limits, Listener, RuntimeThread};
+use tokio::select;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use super::TcpStoreOptions;
 use super::connection::Setup;
 use super::host::Host;
-use super::worker::Worker;
+use super::socket::Socket;
 use crate::{Error, Result};
 use contents::Contents;
 
@@ -25,13 +27,18 @@ use contents::Contents;
 const FLUSH_TIME: Duration = Duration::from_millis(500);
 /// The bytes of large requests that all connections together may hold.
 const REQUEST_BUDGET: usize = 1 << 30;
+const GREETING_LIMITS: Limits = Limits {
+    connections: 1024,
+    time: Duration::from_secs(30),
+    time_in_shortage: Duration::from_millis(100),
+};
 
 /// Serves a TCP store to [`TcpStore`](super::TcpStore)s and to PyTorch's clients, on a thread of
 /// its own.
 ///
 /// Dropping it sends the replies that are due, and closes every connection.
 pub struct TcpStoreServer {
-    worker: Worker<Shared>,
+    runtime: RuntimeThread<Shared>,
     address: SocketAddr,
 }
 
@@ -39,7 +46,7 @@ struct Shared {
     contents: Contents,
     setup: Setup,
     request_budget: Semaphore,
-    /// Each task holds a receiver for as long as it runs.
+    /// Each task holds a receiver while it runs, so `closed` waits for all tasks to end.
     stopping: watch::Sender<bool>,
 }
 
@@ -62,17 +69,17 @@ impl TcpStoreServer {
             request_budget: Semaphore::new(REQUEST_BUDGET),
             stopping: watch::Sender::new(false),
         };
-        let worker = Worker::start("allfold-store", shared)?;
-        let address = worker.run(|shared| async move {
-            let failed = |error| Error::system(format!("listen on {url}"), &error);
-            let listener = listener::bind(&host, port).map_err(failed)?;
-            let address = listener.local_addr().map_err(failed)?;
-            // Taken here, before the caller can use up the rest.
-            let spare = listener.reserve().map_err(failed)?;
-            tokio::spawn(accept::run(listener, spare, shared));
+        let runtime = RuntimeThread::start("allfold-store", shared)
+            .map_err(|error| Error::system("start the store's thread", &error))?;
+        let listening = runtime.enter(|shared| {
+            let listener = bind::bind(&host, port)
+                .map_err(|error| Error::system(format!("listen on {url}"), &error))?;
+            let address = listener.address();
+            tokio::spawn(accept_all(listener, shared.clone()));
             Ok(address)
-        })?;
-        Ok(Self { worker, address })
+        });
+        let address = listening.expect("this process has just started the runtime")?;
+        Ok(Self { runtime, address })
     }
 
     /// Where it listens. The address is unspecified (`::` or `0.0.0.0`) if it listens widely.
@@ -87,12 +94,34 @@ impl TcpStoreServer {
 
     /// How many keys it holds. A forked child has no server, and counts 0.
     pub fn key_count(&self) -> usize {
-        self.worker.state().map_or(0, |shared| shared.contents.key_count())
+        self.runtime.state().map_or(0, |shared| shared.contents.key_count())
+    }
+}
+
+/// Closes the listener as soon as the server starts to stop, so that a later client waits for the
+/// next server on this port.
+async fn accept_all(listener: Listener, shared: Arc<Shared>) {
+    let greet = |stream, peer, shortage| {
+        let (socket, shared) = (Socket::new(stream, shared.setup.peer_timeout), shared.clone());
+        async move {
+            let client = admit::admit(socket?, &shared.setup, shortage).await?;
+            tokio::spawn(async move {
+                if let Err(error) = session::run(client, &shared).await {
+                    tracing::debug!(?peer, %error, "a store connection ended");
+                }
+            });
+            Ok(())
+        }
+    };
+    select! {
+        biased;
+        () = shared.stopped() => {}
+        () = listener.serve("the store", GREETING_LIMITS, greet) => {}
     }
 }
 
 impl Shared {
-    /// Ends once the server is told to stop, which then waits for this future to be dropped.
+    /// Completes when the server starts to stop. The server then waits for this future's drop.
     fn stopped(&self) -> impl Future<Output = ()> + use<> {
         let mut stopping = self.stopping.subscribe();
         async move { drop(stopping.wait_for(|&stopping| stopping).await) }
@@ -101,9 +130,9 @@ impl Shared {
 
 impl Drop for TcpStoreServer {
     fn drop(&mut self) {
-        let _ = self.worker.run(|shared| async move {
+        self.runtime.block_on(|shared| async move {
             shared.stopping.send_replace(true);
-            Ok(timeout(FLUSH_TIME, shared.stopping.closed()).await)
+            timeout(FLUSH_TIME, shared.stopping.closed()).await
         });
     }
 }

@@ -12,16 +12,16 @@ use crate::Result;
 use crate::store::tcp::connection::{Connection, violation};
 use crate::store::tcp::protocol::{Dialect, Refusal, Reply, Request, encode_status};
 
-/// A request this small draws nothing from the budget, and a reply is written in pieces this large.
+/// Requests up to this size do not count against the budget. Replies are written in pieces of it.
 const SMALL: usize = 64 << 10;
 
-/// Returns when the server stops. Work that is ready always goes before stopping.
+/// Returns when the server stops. A request that can be answered at once is answered first.
 pub(super) async fn run(client: (Connection, Dialect), shared: &Shared) -> io::Result<()> {
     let (mut connection, dialect) = client;
     let mut stopped = pin!(shared.stopped());
     let cancel = Request::CancelWait.encode();
     loop {
-        let (bytes, _drawn) = select! {
+        let (bytes, _reserved) = select! {
             biased;
             next = next_request(&mut connection, &shared.request_budget) => next?,
             () = &mut stopped => return Ok(()),
@@ -43,18 +43,19 @@ async fn next_request<'a>(
     connection: &mut Connection,
     budget: &'a Semaphore,
 ) -> io::Result<(Bytes, SemaphorePermit<'a>)> {
-    let draw = |bytes: usize| {
+    let reserve = |bytes: usize| {
         budget.try_acquire_many(bytes as u32).map_err(|_| {
             io::Error::new(io::ErrorKind::OutOfMemory, "too many large requests came at once")
         })
     };
-    let mut drawn = draw(0)?;
+    let mut reserved = reserve(0)?;
     let measure = |input: &[u8]| Request::parse(input).map(|(_, length)| ((), length));
     let permit = |needed: usize| {
-        draw(needed.saturating_sub(SMALL + drawn.num_permits())).map(|more| drawn.merge(more))
+        reserve(needed.saturating_sub(SMALL + reserved.num_permits()))
+            .map(|more| reserved.merge(more))
     };
     let ((), bytes) = connection.receive(measure, permit).await?;
-    Ok((bytes, drawn))
+    Ok((bytes, reserved))
 }
 
 async fn reply(

@@ -9,31 +9,31 @@ use tokio::sync::Notify;
 pub(super) struct Waiters(DashMap<Vec<u8>, Arc<Notify>>);
 
 impl Waiters {
-    /// Ends at the next wake for `key`. The server has one thread, so no write can come between a
-    /// caller's look at the key and this call.
+    /// Completes at the next wake for `key`. The server has one thread, so no write can come between
+    /// the caller's check of the key and this call.
     pub async fn woken(&self, key: &[u8]) {
-        let _sweep = Sweep { waiters: self, key };
-        let signal = self.0.entry(key.to_vec()).or_default().clone();
-        signal.notified().await;
+        let _cleanup = Cleanup { waiters: self, key };
+        let notify = self.0.entry(key.to_vec()).or_default().clone();
+        notify.notified().await;
     }
 
     pub fn wake_all(&self, key: &[u8]) {
-        self.0.get(key).inspect(|signal| signal.notify_waiters());
+        self.0.get(key).inspect(|notify| notify.notify_waiters());
     }
 
     pub fn wake_one(&self, key: &[u8]) {
-        self.0.get(key).inspect(|signal| signal.notify_one());
+        self.0.get(key).inspect(|notify| notify.notify_one());
     }
 }
 
-/// Removes a key's signal when its last waiter leaves, woken or not.
-struct Sweep<'a> {
+/// Removes a key's entry when its last waiter leaves, woken or not.
+struct Cleanup<'a> {
     waiters: &'a Waiters,
     key: &'a [u8],
 }
 
-impl Drop for Sweep<'_> {
+impl Drop for Cleanup<'_> {
     fn drop(&mut self) {
-        self.waiters.0.remove_if(self.key, |_, signal| Arc::strong_count(signal) == 1);
+        self.waiters.0.remove_if(self.key, |_, notify| Arc::strong_count(notify) == 1);
     }
 }
