@@ -158,6 +158,7 @@ macro_rules! wire {
 }
 
 /// Checks that the bytes in `hex` are the value that prints as `debug`, in both directions.
+#[cfg(any(test, feature = "test-support"))]
 #[track_caller]
 pub fn assert_golden<T: Wire + std::fmt::Debug>(hex: &str, debug: &str) {
     let bytes = from_hex(hex);
@@ -166,6 +167,7 @@ pub fn assert_golden<T: Wire + std::fmt::Debug>(hex: &str, debug: &str) {
 }
 
 /// The bytes that a test spells out. Spaces are skipped.
+#[cfg(any(test, feature = "test-support"))]
 pub fn from_hex(hex: &str) -> Vec<u8> {
     let hex = hex.replace(' ', "");
     let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
