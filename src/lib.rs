@@ -58,7 +58,7 @@ pub use tensor::{Tensor, TensorMut};
 /// The parsers, for the targets in `fuzz/`.
 #[cfg(fuzzing)]
 pub mod fuzzing {
-    pub use crate::bootstrap::fuzzing::{claims, launcher, records};
+    pub use crate::bootstrap::fuzzing::{launcher, records, registrations};
     pub use crate::options::fuzzing::settings;
     pub use crate::store::fuzzing::{reply, request};
 }

@@ -2,14 +2,14 @@
 
 use allfold_transport::wire::Wire;
 
-use super::claim::Claim;
-use super::judge::Judge;
-use super::presence::{Entry, Listener, Notes, Position};
-use super::roster::{Roster, is_alone};
+use super::address_table::{AddressTable, is_alone};
+use super::entry::{Entry, Listener, Notes, Position};
+use super::registration::Registration;
+use super::validator::Validator;
 use crate::{Error, Options, Result};
 
 /// The length of every rank's bytes, so that a plain `MPI_Allgather` serves. It holds the longest
-/// ids and the most addresses that a claim can have.
+/// ids and the most addresses that a registration can have.
 const RECORD: usize = 2048;
 
 /// Meets the other ranks through `all_gather`, which returns every rank's bytes.
@@ -19,19 +19,19 @@ pub(crate) fn through_all_gather(
     size: usize,
     options: &Options,
     all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
-) -> Result<Roster> {
+) -> Result<AddressTable> {
     let mut notes = Notes::default();
     if is_alone(rank, size, options)? {
-        return Ok(Roster::alone(listener, options, notes));
+        return Ok(AddressTable::alone(listener, options, notes));
     }
     notes.add("store", "none (the caller's all-gather)".to_owned());
     let position = Position::new(None, None, options.is_one_host(size));
     let entry = Entry::new(listener, position, options, &mut notes);
-    let records = all_gather(&record(Claim::new(rank, size, &entry, options)));
+    let records = all_gather(&record(Registration::new(rank, size, &entry, options)));
     let records = entry.and(records)?;
 
-    let mut claims = records.iter().enumerate().map(|(index, record)| {
-        Claim::take(&mut &record[..]).map_err(|why| Error::Rendezvous {
+    let mut registrations = records.iter().enumerate().map(|(index, record)| {
+        Registration::take(&mut &record[..]).map_err(|why| Error::Rendezvous {
             ranks: vec![index],
             reason: format!("item {index} of the all-gather is not what a rank gave it: {why}"),
         })
@@ -39,23 +39,23 @@ pub(crate) fn through_all_gather(
     let wrong_count = || {
         Error::rendezvous(format!("the all-gather gave {} items for {size} ranks", records.len()))
     };
-    let mut judge = Judge::new(claims.next().ok_or_else(wrong_count)??);
-    for claim in claims {
-        judge.hear(claim?, true);
+    let mut validator = Validator::new(registrations.next().ok_or_else(wrong_count)??);
+    for registration in registrations {
+        validator.add(registration?, true);
     }
-    if !judge.objects() && records.len() != size {
+    if !validator.has_conflict() && records.len() != size {
         return Err(wrong_count());
     }
-    Roster::new(judge.decide(options.timeout), listener.id(), notes)
+    AddressTable::new(validator.decide(options.timeout), listener.id(), notes)
 }
 
-fn record(mut claim: Claim) -> Vec<u8> {
-    if claim.encode().len() > RECORD {
-        let trouble = claim.trouble.as_deref().unwrap_or("its addresses and names are too long");
-        claim.trouble = Some(trouble.chars().take(RECORD / 8).collect());
-        claim.entry.clear();
+fn record(mut registration: Registration) -> Vec<u8> {
+    if registration.encode().len() > RECORD {
+        let error = registration.error.as_deref().unwrap_or("its addresses and names are too long");
+        registration.error = Some(error.chars().take(RECORD / 8).collect());
+        registration.entry.clear();
     }
-    let mut bytes = claim.encode();
+    let mut bytes = registration.encode();
     bytes.resize(RECORD, 0);
     bytes
 }

@@ -7,30 +7,30 @@ use std::time::Duration;
 use allfold_transport::EndpointId;
 use allfold_transport::wire::Wire;
 
-use super::board::{Board, Decision, Door};
-use super::claim::{Claim, Outcome};
-use super::inbox::Letter;
-use super::judge::Judge;
-use super::presence::{Entry, Notes};
-use super::{Roster, pmi};
+use super::entry::{Entry, Notes};
+use super::keyspace::{Announcement, Keyspace, LeaderLease};
+use super::queue::QueuedRegistration;
+use super::registration::{Outcome, Registration};
+use super::validator::Validator;
+use super::{AddressTable, pmi};
 use crate::store::MemoryStore;
 use crate::{Options, Secret};
 
 /// Reads `input` as each record that is kept in a store.
 pub fn records(input: &[u8]) {
-    record::<Door>(input);
-    record::<Letter>(input);
+    record::<LeaderLease>(input);
+    record::<QueuedRegistration>(input);
     record::<Entry>(input);
-    if let Some(Decision { outcome, .. }) = record(input)
-        && let Ok(roster) = Roster::new(outcome, EndpointId(0), Notes::default())
+    if let Some(Announcement { outcome, .. }) = record(input)
+        && let Ok(table) = AddressTable::new(outcome, EndpointId(0), Notes::default())
     {
-        assert_eq!(roster.endpoints[roster.rank].id, EndpointId(0));
+        assert_eq!(table.endpoints[table.rank].id, EndpointId(0));
     }
     let options =
         Options { secret: Some(Secret::new("only the job knows this")), ..Options::default() };
-    let unsealed =
-        Board::new(&MemoryStore::new(), "fuzzing", &options).unseal::<Door>("key", input);
-    assert!(!matches!(unsealed, Ok((_, true))), "a forged record passed");
+    let verified =
+        Keyspace::new(&MemoryStore::new(), "fuzzing", &options).verify::<LeaderLease>("key", input);
+    assert!(!matches!(verified, Ok((_, true))), "a forged record passed");
 }
 
 fn record<T: Wire + PartialEq + Debug>(input: &[u8]) -> Option<T> {
@@ -39,16 +39,17 @@ fn record<T: Wire + PartialEq + Debug>(input: &[u8]) -> Option<T> {
     Some(record)
 }
 
-/// Reads `input` as one claim after another, and judges them.
-pub fn claims(mut input: &[u8]) {
-    let claims: Vec<_> = std::iter::from_fn(|| Claim::take(&mut input).ok()).collect();
-    let Some((first, others)) = claims.split_first() else { return };
-    let mut judge = Judge::new(first.clone());
-    others.iter().for_each(|claim| judge.hear(claim.clone(), true));
-    if let Outcome::Table { entries, .. } = judge.decide(Duration::ZERO) {
-        for claim in &claims {
-            assert_eq!((claim.size, &claim.trouble), (entries.len() as u64, &None));
-            assert_eq!(entries[claim.rank as usize], claim.entry);
+/// Reads `input` as one registration after another, and validates them.
+pub fn registrations(mut input: &[u8]) {
+    let registrations: Vec<_> =
+        std::iter::from_fn(|| Registration::take(&mut input).ok()).collect();
+    let Some((first, others)) = registrations.split_first() else { return };
+    let mut validator = Validator::new(first.clone());
+    others.iter().for_each(|registration| validator.add(registration.clone(), true));
+    if let Outcome::Table { entries, .. } = validator.decide(Duration::ZERO) {
+        for registration in &registrations {
+            assert_eq!((registration.size, &registration.error), (entries.len() as u64, &None));
+            assert_eq!(entries[registration.rank as usize], registration.entry);
         }
     }
 }
@@ -60,7 +61,7 @@ pub fn launcher(input: &[u8]) {
     }
 }
 
-/// Plays back its bytes, whatever it is told.
+/// Reads give its bytes, and writes are discarded.
 struct Recording<'a>(&'a [u8]);
 
 impl Read for Recording<'_> {

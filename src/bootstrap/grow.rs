@@ -1,34 +1,34 @@
 //! Newcomers join a group that is already running.
 //!
-//! The group's rank 0 leads a session, as in a rendezvous, but only while it wants newcomers. They
-//! wait for its door and post their claims then, so one that died while it waited is never seen.
+//! The group's rank 0 leads a session, as in a rendezvous, but only while it is in `grow`. A newcomer
+//! registers only once the lease appears, so one that died while it waited is never admitted.
 
 use std::time::Duration;
 
 use allfold_transport::EndpointInfo;
 use allfold_transport::wire::Wire;
 
-use super::board::{Board, Decision, Door};
-use super::claim::{Claim, Outcome, settings};
-use super::clock::Deadline;
-use super::inbox::{self, Inbox, Letter};
-use super::judge::{difference, process};
-use super::presence::{Entry, Listener, Notes, Position};
-use super::rendezvous::LAST_CALL;
-use super::roster::Roster;
+use super::address_table::AddressTable;
+use super::deadline::Deadline;
+use super::entry::{Entry, Listener, Notes, Position};
+use super::keyspace::{Announcement, Keyspace, LeaderLease};
+use super::queue::{self, QueueReader, QueuedRegistration};
+use super::registration::{Outcome, Registration, settings};
+use super::rendezvous::FAILURE_LINGER;
+use super::validator::{difference, process};
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
 const PURPOSE: &str = "grow";
-/// How often a wait is broken off to look for a wake-up that a crash has lost.
-const GLANCE: Duration = Duration::from_secs(1);
+/// How often a wait checks the store again, in case the rank that would end it has crashed.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Newcomers that wait to be [`welcome`]d.
 #[derive(Debug)]
 pub(crate) struct Applicants {
     pub endpoints: Vec<EndpointInfo>,
     session: u128,
-    /// The collector's nonce, then theirs.
+    /// The leader's nonce, and then the newcomers'.
     members: Vec<u64>,
 }
 
@@ -37,50 +37,56 @@ pub(crate) fn apply(
     listener: &dyn Listener,
     store: &dyn Store,
     options: &Options,
-) -> Result<Roster> {
+) -> Result<AddressTable> {
     options.validate()?;
     let mut notes = Notes::default();
     let entry = Entry::new(listener, Position::new(Some(store), None, false), options, &mut notes)?;
-    let claim = Claim::new(0, 0, &Ok(entry), options);
-    let board = Board::new(store, PURPOSE, options);
+    let registration = Registration::new(0, 0, &Ok(entry), options);
+    let keyspace = Keyspace::new(store, PURPOSE, options);
     let deadline = Deadline::after(options.timeout);
     while !deadline.has_passed() {
-        let Some(Door { session, .. }) = board.await_door(deadline.left())? else { continue };
+        let Some(LeaderLease { session, .. }) = keyspace.await_lease(deadline.left())? else {
+            continue;
+        };
         let (limit, left) = (deadline.limit, deadline.left());
-        let letter = Letter { claim: claim.clone(), seniority: 0, limit, left };
-        let key = inbox::post(&board, session, &letter)?;
-        if let Some(verdict) = await_answer(&board, session, claim.nonce, deadline)? {
-            if let Err(error) = board.leave(session, &verdict.members, claim.nonce, Duration::ZERO)
+        let queued =
+            QueuedRegistration { registration: registration.clone(), exit_order: 0, limit, left };
+        let key = queue::push(&keyspace, session, &queued)?;
+        if let Some(announcement) = await_answer(&keyspace, session, registration.nonce, deadline)?
+        {
+            if let Err(error) =
+                keyspace.leave(session, &announcement.members, registration.nonce, Duration::ZERO)
             {
-                tracing::debug!("could not take leave of the store: {error}");
+                tracing::debug!("could not record that this rank has left the store: {error}");
             }
-            return Roster::new(verdict.outcome, listener.id(), notes);
+            return AddressTable::new(announcement.outcome, listener.id(), notes);
         }
         store.delete(&key)?;
-        if board.door()?.is_none_or(|door| door.session != session) {
-            store.delete(&board.key(session, "count"))?;
+        if keyspace.lease()?.is_none_or(|lease| lease.session != session) {
+            store.delete(&keyspace.key(session, "count"))?;
         }
     }
     Err(Error::rendezvous(format!("no group admitted this process within {:?}", options.timeout)))
 }
 
-/// Gives nothing once the session has ended without this newcomer, or time is up.
+/// Returns `None` if the session ends without this newcomer, or the deadline passes.
 fn await_answer(
-    board: &Board,
+    keyspace: &Keyspace,
     session: u128,
     nonce: u64,
     deadline: Deadline,
-) -> Result<Option<Decision>> {
+) -> Result<Option<Announcement>> {
     while !deadline.has_passed() {
-        // A verdict is written before the door goes, so a look that follows that misses none.
-        let is_open = board.door()?.is_some_and(|door| door.session == session);
-        let slice = if is_open { GLANCE.min(deadline.left()) } else { Duration::from_millis(1) };
-        if let Some(head) = board.await_verdict(session, slice)? {
-            if let Some(verdict) = board.read_verdict(session, &head, nonce)? {
-                return Ok(Some(verdict));
+        // The leader announces before it removes the lease, so reading in this order misses nothing.
+        let is_open = keyspace.lease()?.is_some_and(|lease| lease.session == session);
+        let slice =
+            if is_open { POLL_INTERVAL.min(deadline.left()) } else { Duration::from_millis(1) };
+        if let Some(head) = keyspace.await_announcement(session, slice)? {
+            if let Some(announcement) = keyspace.read_announcement(session, &head, nonce)? {
+                return Ok(Some(announcement));
             }
             if is_open {
-                // The verdict is for others, and the store cannot wait for a door to go.
+                // The announcement is for others, and a store cannot wait for a key's removal.
                 std::thread::sleep(slice / 10);
             }
         }
@@ -91,47 +97,48 @@ fn await_answer(
     Ok(None)
 }
 
-/// Waits for `count` newcomers. One whose settings differ from `options` is told so, and fails this
-/// call. The others go on waiting if it fails.
+/// Waits for `count` newcomers. One whose settings differ from `options` gets an error, and so does
+/// this call. If this call fails, the other newcomers go on waiting.
 pub(crate) fn collect_applicants(
     store: &dyn Store,
     count: usize,
     options: &Options,
     timeout: Duration,
 ) -> Result<Applicants> {
-    let board = Board::new(store, PURPOSE, options);
+    let keyspace = Keyspace::new(store, PURPOSE, options);
     let deadline = Deadline::after(timeout);
-    let (stale, door) = (board.door()?, Door::new());
-    board.force_door(door)?;
-    stale.map_or(Ok(()), |stale| inbox::sweep(&board, stale.session))?;
+    let (stale, lease) = (keyspace.lease()?, LeaderLease::new());
+    keyspace.force_lease(lease)?;
+    stale.map_or(Ok(()), |stale| queue::remove_session(&keyspace, stale.session))?;
 
-    let Door { session, .. } = door;
-    let collector = session as u64;
+    let LeaderLease { session, .. } = lease;
+    let leader = session as u64;
     let view = Position::new(Some(store), None, false).store;
-    let mut applicants = Applicants { endpoints: Vec::new(), session, members: vec![collector] };
-    let mut inbox = Inbox::new(&board, session);
+    let mut applicants = Applicants { endpoints: Vec::new(), session, members: vec![leader] };
+    let mut queue = QueueReader::new(&keyspace, session);
     while applicants.endpoints.len() < count {
         if deadline.has_passed() {
-            board.remove_door()?;
-            inbox::sweep(&board, session)?;
+            keyspace.remove_lease()?;
+            queue::remove_session(&keyspace, session)?;
             let came = applicants.endpoints.len();
             return Err(Error::rendezvous(format!(
                 "{came} of {count} newcomers came within {timeout:?}"
             )));
         }
-        let letters = inbox.take(GLANCE.min(deadline.left()))?;
-        for (Letter { claim, .. }, is_authentic) in
-            letters.into_iter().take(count - applicants.endpoints.len())
+        let arrivals = queue.take(POLL_INTERVAL.min(deadline.left()))?;
+        for (QueuedRegistration { registration, .. }, is_authentic) in
+            arrivals.into_iter().take(count - applicants.endpoints.len())
         {
-            match examine(&claim, is_authentic, options) {
+            match validate(&registration, is_authentic, options) {
                 Ok(entry) => {
                     applicants.endpoints.push(entry.into_info(view));
-                    applicants.members.push(claim.nonce);
+                    applicants.members.push(registration.nonce);
                 }
                 Err(reason) => {
                     let outcome = Outcome::Failed { ranks: Vec::new(), reason: reason.clone() };
-                    let verdict = Decision { members: vec![collector, claim.nonce], outcome };
-                    conclude(&board, session, &verdict, LAST_CALL)?;
+                    let announcement =
+                        Announcement { members: vec![leader, registration.nonce], outcome };
+                    end_session(&keyspace, session, &announcement, FAILURE_LINGER)?;
                     return Err(Error::rendezvous(reason));
                 }
             }
@@ -141,18 +148,24 @@ pub(crate) fn collect_applicants(
 }
 
 /// The newcomer's entry, or why it cannot join.
-fn examine(claim: &Claim, is_authentic: bool, options: &Options) -> Result<Entry, String> {
-    match difference(&settings(options), &claim.settings, is_authentic) {
+fn validate(
+    registration: &Registration,
+    is_authentic: bool,
+    options: &Options,
+) -> Result<Entry, String> {
+    match difference(&settings(options), &registration.settings, is_authentic) {
         Some((what, [ours, theirs])) => Err(format!(
             "{what} is {ours} in the group, but {theirs} on a newcomer ({})",
-            process(claim)
+            process(registration)
         )),
-        None => Entry::decode(&claim.entry).map_err(|why| format!("a newcomer's record: {why}")),
+        None => {
+            Entry::decode(&registration.entry).map_err(|why| format!("a newcomer's record: {why}"))
+        }
     }
 }
 
-/// Gives the applicants the new group's id and `endpoints`: the old members', then theirs. Returns when
-/// they are done with the store.
+/// Gives the applicants the new group's id and `endpoints`: the old members first. Returns when
+/// the applicants no longer need the store.
 pub(crate) fn welcome(
     store: &dyn Store,
     applicants: &Applicants,
@@ -164,13 +177,23 @@ pub(crate) fn welcome(
         |info: &EndpointInfo| Entry { info: info.clone(), alternatives: Vec::new(), store: None };
     let outcome =
         Outcome::Table { group, entries: endpoints.iter().map(|it| entry(it).encode()).collect() };
-    let verdict = Decision { members: applicants.members.clone(), outcome };
-    let patience = options.peer_timeout.min(options.timeout);
-    conclude(&Board::new(store, PURPOSE, options), applicants.session, &verdict, patience)
+    let announcement = Announcement { members: applicants.members.clone(), outcome };
+    let idle_limit = options.peer_timeout.min(options.timeout);
+    end_session(
+        &Keyspace::new(store, PURPOSE, options),
+        applicants.session,
+        &announcement,
+        idle_limit,
+    )
 }
 
-fn conclude(board: &Board, session: u128, verdict: &Decision, patience: Duration) -> Result<()> {
-    board.announce(session, verdict)?;
-    board.remove_door()?;
-    board.leave(session, &verdict.members, verdict.members[0], patience)
+fn end_session(
+    keyspace: &Keyspace,
+    session: u128,
+    announcement: &Announcement,
+    idle_limit: Duration,
+) -> Result<()> {
+    keyspace.announce(session, announcement)?;
+    keyspace.remove_lease()?;
+    keyspace.leave(session, &announcement.members, announcement.members[0], idle_limit)
 }

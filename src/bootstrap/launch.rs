@@ -7,68 +7,69 @@ use std::time::Duration;
 
 use allfold_transport::address::Route;
 
-use super::claim::{Claim, timed_out};
-use super::clock::Deadline;
-use super::presence::{self, Entry, Listener, Notes, Position};
-use super::rendezvous::{LAST_CALL, meet};
-use super::roster::{Roster, is_alone, out_of_range};
-use super::venue::{LOOPBACK, Venue};
+use super::address_table::{AddressTable, is_alone, out_of_range};
+use super::deadline::Deadline;
+use super::entry::{self, Entry, Listener, Notes, Position};
+use super::registration::{Registration, timed_out};
+use super::rendezvous::{FAILURE_LINGER, meet};
+use super::store_location::{LOOPBACK, StoreLocation};
 use super::{pmi, sys};
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
 use crate::{Error, Options, Result, StoreUrl};
 
 /// How long a rank that is out of range looks for a store in which to tell the others.
-const STRAY_LIMIT: Duration = Duration::from_secs(5);
-/// How often a rank starts again when an embedded store closes under it.
+const OUT_OF_RANGE_LIMIT: Duration = Duration::from_secs(5);
+/// How many times a rank starts again after an embedded store has closed during the rendezvous.
 const RETRIES: usize = 2;
 
 /// Where PMI has said that rank 0 hosts its store. PMI can be asked only once.
 static ANNOUNCED: Mutex<Option<SocketAddr>> = Mutex::new(None);
 
 /// Meets the other ranks wherever `options` and the launcher say.
-pub(crate) fn from_launcher(listener: &dyn Listener, options: &Options) -> Result<Roster> {
+pub(crate) fn from_launcher(listener: &dyn Listener, options: &Options) -> Result<AddressTable> {
     let Options { rank, size, .. } = *options;
     let mut notes = Notes::default();
     let launcher = options.launch.description.as_deref().unwrap_or("none detected");
     notes.add("launcher", format!("rank {rank} of {size} ({launcher})"));
     if is_alone(rank, size, options)? {
-        return Ok(Roster::alone(listener, options, notes));
+        return Ok(AddressTable::alone(listener, options, notes));
     }
-    let (venue, reason) = Venue::choose(options)?;
-    let limit = if rank < size { options.timeout } else { options.timeout.min(STRAY_LIMIT) };
-    let visit = Visit { listener, options, reason, notes, deadline: Deadline::after(limit) };
-    let roster = match venue {
-        Venue::Standing(url) => visit.standing(&url, visit.store_options()),
-        Venue::Agent { host, port } => {
-            let plain = TcpStoreOptions { secret: None, tls: None, ..visit.store_options() };
-            visit.standing(&StoreUrl::Tcp { host, port }, plain)
+    let (location, reason) = StoreLocation::choose(options)?;
+    let limit = if rank < size { options.timeout } else { options.timeout.min(OUT_OF_RANGE_LIMIT) };
+    let startup = Startup { listener, options, reason, notes, deadline: Deadline::after(limit) };
+    let table = match location {
+        StoreLocation::External(url) => startup.external(&url, startup.store_options()),
+        StoreLocation::Agent { host, port } => {
+            let plain = TcpStoreOptions { secret: None, tls: None, ..startup.store_options() };
+            startup.external(&StoreUrl::Tcp { host, port }, plain)
         }
-        Venue::Embedded { host, port } => visit.embedded(&host, port, None),
-        Venue::Announced(descriptor) => visit.announced(descriptor),
+        StoreLocation::Embedded { host, port } => startup.embedded(&host, port, None),
+        StoreLocation::Announced(descriptor) => startup.announced(descriptor),
     };
-    match roster {
+    match table {
         Err(Error::TimedOut { .. } | Error::Store { .. }) if rank >= size => {
             Err(out_of_range(rank, size))
         }
-        roster => roster,
+        table => table,
     }
 }
 
-struct Visit<'a> {
+/// What a rank needs to open the store and meet the other ranks in it.
+struct Startup<'a> {
     listener: &'a dyn Listener,
     options: &'a Options,
-    /// Why the venue was chosen.
+    /// Why the location was chosen.
     reason: &'static str,
     notes: Notes,
     deadline: Deadline,
 }
 
-impl Visit<'_> {
+impl Startup<'_> {
     fn store_options(&self) -> TcpStoreOptions {
         TcpStoreOptions { timeout: self.deadline.limit, ..self.options.into() }
     }
 
-    fn standing(&self, url: &StoreUrl, tcp: TcpStoreOptions) -> Result<Roster> {
+    fn external(&self, url: &StoreUrl, tcp: TcpStoreOptions) -> Result<AddressTable> {
         let store: Box<dyn Store> = match url {
             StoreUrl::Tcp { host, port } => Box::new(TcpStore::connect(host, *port, &tcp)?),
             StoreUrl::File(directory) => Box::new(FileStore::open(directory)?),
@@ -77,11 +78,16 @@ impl Visit<'_> {
             #[cfg(not(feature = "redis"))]
             StoreUrl::Redis(_) => return Err(Error::store(url, "it needs the feature `redis`")),
         };
-        self.attend(&store, url, false)
+        self.meet_in(&store, url, false)
     }
 
     /// Meets in a store that rank 0 hosts, and may have `bound` already.
-    fn embedded(&self, host: &str, port: u16, mut bound: Option<TcpStoreServer>) -> Result<Roster> {
+    fn embedded(
+        &self,
+        host: &str,
+        port: u16,
+        mut bound: Option<TcpStoreServer>,
+    ) -> Result<AddressTable> {
         let url = StoreUrl::Tcp { host: host.to_owned(), port };
         let mut tcp = self.store_options();
         let mut lost = None;
@@ -90,9 +96,9 @@ impl Visit<'_> {
                 None if self.options.rank == 0 => TcpStoreServer::bind(host, port, &tcp).map(Some),
                 bound => Ok(bound),
             };
-            // If the port is taken, it may be by a store: the program's own, or another rank 0's.
+            // A taken port may belong to a store: the program's own, or that of another rank 0.
             tcp.timeout = match (&server, &lost) {
-                (Err(Error::System { kind: ErrorKind::AddrInUse, .. }), _) => LAST_CALL,
+                (Err(Error::System { kind: ErrorKind::AddrInUse, .. }), _) => FAILURE_LINGER,
                 (Err(error), _) => return Err(error.clone()),
                 (Ok(_), Some(_)) => self.options.peer_timeout,
                 (Ok(_), None) => Duration::MAX,
@@ -109,19 +115,19 @@ impl Visit<'_> {
                 Err(error) => return Err(error),
             };
             let is_host = matches!(server, Ok(Some(_)));
-            match self.attend(&store, &url, is_host) {
-                // It may have been the last rendezvous's store, about to close.
+            match self.meet_in(&store, &url, is_host) {
+                // This may have been the previous rendezvous's store, which was about to close.
                 Err(error @ Error::Store { .. }) if !is_host => {
                     let reason = format!("the store that rank 0 hosts has gone: {error}");
                     lost = Some(Error::Rendezvous { ranks: vec![0], reason });
                 }
-                roster => return roster,
+                table => return table,
             }
         }
         Err(lost.unwrap_or_else(|| Error::rendezvous("the store keeps closing")))
     }
 
-    fn announced(&self, descriptor: i32) -> Result<Roster> {
+    fn announced(&self, descriptor: i32) -> Result<AddressTable> {
         let mut known = ANNOUNCED.lock().unwrap_or_else(PoisonError::into_inner);
         let (address, server) = match *known {
             Some(address) => (address, None),
@@ -139,10 +145,8 @@ impl Visit<'_> {
     /// Starts a store on a free port, at an address that the other ranks should be able to reach.
     fn host_anywhere(&self) -> Result<(SocketAddr, TcpStoreServer)> {
         let is_one_host = self.options.is_one_host(self.options.size);
-        let plan = presence::plan(
-            if is_one_host { Route::OneHost } else { Route::Unknown },
-            self.options,
-        )?;
+        let plan =
+            entry::plan(if is_one_host { Route::OneHost } else { Route::Unknown }, self.options)?;
         let host = plan.listen.first().map_or(LOOPBACK.to_owned(), ToString::to_string);
         let server = TcpStoreServer::bind(&host, 0, &self.store_options())?;
         let bound = server.address();
@@ -168,7 +172,7 @@ impl Visit<'_> {
             .map_err(|_| Error::rendezvous(format!("PMI gave {text:?} for the store's address")))
     }
 
-    fn attend(&self, store: &dyn Store, url: &StoreUrl, is_host: bool) -> Result<Roster> {
+    fn meet_in(&self, store: &dyn Store, url: &StoreUrl, is_host: bool) -> Result<AddressTable> {
         let Self { listener, options, .. } = *self;
         let mut notes = self.notes.clone();
         notes.add("store", format!("{url} ({})", self.reason));
@@ -178,8 +182,8 @@ impl Visit<'_> {
         let is_one_host = options.is_one_host(options.size) && !may_spread;
         let position = Position::new(Some(store), name, is_one_host);
         let entry = Entry::new(listener, position, options, &mut notes);
-        let claim = Claim::new(options.rank, options.size, &entry, options);
-        let outcome = meet(store, claim, is_host, self.deadline, options);
-        Roster::new(entry.and(outcome)?, listener.id(), notes)
+        let registration = Registration::new(options.rank, options.size, &entry, options);
+        let outcome = meet(store, registration, is_host, self.deadline, options);
+        AddressTable::new(entry.and(outcome)?, listener.id(), notes)
     }
 }

@@ -1,34 +1,35 @@
 //! Ranks meet through a store.
 //!
-//! Whoever comes first leads: it puts a new session on the door, reads the claims that the others
-//! post, and announces one verdict. So any rank can be the missing one. A claim is fresh because it
-//! lies under the session's random number, and a verdict because it repeats each claim's nonce.
+//! The first rank to arrive is the leader, so a timeout can name any missing rank, rank 0 included.
+//! The leader writes a lease that names a new session, reads the registrations that the followers
+//! queue, and announces one outcome. Records of an earlier job are never used: a registration's key
+//! includes the session's random number, and the announcement repeats each registration's nonce.
 //!
-//! A leader keeps changing the door. One that has stopped, such as a crashed job's, is replaced by
-//! the first follower to notice. That is safe even if it was only slow: a session gets either its
-//! verdict or a mark that voids it, never both.
+//! The leader keeps renewing the lease. If it stops, as after a crash, the first follower to notice
+//! cancels the session and becomes the leader. This is safe even if the old leader was only slow: the
+//! announcement and the cancellation compete for one key, so a session never gets both.
 //!
 //! A healthy rendezvous costs about ten requests a rank, and one or two more for every few seconds
 //! that a rank waits.
 
 use std::time::Duration;
 
-use super::board::{Board, Decision, Door};
-use super::claim::{Claim, Outcome};
-use super::clock::Deadline;
-use super::inbox::{self, Inbox, Letter};
-use super::judge::Judge;
-use super::presence::{Entry, Listener, Notes, Position};
-use super::roster::{Roster, is_alone};
+use super::address_table::{AddressTable, is_alone};
+use super::deadline::Deadline;
+use super::entry::{Entry, Listener, Notes, Position};
+use super::keyspace::{Announcement, Keyspace, LeaderLease};
+use super::queue::{self, QueueReader, QueuedRegistration};
+use super::registration::{Outcome, Registration};
+use super::validator::Validator;
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
-/// How long a follower first lets the door stand still. It doubles while it waits, up to the second.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
-/// How long a doomed rendezvous stays open after each arrival, so that latecomers learn the cause.
-pub(super) const LAST_CALL: Duration = Duration::from_secs(2);
-/// How long past its limit a rank waits for the list of those who are missing.
-const OVERTIME: Duration = Duration::from_secs(10);
+/// How long a follower waits for a renewal of the lease: at first, and at most after doubling.
+const LEASE_TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
+/// How long a failed rendezvous stays open after each arrival, so that late ranks learn the cause.
+pub(super) const FAILURE_LINGER: Duration = Duration::from_secs(2);
+/// How long past its limit a rank waits for the list of missing ranks.
+const MAX_OVERRUN: Duration = Duration::from_secs(10);
 
 /// Meets the other ranks through `store`. Rank 0 returns only when the others are done with it.
 pub(crate) fn through_store(
@@ -37,172 +38,177 @@ pub(crate) fn through_store(
     rank: usize,
     size: usize,
     options: &Options,
-) -> Result<Roster> {
+) -> Result<AddressTable> {
     let mut notes = Notes::default();
     if is_alone(rank, size, options)? {
-        return Ok(Roster::alone(listener, options, notes));
+        return Ok(AddressTable::alone(listener, options, notes));
     }
     notes.add("store", "the caller's".to_owned());
     let position = Position::new(Some(store), None, options.is_one_host(size));
     let entry = Entry::new(listener, position, options, &mut notes);
-    let claim = Claim::new(rank, size, &entry, options);
-    let outcome = meet(store, claim, false, Deadline::after(options.timeout), options);
-    Roster::new(entry.and(outcome)?, listener.id(), notes)
+    let registration = Registration::new(rank, size, &entry, options);
+    let outcome = meet(store, registration, false, Deadline::after(options.timeout), options);
+    AddressTable::new(entry.and(outcome)?, listener.id(), notes)
 }
 
 /// Takes part in one rendezvous. A member that `hosts_store` is the last to return.
 pub(super) fn meet(
     store: &dyn Store,
-    claim: Claim,
+    registration: Registration,
     hosts_store: bool,
     deadline: Deadline,
     options: &Options,
 ) -> Result<Outcome> {
     let mut member = Member {
-        board: Board::new(store, "meet", options),
-        seniority: 2 * u8::from(hosts_store) + u8::from(claim.rank == 0),
-        claim,
+        keyspace: Keyspace::new(store, "meet", options),
+        exit_order: 2 * u8::from(hosts_store) + u8::from(registration.rank == 0),
+        registration,
         deadline,
-        patience: (deadline.limit / 4).clamp(Duration::from_millis(20), PATIENCE[0]),
+        lease_timeout: (deadline.limit / 4).clamp(Duration::from_millis(20), LEASE_TIMEOUTS[0]),
         abandoned: Vec::new(),
         replaced: Vec::new(),
     };
-    let (session, verdict) = member.seek_verdict()?;
-    let is_formed = matches!(verdict.outcome, Outcome::Table { .. });
-    let patience = if is_formed { options.peer_timeout } else { LAST_CALL };
-    // The verdict stands even if the store has gone since.
-    if let Err(error) = member.leave(session, &verdict, patience.min(deadline.limit)) {
+    let (session, announcement) = member.lead_or_follow()?;
+    let is_formed = matches!(announcement.outcome, Outcome::Table { .. });
+    let idle_limit = if is_formed { options.peer_timeout } else { FAILURE_LINGER };
+    // The outcome is valid even if the store has closed since.
+    if let Err(error) = member.leave(session, &announcement, idle_limit.min(deadline.limit)) {
         tracing::debug!("could not clear up after the rendezvous: {error}");
     }
-    Ok(verdict.outcome)
+    Ok(announcement.outcome)
 }
 
 struct Member<'a> {
-    board: Board<'a>,
-    claim: Claim,
-    seniority: u8,
+    keyspace: Keyspace<'a>,
+    registration: Registration,
+    exit_order: u8,
     deadline: Deadline,
-    /// The first of [`PATIENCE`], or less under a short time limit.
-    patience: Duration,
-    /// Keys that this member may have made in sessions that came to nothing.
+    /// The first of [`LEASE_TIMEOUTS`], or less under a short time limit.
+    lease_timeout: Duration,
+    /// Keys that this member may have made in sessions that ended without it.
     abandoned: Vec<String>,
-    /// Sessions that this member took the door from, or lost it with.
+    /// Sessions whose keys this member must delete: those it replaced, and its own cancelled ones.
     replaced: Vec<u128>,
 }
 
 impl Member<'_> {
-    fn seek_verdict(&mut self) -> Result<(u128, Decision)> {
+    fn lead_or_follow(&mut self) -> Result<(u128, Announcement)> {
         let mut dead = None;
-        let mut patience = self.patience;
+        let mut lease_timeout = self.lease_timeout;
         loop {
-            self.check_overtime()?;
+            self.check_overrun()?;
             let stale = match dead {
-                Some(session) => self.board.door()?.filter(|door| door.session == session),
+                Some(session) => self.keyspace.lease()?.filter(|lease| lease.session == session),
                 None => None,
             };
-            let own = Door::new();
-            let door = self.board.swap_door(stale, own)?;
-            let verdict = if door == own {
-                self.replaced.extend(stale.map(|door| door.session));
+            let own = LeaderLease::new();
+            let lease = self.keyspace.swap_lease(stale, own)?;
+            let announcement = if lease == own {
+                self.replaced.extend(stale.map(|lease| lease.session));
                 self.lead(own)?
-            } else if Some(door.session) == dead {
+            } else if Some(lease.session) == dead {
                 continue;
             } else {
-                self.follow(door, &mut patience)?
+                self.follow(lease, &mut lease_timeout)?
             };
-            match verdict {
-                Some(verdict) => return Ok((door.session, verdict)),
-                None => dead = Some(door.session),
+            match announcement {
+                Some(announcement) => return Ok((lease.session, announcement)),
+                None => dead = Some(lease.session),
             }
             tracing::debug!("the rendezvous's session is stale or has lost its leader");
         }
     }
 
-    fn follow(&mut self, door: Door, patience: &mut Duration) -> Result<Option<Decision>> {
-        let session = door.session;
-        let letter = Letter {
-            claim: self.claim.clone(),
-            seniority: self.seniority,
+    fn follow(
+        &mut self,
+        lease: LeaderLease,
+        lease_timeout: &mut Duration,
+    ) -> Result<Option<Announcement>> {
+        let session = lease.session;
+        let queued = QueuedRegistration {
+            registration: self.registration.clone(),
+            exit_order: self.exit_order,
             limit: self.deadline.limit,
             left: self.deadline.left(),
         };
-        let key = inbox::post(&self.board, session, &letter)?;
-        let mut seen = Some(door);
+        let key = queue::push(&self.keyspace, session, &queued)?;
+        let mut seen = Some(lease);
         let head = loop {
-            let slice = (*patience).min(self.deadline.left()).max(self.patience);
-            if let Some(head) = self.board.await_verdict(session, slice)? {
+            let slice = (*lease_timeout).min(self.deadline.left()).max(self.lease_timeout);
+            if let Some(head) = self.keyspace.await_announcement(session, slice)? {
                 break head;
             }
-            *patience = PATIENCE[1].min(2 * *patience);
-            let now = self.board.door()?.filter(|door| door.session == session);
+            *lease_timeout = LEASE_TIMEOUTS[1].min(2 * *lease_timeout);
+            let now = self.keyspace.lease()?.filter(|lease| lease.session == session);
             if std::mem::replace(&mut seen, now) == now {
-                break self.board.void(session)?;
+                break self.keyspace.cancel(session)?;
             }
-            self.check_overtime()?;
+            self.check_overrun()?;
         };
-        let verdict = self.board.read_verdict(session, &head, self.claim.nonce)?;
-        if verdict.is_none() {
-            self.abandoned.extend([key, self.board.key(session, "count")]);
+        let announcement =
+            self.keyspace.read_announcement(session, &head, self.registration.nonce)?;
+        if announcement.is_none() {
+            self.abandoned.extend([key, self.keyspace.key(session, "count")]);
         }
-        Ok(verdict)
+        Ok(announcement)
     }
 
-    fn lead(&mut self, door: Door) -> Result<Option<Decision>> {
-        let verdict = self.gather(door)?;
-        if let Some(verdict) = verdict {
-            // The door goes first, so that a rank that hurries on to another rendezvous finds none.
-            self.board.remove_door()?;
-            if self.board.announce(door.session, &verdict)? {
-                return Ok(Some(verdict));
+    fn lead(&mut self, lease: LeaderLease) -> Result<Option<Announcement>> {
+        let announcement = self.gather(lease)?;
+        if let Some(announcement) = announcement {
+            // Remove the lease first, or a rank that starts its next rendezvous could still find it.
+            self.keyspace.remove_lease()?;
+            if self.keyspace.announce(lease.session, &announcement)? {
+                return Ok(Some(announcement));
             }
         }
-        self.board.void(door.session)?;
-        self.replaced.push(door.session);
+        self.keyspace.cancel(lease.session)?;
+        self.replaced.push(lease.session);
         Ok(None)
     }
 
-    /// Reads claims until there is a verdict, or until the door is another's.
-    fn gather(&self, mut door: Door) -> Result<Option<Decision>> {
-        let mut inbox = Inbox::new(&self.board, door.session);
-        let mut judge = Judge::new(self.claim.clone());
-        let mut members = vec![(self.seniority, self.claim.nonce)];
+    /// Reads registrations until the outcome is known. Returns `None` if the lease is lost.
+    fn gather(&self, mut lease: LeaderLease) -> Result<Option<Announcement>> {
+        let mut queue = QueueReader::new(&self.keyspace, lease.session);
+        let mut validator = Validator::new(self.registration.clone());
+        let mut members = vec![(self.exit_order, self.registration.nonce)];
         // The earliest of all members' deadlines, and the limit that it comes from.
         let (mut deadline, mut limit) = (self.deadline, self.deadline.limit);
-        // A leader that takes over late must still give the others time to post again.
-        let roll_call = Deadline::after(self.patience);
-        let mut last_call = Deadline::after(LAST_CALL);
-        let mut beat = Deadline::after(self.patience / 4);
-        while !judge.has_heard_all() {
-            let letters = inbox.take(beat.limit)?;
-            let is_over = (deadline.has_passed() && roll_call.has_passed())
-                || (judge.objects() && last_call.has_passed());
-            if letters.is_empty() && is_over {
+        // A leader that takes over late must still give the others time to push again.
+        let takeover_grace = Deadline::after(self.lease_timeout);
+        let mut linger = Deadline::after(FAILURE_LINGER);
+        let mut renewal = Deadline::after(self.lease_timeout / 4);
+        while !validator.is_complete() {
+            let arrivals = queue.take(renewal.limit)?;
+            let is_over = (deadline.has_passed() && takeover_grace.has_passed())
+                || (validator.has_conflict() && linger.has_passed());
+            if arrivals.is_empty() && is_over {
                 break;
             }
-            for (letter, is_authentic) in letters {
-                if letter.left < deadline.left() {
-                    (deadline, limit) = (Deadline::after(letter.left), letter.limit);
+            for (queued, is_authentic) in arrivals {
+                if queued.left < deadline.left() {
+                    (deadline, limit) = (Deadline::after(queued.left), queued.limit);
                 }
-                members.push((letter.seniority, letter.claim.nonce));
-                judge.hear(letter.claim, is_authentic);
-                last_call = Deadline::after(LAST_CALL);
+                members.push((queued.exit_order, queued.registration.nonce));
+                validator.add(queued.registration, is_authentic);
+                linger = Deadline::after(FAILURE_LINGER);
             }
-            if beat.has_passed() {
-                self.check_overtime()?;
-                let next = Door { beat: door.beat + 1, ..door };
-                if self.board.swap_door(Some(door), next)? != next {
+            if renewal.has_passed() {
+                self.check_overrun()?;
+                let next = LeaderLease { renewals: lease.renewals + 1, ..lease };
+                if self.keyspace.swap_lease(Some(lease), next)? != next {
                     return Ok(None);
                 }
-                (door, beat) = (next, Deadline::after(beat.limit));
+                (lease, renewal) = (next, Deadline::after(renewal.limit));
             }
         }
-        members.sort_by_key(|(seniority, _)| std::cmp::Reverse(*seniority));
+        members.sort_by_key(|(exit_order, _)| std::cmp::Reverse(*exit_order));
         let members = members.into_iter().map(|(_, nonce)| nonce).collect();
-        Ok(Some(Decision { members, outcome: judge.decide(limit) }))
+        Ok(Some(Announcement { members, outcome: validator.decide(limit) }))
     }
 
-    fn check_overtime(&self) -> Result<()> {
-        if self.deadline.overrun() < OVERTIME {
+    fn check_overrun(&self) -> Result<()> {
+        if self.deadline.overrun() < MAX_OVERRUN {
             return Ok(());
         }
         Err(Error::rendezvous(format!(
@@ -211,9 +217,16 @@ impl Member<'_> {
         )))
     }
 
-    fn leave(&self, session: u128, verdict: &Decision, patience: Duration) -> Result<()> {
-        self.abandoned.iter().try_for_each(|key| self.board.store.delete(key).map(drop))?;
-        self.replaced.iter().try_for_each(|session| inbox::sweep(&self.board, *session))?;
-        self.board.leave(session, &verdict.members, self.claim.nonce, patience)
+    fn leave(
+        &self,
+        session: u128,
+        announcement: &Announcement,
+        idle_limit: Duration,
+    ) -> Result<()> {
+        self.abandoned.iter().try_for_each(|key| self.keyspace.store.delete(key).map(drop))?;
+        self.replaced
+            .iter()
+            .try_for_each(|session| queue::remove_session(&self.keyspace, *session))?;
+        self.keyspace.leave(session, &announcement.members, self.registration.nonce, idle_limit)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::member::Member;
 use super::{Context, TcpDevice};
-use crate::bootstrap::{self, Roster};
+use crate::bootstrap::{self, AddressTable};
 use crate::store::Store;
 use crate::{Options, Result};
 
@@ -103,7 +103,7 @@ impl Context {
 
     fn from_roster(
         device: TcpDevice,
-        Roster { group, rank, endpoints, notes }: Roster,
+        AddressTable { group, rank, endpoints, notes }: AddressTable,
     ) -> Result<Self> {
         let Options { timeout, precision, .. } = device.endpoint().options;
         let member = Member::join(

@@ -2,31 +2,31 @@
 
 use allfold_transport::wire::{Wire, assert_golden, from_hex};
 
-use super::super::board::{Board, Decision, Door};
-use super::super::claim::Outcome;
-use super::super::inbox::{Letter, post};
-use super::super::presence::Entry;
+use super::super::entry::Entry;
+use super::super::keyspace::{Announcement, Keyspace, LeaderLease};
+use super::super::queue::{QueuedRegistration, push};
+use super::super::registration::Outcome;
 use crate::Options;
 use crate::store::{MemoryStore, Store};
 
-const LETTER: &str = "0100000000000000 0200000000000000 0300000000000000 01000000 01000000 6e 01000000 76 \
+const QUEUED: &str = "0100000000000000 0200000000000000 0300000000000000 01000000 01000000 6e 01000000 76 \
                       01000000 04 01 01000000 74 05 e803000000000000 d007000000000000";
 
 #[test]
 fn records_have_their_golden_bytes() {
-    assert_golden::<Door>(
+    assert_golden::<LeaderLease>(
         "01000000000000000000000000000000 0200000000000000",
-        "Door { session: 1, beat: 2 }",
+        "LeaderLease { session: 1, renewals: 2 }",
     );
-    assert_golden::<Letter>(
-        LETTER,
-        "Letter { claim: Claim { nonce: 1, rank: 2, size: 3, \
-         settings: [Setting { name: \"n\", value: \"v\" }], entry: [4], trouble: Some(\"t\") }, \
-         seniority: 5, limit: 1ms, left: 2ms }",
+    assert_golden::<QueuedRegistration>(
+        QUEUED,
+        "QueuedRegistration { registration: Registration { nonce: 1, rank: 2, size: 3, \
+         settings: [Setting { name: \"n\", value: \"v\" }], entry: [4], error: Some(\"t\") }, \
+         exit_order: 5, limit: 1ms, left: 2ms }",
     );
-    assert_golden::<Decision>(
+    assert_golden::<Announcement>(
         "01000000 0100000000000000 00 0200000000000000 01000000 01000000 03",
-        "Decision { members: [1], outcome: Table { group: 2, entries: [[3]] } }",
+        "Announcement { members: [1], outcome: Table { group: 2, entries: [[3]] } }",
     );
     assert_golden::<Outcome>(
         "01 e803000000000000 01000000 0200000000000000",
@@ -49,13 +49,13 @@ fn records_have_their_golden_bytes() {
 }
 
 #[test]
-fn a_letter_has_its_golden_key_and_wrapping() {
+fn a_queued_registration_has_its_golden_key_and_wrapping() {
     let (store, options) =
         (MemoryStore::new(), Options { job_id: Some("job".into()), ..Options::default() });
-    let board = Board::new(&store, "meet", &options);
-    let letter = Letter::decode(&from_hex(LETTER)).unwrap();
-    let key = post(&board, 0xab, &letter).unwrap();
+    let keyspace = Keyspace::new(&store, "meet", &options);
+    let queued = QueuedRegistration::decode(&from_hex(QUEUED)).unwrap();
+    let key = push(&keyspace, 0xab, &queued).unwrap();
     assert_eq!(key, "allfold/3-job/meet/000000000000000000000000000000ab/in/1");
-    let sealed = from_hex(&format!("42000000 {LETTER} 00000000"));
-    assert_eq!(store.get(&key).unwrap().unwrap(), sealed);
+    let signed = from_hex(&format!("42000000 {QUEUED} 00000000"));
+    assert_eq!(store.get(&key).unwrap().unwrap(), signed);
 }

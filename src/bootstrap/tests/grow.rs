@@ -12,12 +12,9 @@ fn newcomers_are_admitted_in_turn_and_one_that_gave_up_is_not() {
 
     let mut seen = at_once(4, |n| {
         if n > 0 {
-            let roster = apply(&Device(n), &store, &options).unwrap();
-            assert_eq!(
-                (roster.endpoints[0].id.0, roster.endpoints[roster.rank].id.0),
-                (0, n as u128)
-            );
-            return (roster.group, roster.rank, roster.endpoints.len());
+            let table = apply(&Device(n), &store, &options).unwrap();
+            assert_eq!((table.endpoints[0].id.0, table.endpoints[table.rank].id.0), (0, n as u128));
+            return (table.group, table.rank, table.endpoints.len());
         }
         let mut endpoints = vec![own_info(&Device(0), Some(&store), &options).unwrap()];
         for (group, count) in [(70, 2), (80, 1)] {

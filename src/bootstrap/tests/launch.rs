@@ -1,11 +1,11 @@
 use super::super::from_launcher;
-use super::super::venue::Venue;
+use super::super::store_location::StoreLocation;
 use super::*;
 use crate::Error;
 use crate::options::tests::read;
 use crate::store::{TcpStoreOptions, TcpStoreServer};
 
-fn launch(device: usize, variables: &str) -> Result<Roster> {
+fn launch(device: usize, variables: &str) -> Result<AddressTable> {
     from_launcher(&Device(device), &read(&format!("{variables};ALLFOLD_TIMEOUT=60")).unwrap())
 }
 
@@ -19,23 +19,20 @@ fn master(port: u16) -> String {
 
 #[test]
 fn a_world_of_one_does_not_listen() {
-    let roster = launch(0, "ALLFOLD_INTERFACE=nosuch").unwrap();
-    assert_eq!(
-        (roster.rank, roster.endpoints.len(), roster.endpoints[0].addresses.len()),
-        (0, 1, 0)
-    );
+    let table = launch(0, "ALLFOLD_INTERFACE=nosuch").unwrap();
+    assert_eq!((table.rank, table.endpoints.len(), table.endpoints[0].addresses.len()), (0, 1, 0));
     assert_all_fail(vec![launch(0, "RANK=1;WORLD_SIZE=1")], "rank 1 is out of range");
 }
 
 #[test]
 fn rank_zero_hosts_a_store_time_after_time() {
     let master = master(server().address().port());
-    let mut rosters = at_once(4, |rank| {
+    let mut tables = at_once(4, |rank| {
         let variables = format!("RANK={rank};WORLD_SIZE=4;{master};ALLFOLD_SECRET=key");
         (0..20).map(|_| launch(rank, &variables)).collect::<Vec<_>>()
     });
     for _ in 0..20 {
-        assert_formed(rosters.iter_mut().map(|all| all.pop().unwrap()).collect());
+        assert_formed(tables.iter_mut().map(|all| all.pop().unwrap()).collect());
     }
 }
 
@@ -52,25 +49,28 @@ fn a_missing_or_doubled_host_is_named() {
 fn stores_that_are_already_there_serve() {
     let (server, directory) = (server(), tempfile::tempdir().unwrap());
     let port = server.address().port();
-    for venue in [
+    for location in [
         format!("ALLFOLD_STORE=tcp://localhost:{port}"),
         format!("{};TORCHELASTIC_USE_AGENT_STORE=True;ALLFOLD_SECRET=key", master(port)),
         master(port),
         format!("ALLFOLD_STORE=file://{};LOCAL_WORLD_SIZE=3", directory.path().display()),
     ] {
-        let venue = format!("{venue};ALLFOLD_INTERFACE=127.0.0.1");
-        let rosters = at_once(3, |rank| launch(rank, &format!("RANK={rank};WORLD_SIZE=3;{venue}")));
-        let topics: Vec<_> = rosters[0].as_ref().unwrap().notes.iter().map(|it| it.0).collect();
+        let location = format!("{location};ALLFOLD_INTERFACE=127.0.0.1");
+        let tables =
+            at_once(3, |rank| launch(rank, &format!("RANK={rank};WORLD_SIZE=3;{location}")));
+        let topics: Vec<_> = tables[0].as_ref().unwrap().notes.iter().map(|it| it.0).collect();
         assert_eq!(topics, ["launcher", "store", "listen", "publish"]);
-        assert_formed(rosters);
+        assert_formed(tables);
     }
 }
 
 #[test]
-fn each_launcher_has_a_venue_or_names_what_is_missing() {
-    let venue = |variables: String| match Venue::choose(&read(&variables).unwrap()) {
-        Ok((Venue::Embedded { host, port: 20_000..29_500 }, _)) => format!("{host}:derived"),
-        Ok((Venue::Embedded { host, port }, _)) => format!("{host}:{port}"),
+fn each_launcher_has_a_store_location_or_names_what_is_missing() {
+    let location = |variables: String| match StoreLocation::choose(&read(&variables).unwrap()) {
+        Ok((StoreLocation::Embedded { host, port: 20_000..29_500 }, _)) => {
+            format!("{host}:derived")
+        }
+        Ok((StoreLocation::Embedded { host, port }, _)) => format!("{host}:{port}"),
         Err(Error::MissingSetting { name, .. }) => name,
         other => panic!("{other:?}"),
     };
@@ -89,7 +89,7 @@ fn each_launcher_has_a_venue_or_names_what_is_missing() {
         ("RANK=1;WORLD_SIZE=2", "MASTER_ADDR=a", "MASTER_PORT"),
         ("RANK=1;WORLD_SIZE=2", "MASTER_ADDR=[::1]:99", "::1:99"),
     ] {
-        assert_eq!(venue(format!("{launcher};{more}")), expected, "{launcher};{more}");
+        assert_eq!(location(format!("{launcher};{more}")), expected, "{launcher};{more}");
     }
 }
 
@@ -106,8 +106,8 @@ fn open_mpis_directory_is_used_only_if_private() {
     ));
     for (mode, is_used) in [(0o700, true), (0o755, false)] {
         std::fs::set_permissions(&directory, PermissionsExt::from_mode(mode)).unwrap();
-        let (venue, _) = Venue::choose(options.as_ref().unwrap()).unwrap();
-        assert_eq!(matches!(venue, Venue::Standing(_)), is_used);
+        let (location, _) = StoreLocation::choose(options.as_ref().unwrap()).unwrap();
+        assert_eq!(matches!(location, StoreLocation::External(_)), is_used);
     }
 }
 

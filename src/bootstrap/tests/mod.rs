@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use allfold_transport::EndpointId;
 
-use super::{Listener, Roster};
+use super::{AddressTable, Listener};
 use crate::{Options, Result};
 
 /// Pretends to bind the port that is its number.
@@ -41,22 +41,22 @@ fn at_once<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
 }
 
 /// Checks that device `n` is rank `n` of one group, on loopback, and returns the group's id.
-fn assert_formed(rosters: Vec<Result<Roster>>) -> u64 {
-    let rosters: Vec<_> = rosters.into_iter().map(Result::unwrap).collect();
-    let expected: Vec<_> = (0..rosters.len())
+fn assert_formed(tables: Vec<Result<AddressTable>>) -> u64 {
+    let tables: Vec<_> = tables.into_iter().map(Result::unwrap).collect();
+    let expected: Vec<_> = (0..tables.len())
         .map(|n| (EndpointId(n as u128), vec![SocketAddr::from(([127, 0, 0, 1], n as u16))]))
         .collect();
-    for (rank, roster) in rosters.iter().enumerate() {
+    for (rank, table) in tables.iter().enumerate() {
         let endpoints: Vec<_> =
-            roster.endpoints.iter().map(|it| (it.id, it.addresses.clone())).collect();
-        assert_eq!((roster.rank, roster.group, &endpoints), (rank, rosters[0].group, &expected));
+            table.endpoints.iter().map(|it| (it.id, it.addresses.clone())).collect();
+        assert_eq!((table.rank, table.group, &endpoints), (rank, tables[0].group, &expected));
     }
-    rosters[0].group
+    tables[0].group
 }
 
-fn assert_all_fail(rosters: Vec<Result<Roster>>, expected: &str) {
-    for roster in rosters {
-        let message = roster.unwrap_err().to_string();
+fn assert_all_fail(tables: Vec<Result<AddressTable>>, expected: &str) {
+    for table in tables {
+        let message = table.unwrap_err().to_string();
         assert!(message.contains(expected), "{message:?} lacks {expected:?}");
     }
 }

@@ -4,16 +4,16 @@ use std::sync::{Barrier, Mutex};
 
 use bytes::Bytes;
 
-use super::super::board::{Board, Decision, Door};
-use super::super::claim::{Claim, Outcome};
-use super::super::presence::{Entry, Notes, Position};
-use super::super::{clock::Deadline, rendezvous::meet, through_all_gather, through_store};
+use super::super::entry::{Entry, Notes, Position};
+use super::super::keyspace::{Announcement, Keyspace, LeaderLease};
+use super::super::registration::{Outcome, Registration};
+use super::super::{deadline::Deadline, rendezvous::meet, through_all_gather, through_store};
 use super::*;
 use crate::store::{MemoryStore, Store};
 use crate::{Error, Secret, Transport};
 
-/// One rank's way into a store. It counts requests, and fails all after the first `lasts`.
-struct Tap<'a> {
+/// A store that counts requests, and fails all after the first `lasts`.
+struct CountingStore<'a> {
     inner: &'a MemoryStore,
     requests: &'a AtomicUsize,
     lasts: usize,
@@ -21,7 +21,7 @@ struct Tap<'a> {
     route: Option<[&'static str; 2]>,
 }
 
-impl<'a> Tap<'a> {
+impl<'a> CountingStore<'a> {
     fn new(inner: &'a MemoryStore, requests: &'a AtomicUsize) -> Self {
         Self { inner, requests, lasts: usize::MAX, route: None }
     }
@@ -32,7 +32,7 @@ impl<'a> Tap<'a> {
     }
 }
 
-impl Store for Tap<'_> {
+impl Store for CountingStore<'_> {
     fn set(&self, key: &str, value: &[u8]) -> Result<()> {
         self.pass()?.set(key, value)
     }
@@ -59,7 +59,7 @@ impl Store for Tap<'_> {
     }
 }
 
-fn meet_all(store: &dyn Store, size: usize, options: &Options) -> Vec<Result<Roster>> {
+fn meet_all(store: &dyn Store, size: usize, options: &Options) -> Vec<Result<AddressTable>> {
     at_once(size, |rank| through_store(&Device(rank), store, rank, size, options))
 }
 
@@ -70,7 +70,7 @@ fn hurried(millis: u64) -> Options {
 #[test]
 fn requests_grow_in_step_with_the_ranks() {
     let (store, requests) = (MemoryStore::new(), AtomicUsize::new(0));
-    assert_formed(meet_all(&Tap::new(&store, &requests), 512, &options()));
+    assert_formed(meet_all(&CountingStore::new(&store, &requests), 512, &options()));
     assert!(requests.into_inner() < 512 * 25);
     assert_eq!(store.len(), 0);
 }
@@ -88,19 +88,19 @@ fn rendezvous_in_a_row_leave_no_key() {
 }
 
 #[test]
-fn a_timeout_lists_exactly_the_missing_ranks_even_behind_a_stale_door() {
+fn a_timeout_lists_exactly_the_missing_ranks_even_with_a_stale_lease() {
     at_once(4, |case| {
         let (came, missing) = [([0, 2, 4], "ranks 1, 3 "), ([1, 2, 3], "ranks 0, 4 ")][case % 2];
         let store = MemoryStore::new();
         if case >= 2 {
-            Board::new(&store, "meet", &options()).force_door(Door::new()).unwrap();
+            Keyspace::new(&store, "meet", &options()).force_lease(LeaderLease::new()).unwrap();
         }
         // One impatient rank ends it for all.
-        let rosters = at_once(3, |n| {
+        let tables = at_once(3, |n| {
             let options = if n == 1 { hurried(2500) } else { options() };
             through_store(&Device(n), &store, came[n], 5, &options)
         });
-        assert_all_fail(rosters, &format!("timed out after 2.5s: {missing}have not entered it"));
+        assert_all_fail(tables, &format!("timed out after 2.5s: {missing}have not entered it"));
     });
 }
 
@@ -108,8 +108,10 @@ fn a_timeout_lists_exactly_the_missing_ranks_even_behind_a_stale_door() {
 fn a_restart_ignores_a_job_that_crashed_at_any_request() {
     at_once(36, |lasts| {
         let (store, requests) = (MemoryStore::new(), AtomicUsize::new(0));
-        let tap = Tap { lasts, ..Tap::new(&store, &requests) };
-        at_once(3, |rank| through_store(&Device(10 + rank), &tap, rank, 3, &hurried(500)).is_ok());
+        let counting = CountingStore { lasts, ..CountingStore::new(&store, &requests) };
+        at_once(3, |rank| {
+            through_store(&Device(10 + rank), &counting, rank, 3, &hurried(500)).is_ok()
+        });
         assert_formed(meet_all(&store, 3, &options()));
     });
 }
@@ -117,15 +119,15 @@ fn a_restart_ignores_a_job_that_crashed_at_any_request() {
 #[test]
 fn a_leader_that_wakes_to_find_itself_replaced_follows() {
     let (store, options) = (MemoryStore::new(), options());
-    let board = Board::new(&store, "meet", &options);
-    let rosters = at_once(3, |rank| {
+    let keyspace = Keyspace::new(&store, "meet", &options);
+    let tables = at_once(3, |rank| {
         if rank == 2 {
-            let door = board.await_door(options.timeout).unwrap().unwrap();
-            board.void(door.session).unwrap();
+            let lease = keyspace.await_lease(options.timeout).unwrap().unwrap();
+            keyspace.cancel(lease.session).unwrap();
         }
         through_store(&Device(rank), &store, rank, 3, &options)
     });
-    assert_formed(rosters);
+    assert_formed(tables);
 }
 
 #[test]
@@ -144,7 +146,7 @@ fn a_wrong_rank_or_setting_fails_every_rank_with_the_values() {
     ];
     at_once(faults.len(), |case| {
         let (store, (fault, expected)) = (MemoryStore::new(), faults[case]);
-        let rosters = at_once(3, |n| {
+        let tables = at_once(3, |n| {
             let mut it =
                 Options { rank: n, size: 3, secret: Some(Secret::new("key")), ..options() };
             if n == 2 {
@@ -152,7 +154,7 @@ fn a_wrong_rank_or_setting_fails_every_rank_with_the_values() {
             }
             through_store(&Device(n), &store, it.rank, it.size, &it)
         });
-        assert_all_fail(rosters, expected);
+        assert_all_fail(tables, expected);
         assert_eq!(store.len(), 0);
     });
 }
@@ -163,9 +165,9 @@ fn another_protocol_version_is_reported() {
     let errors = at_once(2, |rank| {
         let position = Position::new(None, None, true);
         let entry = Entry::new(&Device(rank), position, &options, &mut Notes::default());
-        let mut claim = Claim::new(rank, 2, &entry, &options);
-        claim.settings[0].value = format!("{}", 7 + rank);
-        let outcome = meet(&store, claim, false, Deadline::after(options.timeout), &options);
+        let mut registration = Registration::new(rank, 2, &entry, &options);
+        registration.settings[0].value = format!("{}", 7 + rank);
+        let outcome = meet(&store, registration, false, Deadline::after(options.timeout), &options);
         outcome.unwrap().into_table().unwrap_err().to_string()
     });
     assert_eq!(
@@ -189,13 +191,14 @@ fn a_large_table_goes_in_parts_and_must_be_signed() {
     let store = MemoryStore::new();
     let signed = Options { secret: Some(Secret::new("key")), ..options() };
     let entries = (0..65_536_u32).map(|rank| rank.to_le_bytes().repeat(40)).collect();
-    let verdict = Decision { members: vec![1], outcome: Outcome::Table { group: 5, entries } };
-    let reader = Board::new(&store, "meet", &signed);
+    let announcement =
+        Announcement { members: vec![1], outcome: Outcome::Table { group: 5, entries } };
+    let reader = Keyspace::new(&store, "meet", &signed);
     for (session, writer) in [(0, &signed), (1, &options())] {
-        assert!(Board::new(&store, "meet", writer).announce(session, &verdict).unwrap());
-        let head = reader.await_verdict(session, signed.timeout).unwrap().unwrap();
-        match reader.read_verdict(session, &head, 1) {
-            Ok(read) => assert!(session == 0 && read.as_ref() == Some(&verdict)),
+        assert!(Keyspace::new(&store, "meet", writer).announce(session, &announcement).unwrap());
+        let head = reader.await_announcement(session, signed.timeout).unwrap().unwrap();
+        match reader.read_announcement(session, &head, 1) {
+            Ok(read) => assert!(session == 0 && read.as_ref() == Some(&announcement)),
             Err(error) => assert!(session == 1 && error.to_string().contains("not signed")),
         }
         reader.clear(session).unwrap();
@@ -208,21 +211,25 @@ fn remote_ranks_reach_a_rank_whose_host_name_means_loopback() {
     let (store, requests) = (MemoryStore::new(), AtomicUsize::new(0));
     let routes = [["127.0.0.1", "127.0.1.1"], ["10.0.0.2", "10.0.0.1"], ["10.1.0.3", "10.1.0.1"]];
     let entries = routes.map(|route| {
-        Position::new(Some(&Tap { route: Some(route), ..Tap::new(&store, &requests) }), None, false)
+        Position::new(
+            Some(&CountingStore { route: Some(route), ..CountingStore::new(&store, &requests) }),
+            None,
+            false,
+        )
     });
     use allfold_transport::{address::Route, wire::Wire};
     assert_eq!(entries[0].route, Route::BesideStore);
     let entries: Vec<_> = (entries.iter().enumerate())
         .map(|(rank, position)| {
-            let info = super::super::presence::info(&Device(rank), Vec::new(), &options());
+            let info = super::super::entry::info(&Device(rank), Vec::new(), &options());
             let store = position.store.map(|address| SocketAddr::new(address, 0));
             Entry { info, alternatives: vec!["0.0.0.0:7".parse().unwrap()], store }.encode()
         })
         .collect();
     let dialled = [0, 1, 2].map(|rank| {
         let table = Outcome::Table { group: 0, entries: entries.clone() };
-        let roster = Roster::new(table, Device(rank).id(), Notes::default()).unwrap();
-        roster.endpoints[0].addresses[0].to_string()
+        let table = AddressTable::new(table, Device(rank).id(), Notes::default()).unwrap();
+        table.endpoints[0].addresses[0].to_string()
     });
     assert_eq!(dialled, ["10.0.0.1:7", "10.0.0.1:7", "10.1.0.1:7"]);
 }
@@ -231,7 +238,7 @@ fn remote_ranks_reach_a_rank_whose_host_name_means_loopback() {
 fn an_all_gather_of_equal_lengths_serves() {
     let run = |streams: [usize; 3]| {
         let (records, barrier) = (Mutex::new(vec![Vec::new(); 3]), Barrier::new(3));
-        let rosters = at_once(3, |rank| {
+        let tables = at_once(3, |rank| {
             let host_id = Some("h".repeat(1 + 127 * rank));
             let options = Options { streams: streams[rank], host_id, ..options() };
             through_all_gather(&Device(rank), rank, 3, &options, |bytes| {
@@ -241,7 +248,7 @@ fn an_all_gather_of_equal_lengths_serves() {
             })
         });
         assert!(records.into_inner().unwrap().iter().all(|it| it.len() == 2048));
-        rosters
+        tables
     };
     assert_formed(run([1, 1, 1]));
     assert_all_fail(run([1, 3, 1]), "ALLFOLD_STREAMS is 1 on rank 0, but 3 on rank 1");

@@ -30,7 +30,7 @@ impl Notes {
     }
 }
 
-/// Where a rank stands in relation to the store.
+/// How a rank reaches the store, which decides the addresses that it publishes.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Position {
     pub route: Route,
@@ -63,7 +63,7 @@ impl Position {
     }
 }
 
-/// A rank's line in the table.
+/// One rank's row of the address table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Entry {
     pub info: EndpointInfo,
@@ -76,7 +76,7 @@ pub(super) struct Entry {
 wire!(struct Entry { info, alternatives, store });
 
 impl Entry {
-    /// Listens, and says where.
+    /// Starts listening, and returns the entry that publishes the addresses.
     pub fn new(
         listener: &dyn Listener,
         position: Position,
@@ -152,7 +152,7 @@ pub(super) fn info(
 
 /// What ranks compare to tell whether they share a host.
 pub(crate) fn host_id(options: &Options) -> String {
-    // Machines made from one image often share a name, but never a boot.
+    // Machines made from one image often share a name, but never a boot id.
     let detect = || [sys::host_name()].into_iter().chain(super::sys::boot_id()).collect::<Vec<_>>();
     options.host_id.clone().unwrap_or_else(|| detect().join("/"))
 }

@@ -8,24 +8,24 @@ use crate::{Error, Options, Result, StoreUrl};
 
 pub(super) const LOOPBACK: &str = "127.0.0.1";
 
-/// Where the ranks meet.
+/// The store in which the ranks meet.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Venue {
-    /// A store that is there without us.
-    Standing(StoreUrl),
-    /// torchrun's store, which knows nothing of secrets or TLS.
+pub(super) enum StoreLocation {
+    /// A store that no rank hosts.
+    External(StoreUrl),
+    /// torchrun's store, which supports neither secrets nor TLS.
     Agent { host: String, port: u16 },
     /// A store that rank 0 hosts.
     Embedded { host: String, port: u16 },
-    /// The same, on a port that rank 0 picks and announces through PMI on this descriptor.
+    /// A store that rank 0 hosts on a free port, which it announces through PMI on this descriptor.
     Announced(i32),
 }
 
-impl Venue {
-    /// The venue, and the reason for it.
+impl StoreLocation {
+    /// The location, and the reason for it.
     pub fn choose(options: &Options) -> Result<(Self, &'static str)> {
         if let Some(url) = &options.store {
-            return Ok((Self::Standing(url.clone()), "ALLFOLD_STORE"));
+            return Ok((Self::External(url.clone()), "ALLFOLD_STORE"));
         }
         let meeting = &options.launch.meeting;
         let is_one_host = options.is_one_host(options.size);
@@ -47,7 +47,7 @@ impl Venue {
             }
             (Meeting::Directory(directory), ..) if is_one_host && sys::is_private(directory) => {
                 let url = StoreUrl::File(directory.join("allfold"));
-                return Ok((Self::Standing(url), "in the launcher's directory for the job"));
+                return Ok((Self::External(url), "in the launcher's directory for the job"));
             }
             _ => {}
         }

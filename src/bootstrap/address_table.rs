@@ -1,15 +1,15 @@
-//! What a rendezvous gives.
+//! The result of a rendezvous.
 
 use allfold_transport::{EndpointId, EndpointInfo};
 
-use super::claim::Outcome;
-use super::presence::{self, Listener, Notes};
+use super::entry::{self, Listener, Notes};
+use super::registration::Outcome;
 use crate::options::MAX_RANKS;
 use crate::{Error, Options, Result};
 
-/// The members of a group.
+/// The members of a group, and where each listens.
 #[derive(Debug, Clone)]
-pub(crate) struct Roster {
+pub(crate) struct AddressTable {
     /// Random, and the same on all ranks.
     pub group: u64,
     pub rank: usize,
@@ -18,8 +18,8 @@ pub(crate) struct Roster {
     pub notes: Vec<(&'static str, String)>,
 }
 
-impl Roster {
-    /// Reads an outcome as the endpoint `id`.
+impl AddressTable {
+    /// The table as the endpoint `id` sees it, or the error that `outcome` holds.
     pub(super) fn new(outcome: Outcome, id: EndpointId, notes: Notes) -> Result<Self> {
         let (group, entries) = outcome.into_table()?;
         let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.info.id == id);
@@ -29,7 +29,8 @@ impl Roster {
             let reason = format!("ranks {rank} and {other} use the same device");
             return Err(Error::Rendezvous { ranks: vec![rank, other], reason });
         }
-        // A rank beside the store borrows a remote rank's view, so that its endpoints are good anywhere.
+        // A rank on the store's host uses a remote rank's address for that host, so that the
+        // addresses in its table also work from other hosts.
         let store = entry.store.or_else(|| entries.iter().find_map(|entry| entry.store));
         let store = store.map(|address| address.ip());
         let endpoints = entries.into_iter().map(|entry| entry.into_info(store)).collect();
@@ -39,12 +40,12 @@ impl Roster {
     /// A world of one, which needs no socket.
     pub(super) fn alone(listener: &dyn Listener, options: &Options, mut notes: Notes) -> Self {
         notes.add("listen", "nowhere (a world of one has no peers)".to_owned());
-        let endpoints = vec![presence::info(listener, Vec::new(), options)];
+        let endpoints = vec![entry::info(listener, Vec::new(), options)];
         Self { group: allfold_transport::sys::random() as u64, rank: 0, endpoints, notes: notes.0 }
     }
 }
 
-/// Refuses what no other rank could be waiting to hear of, and says whether this one is alone.
+/// Whether the world has only this rank. Also fails on errors that need no rendezvous to report.
 pub(super) fn is_alone(rank: usize, size: usize, options: &Options) -> Result<bool> {
     options.validate()?;
     if size > MAX_RANKS {

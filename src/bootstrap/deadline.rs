@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-/// A limit that started at some moment.
+/// A time limit and its start. Unlike an `Instant`, it cannot overflow.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Deadline {
     start: Instant,

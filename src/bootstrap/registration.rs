@@ -1,7 +1,7 @@
-//! What a rank says at a rendezvous, and what it is told.
+//! The record that a rank brings to a rendezvous, and the outcome that it gets.
 //!
 //! Only an entry's bytes depend on the protocol's version. The rest must keep its encoding, so that
-//! ranks of different versions can tell each other so.
+//! ranks of different versions can report the difference.
 
 use std::time::Duration;
 
@@ -9,24 +9,24 @@ use allfold_transport::connect::VERSION;
 use allfold_transport::wire::Wire;
 use allfold_transport::{sys, wire};
 
-use super::presence::Entry;
+use super::entry::Entry;
 use crate::{Error, Operation, Options, Result};
 
 /// One rank's request to join.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Claim {
-    /// Drawn for this rendezvous, so that no earlier answer can pass for its own.
+pub(super) struct Registration {
+    /// Random, so that the rank cannot mistake an earlier announcement for its own.
     pub nonce: u64,
     pub rank: u64,
     pub size: u64,
     pub settings: Vec<Setting>,
-    /// An encoded [`Entry`], unless there is `trouble`.
+    /// An encoded [`Entry`], or empty if there is an `error`.
     pub entry: Vec<u8>,
-    /// Why the rank cannot take part. It comes anyway, so that nobody waits for it.
-    pub trouble: Option<String>,
+    /// Why the rank cannot take part. It registers anyway, so that the others fail at once.
+    pub error: Option<String>,
 }
 
-wire!(struct Claim { nonce, rank, size, settings, entry, trouble });
+wire!(struct Registration { nonce, rank, size, settings, entry, error });
 
 /// Something that all ranks must agree on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub(super) struct Setting {
 
 wire!(struct Setting { name, value });
 
-impl Claim {
+impl Registration {
     pub fn new(rank: usize, size: usize, entry: &Result<Entry>, options: &Options) -> Self {
         Self {
             nonce: sys::random() as u64,
@@ -45,19 +45,19 @@ impl Claim {
             size: size as u64,
             settings: settings(options),
             entry: entry.as_ref().map(Wire::encode).unwrap_or_default(),
-            trouble: entry.as_ref().err().map(Error::to_string),
+            error: entry.as_ref().err().map(Error::to_string),
         }
     }
 }
 
 pub(super) fn settings(options: &Options) -> Vec<Setting> {
-    let presence = |is_set| if is_set { "set" } else { "unset" }.to_owned();
+    let set_or_unset = |is_set| if is_set { "set" } else { "unset" }.to_owned();
     let algorithm = options.forced_algorithm().ok().flatten();
     [
         ("the protocol version", VERSION.to_string()),
-        ("ALLFOLD_JOB_ID", options.job_id.clone().unwrap_or_else(|| presence(false))),
-        ("ALLFOLD_SECRET", presence(options.secret.is_some())),
-        ("ALLFOLD_TLS_CERT", presence(options.tls.is_some())),
+        ("ALLFOLD_JOB_ID", options.job_id.clone().unwrap_or_else(|| set_or_unset(false))),
+        ("ALLFOLD_SECRET", set_or_unset(options.secret.is_some())),
+        ("ALLFOLD_TLS_CERT", set_or_unset(options.tls.is_some())),
         ("ALLFOLD_TRANSPORT", format!("{:?}", options.transport).to_lowercase()),
         ("ALLFOLD_PRECISION", options.precision.to_string()),
         ("ALLFOLD_ALGORITHM", algorithm.map_or("auto", |it| it.name()).to_owned()),
