@@ -17,16 +17,17 @@ use crate::engine::Admission;
 use crate::link::Rings;
 use crate::security::Role;
 
-/// Succeeds if the caller names this endpoint, unless there is `trouble` to tell it of.
+/// Reads and answers the greeting. Fails if it names another endpoint, or in a `shortage` of
+/// descriptors, whose reason the caller is then sent.
 pub async fn hear_greeting(
     endpoint: &Endpoint,
     connection: &mut Connection,
-    trouble: Option<String>,
+    shortage: Option<String>,
 ) -> io::Result<Protection> {
     let stream = &mut connection.stream;
     let (reception, error) = match check_version(read_preamble(stream).await?) {
         Err(error) => (Reception::Stranger, error),
-        Ok(()) => match (read_record(stream).await?, trouble) {
+        Ok(()) => match (read_record(stream).await?, shortage) {
             (Greeting { callee, .. }, _) if callee != endpoint.config.id => {
                 (Reception::Stranger, io::Error::other("it asked for another endpoint"))
             }
@@ -45,7 +46,7 @@ pub async fn hear_greeting(
     Err(error)
 }
 
-/// Takes a caller that has greeted us through to a link.
+/// Runs the handshake that follows the greeting, and gives the link to the handler.
 pub async fn answer(
     endpoint: &Endpoint,
     mut connection: Connection,
@@ -104,7 +105,7 @@ async fn negotiate<'a>(
     Ok(welcome.map(|welcome| (welcome, channel.into_carrier(rings))))
 }
 
-/// Abandons a welcomed caller, however its handshake ends, unless it is kept.
+/// An admitted caller. Dropping this without `keep` tells the handler that the handshake failed.
 struct Welcome<'a> {
     handler: &'a dyn ConnectionHandler,
     caller: EndpointId,
@@ -126,7 +127,7 @@ impl Drop for Welcome<'_> {
 }
 
 /// Waits for the caller to hang up. Closing with its bytes unread would reset the connection, and
-/// it might never learn why it was turned away.
+/// the caller might never learn why it was turned away.
 async fn linger(connection: &mut Connection) {
     let _ = connection.stream.shutdown().await;
     let _ =

@@ -17,11 +17,11 @@ use crate::{EndpointInfo, is_hang_up};
 pub enum Setback {
     /// Something else listens at the address.
     Stranger(String),
-    /// The connection ended before the callee had said anything.
+    /// The connection ended before the callee had sent anything.
     Unanswered,
-    /// It ended later.
+    /// The connection ended later in the handshake.
     CutOff,
-    /// The callee's own dial wins.
+    /// Both ends dialled at once, and the callee's connection is the one to keep.
     SimultaneousOpen,
     /// The callee wants no link.
     Gone,
@@ -39,7 +39,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Waits for as long as the callee takes: it may be only stopped.
+    /// Waits for as long as the callee takes, since its process may only be stopped.
     pub async fn shake_hands(self, mut connection: Connection) -> Result<Box<dyn Link>, Setback> {
         match self.greet(&mut connection).await {
             Ok(Reception::Proceed { protection }) => {

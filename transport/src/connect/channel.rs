@@ -39,7 +39,7 @@ impl Connection {
     }
 }
 
-/// What a handshake settled on.
+/// The kind of link that a handshake chose.
 pub enum Carrier {
     Tcp,
     SharedMemory(Rings),
@@ -51,7 +51,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// A connection whose other end has proved all that this end demands.
+/// A connection whose other end has passed the TLS and secret checks that this end requires.
 pub enum Channel<'a> {
     Plain(&'a mut TcpStream),
     Tls(Box<TlsStream<&'a mut TcpStream>>),

@@ -18,15 +18,15 @@ use crate::link::{Link, LinkKind};
 use crate::sys::{self, ForkGuard};
 use crate::{EndpointInfo, Loss, is_hang_up};
 
-/// The head start of each address over the next.
+/// How long a dial waits for one address before it also tries the next.
 const STAGGER: Duration = Duration::from_millis(100);
-/// How long the other addresses get once the best has refused.
-const SECOND_OPINION: Duration = Duration::from_millis(400);
+/// How long the other addresses may still take once the preferred one has refused.
+const FALLBACK_TIME: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
-/// How often an address may hang up unheard, as a forwarder with nothing behind it does. The
-/// pauses add up to half a second.
-const MAX_UNHEARD: u32 = 10;
-/// How often a callee that has answered may hang up.
+/// How many times an address may close the connection without answering, as a port forwarder with
+/// no server behind it does. The pauses between these attempts add up to half a second.
+const MAX_UNANSWERED: u32 = 10;
+/// How many times a callee may close the connection after it has answered.
 const MAX_CUT_OFF: u32 = 100;
 
 /// Makes the first link to `peer`, and then any further streams.
@@ -62,7 +62,7 @@ pub async fn dial(endpoint: &Endpoint, me: &EndpointInfo, peer: &EndpointInfo) {
     }
 }
 
-/// Tries until there is a link or a loss, or neither is wanted.
+/// Tries until it has a link, the peer is lost, or the link is no longer wanted.
 async fn persist(
     call: Call<'_>,
     is_wanted: impl Fn() -> bool,
@@ -85,7 +85,7 @@ async fn persist(
             Setback::Gone => return Err(Loss::Left),
             Setback::Failed(error) => routes.strike(address, unreachable(address, &error)),
             Setback::Stranger(error) => routes.strike(address, Loss::Refused { address, error }),
-            Setback::Unanswered if unanswered == MAX_UNHEARD => {
+            Setback::Unanswered if unanswered == MAX_UNANSWERED => {
                 let error = "connections are accepted, but closed at once".to_owned();
                 routes.strike(address, Loss::Refused { address, error });
             }
@@ -143,7 +143,7 @@ impl Routes {
             if let Some(address) = untried.pop_front() {
                 attempts.spawn(async move { (address, connect(address, peer_timeout).await) });
             }
-            let patience = if untried.is_empty() { SECOND_OPINION } else { STAGGER };
+            let patience = if untried.is_empty() { FALLBACK_TIME } else { STAGGER };
             match timeout(patience, attempts.join_next()).await {
                 Ok(Some(Ok((address, Ok(stream))))) => return Ok((address, stream)),
                 Ok(Some(Ok((address, Err(error)))))
@@ -173,7 +173,8 @@ fn unreachable(address: SocketAddr, error: &io::Error) -> Loss {
 async fn connect(address: SocketAddr, peer_timeout: Duration) -> io::Result<TcpStream> {
     let start = Instant::now();
     let mut resets = 0;
-    // Twice a timeout's half, so that being stopped ourselves for a while condemns nobody.
+    // Two attempts of half the timeout each. If this process is stopped for longer than the
+    // timeout, only one of them expires, and the peer is not declared lost.
     let mut halves = 0;
     while halves < 2 {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -181,11 +182,11 @@ async fn connect(address: SocketAddr, peer_timeout: Duration) -> io::Result<TcpS
         sys::prepare_dial(&SockRef::from(&socket), peer_timeout)?;
         match timeout(peer_timeout / 2, socket.connect(address)).await {
             Err(_) => halves += 1,
-            // The kernel's patience may be shorter than ours.
+            // The kernel's own timeout may be shorter than `peer_timeout`.
             Ok(Err(error))
                 if error.kind() == ErrorKind::TimedOut && start.elapsed() < peer_timeout => {}
-            // The listener closed with us in its queue. The next attempt will be refused.
-            Ok(Err(error)) if is_hang_up(&error) && resets < MAX_UNHEARD => resets += 1,
+            // The listener closed with this connection in its backlog. The next attempt will be refused.
+            Ok(Err(error)) if is_hang_up(&error) && resets < MAX_UNANSWERED => resets += 1,
             Ok(result) => return result,
         }
     }

@@ -17,9 +17,9 @@ pub const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How an endpoint connects.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// The endpoint. A caller must name it to be heard.
+    /// The endpoint. A caller's greeting must name it.
     pub id: EndpointId,
-    /// Shared memory is tried only with peers that have the same.
+    /// Shared memory is tried only with peers that have the same host id.
     pub host_id: String,
     /// How long a host may stay silent.
     pub peer_timeout: Duration,
@@ -37,7 +37,7 @@ pub struct Endpoint {
     pub config: Config,
     pub tls: Option<TlsContext>,
     pub handler: Arc<dyn ConnectionHandler>,
-    /// How many more streams each welcomed caller may add.
+    /// How many more streams each admitted caller may add.
     streams_left: Mutex<HashMap<EndpointId, usize>>,
 }
 

@@ -1,4 +1,4 @@
-//! What two endpoints say before a connection becomes a link.
+//! The records that two endpoints exchange before a connection becomes a link.
 //!
 //! ```text
 //! caller: preamble, Greeting
@@ -10,8 +10,8 @@
 //!
 //! The preamble is the same in every version. Each record follows its length, a `u32`.
 //!
-//! The callee has the last word, and commits as it speaks. So it may drop a slow caller at any
-//! earlier point, and the caller, which never gives up on a slow callee, just dials again.
+//! The callee commits to the link when it sends the last record. So it may close a slow connection at
+//! any earlier point, and the caller then dials again. The caller never gives up on a slow callee.
 
 use std::io;
 
@@ -21,13 +21,13 @@ use crate::sys::ShmHandle;
 use crate::wire::{Malformed, Wire};
 use crate::{EndpointId, EndpointInfo, wire};
 
-/// The version of everything that ranks say to each other. Both ends must have the same.
+/// The version of the whole protocol between ranks. Both ends must have the same version.
 pub const VERSION: u32 = 1;
 
 const MAGIC: [u8; 8] = *b"allfold\0";
 const MAX_RECORD: usize = 16 << 10;
 
-/// What an endpoint demands of its connections.
+/// Whether an endpoint requires TLS, and whether it requires a secret.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Protection(u8);
 
@@ -60,16 +60,16 @@ wire!(struct Greeting { callee, protection });
 /// The callee's first record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reception {
-    /// It is the endpoint that was asked for.
+    /// The callee is the endpoint that the greeting named.
     Proceed {
-        /// What it demands.
+        /// What the callee requires.
         protection: Protection,
     },
-    /// It is another, and does not say which.
+    /// The callee is another endpoint, and does not reveal its id.
     Stranger,
-    /// It is that endpoint, but can take no connection.
+    /// The callee is the right endpoint, but has no descriptor for the connection.
     Unable {
-        /// The operating system's words.
+        /// The operating system's error.
         why: String,
     },
 }
@@ -92,13 +92,13 @@ wire!(struct Request { caller, stream, shared_memory });
 pub enum Answer {
     /// This connection is now a link.
     Linked,
-    /// The offered memory is now a link, with this connection as its doorbell.
+    /// The offered memory is now a link, and this connection carries its wake-ups.
     Shared,
-    /// The callee's own dial wins.
+    /// Both ends dialled at once, and the callee's connection is the one to keep.
     SimultaneousOpen,
     /// The callee wants no link.
     Gone,
-    /// The callee has given the caller up for lost.
+    /// The callee has already declared the caller lost.
     Rejected,
 }
 

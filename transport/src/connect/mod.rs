@@ -1,4 +1,6 @@
-//! The control plane: listens, dials, shakes hands, and hands over finished links.
+//! Makes links: listens, dials, runs the handshake, and gives each new link to a handler.
+//!
+//! The *caller* is the endpoint that dials, and the *callee* the one that accepts.
 
 mod answer;
 mod bind;
@@ -19,11 +21,11 @@ use crate::{EndpointId, EndpointInfo, Loss};
 
 /// Decides which connections are wanted, and takes them. Called on the connector's thread.
 pub trait ConnectionHandler: Send + Sync + 'static {
-    /// `caller` has proved itself and asks for the first link. On [`Admission::Welcome`], exactly
+    /// `caller` has authenticated, and asks for the first link. On [`Admission::Welcome`], exactly
     /// one of `attach` and `abandon` follows.
     fn admit(&self, caller: &EndpointInfo) -> Admission;
 
-    /// The handshake of a welcomed caller broke off.
+    /// The handshake of an admitted caller failed.
     fn abandon(&self, caller: EndpointId);
 
     /// The first link to `peer` is ready, whoever dialled.
@@ -32,10 +34,10 @@ pub trait ConnectionHandler: Send + Sync + 'static {
     /// One more stream to `peer` is ready. Comes after `attach`.
     fn attach_stream(&self, peer: EndpointId, link: Box<dyn Link>);
 
-    /// Whether a dial to `peer` should try again: false once it can tell nothing new.
+    /// Whether a dial to `peer` should try again: false once its result no longer matters.
     fn is_wanted(&self, peer: EndpointId) -> bool;
 
-    /// A dial has got through to `peer`: whether it may ask for the first link.
+    /// Whether a dial that has reached `peer` may request the first link.
     fn may_ask(&self, peer: EndpointId) -> bool;
 
     /// A dial gave up.
