@@ -4,7 +4,8 @@ use std::ptr;
 
 use super::ffi::cuda::Cuda;
 use super::ffi::{Handle, call};
-use super::{Checked, DeviceTensor, Gpu, Stream, patience, refused};
+use super::refusal::{Checked, refused};
+use super::{DeviceTensor, Gpu, Stream, wait};
 use crate::{DType, Operation, Result, Tensor, TensorMut};
 
 /// Elements in GPU memory that it owns.
@@ -140,7 +141,7 @@ impl Drop for DeviceBuffer {
             return;
         }
         let (operation, gpu, address) = (Operation::named("drop"), self.gpu.clone(), self.address);
-        patience::clean_up([move || {
+        wait::clean_up([move || {
             // SAFETY: no borrow is left to enqueue a call with, and those enqueued finish first.
             gpu.enter(operation, || unsafe {
                 call!(gpu.cuda(), operation, cuCtxSynchronize())?;

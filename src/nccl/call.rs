@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use super::ffi::nccl::{DataType, Nccl, Progress, RedOp};
 use super::ffi::{Handle, call};
 use super::member::Member;
-use super::{Checked, DeviceTensor, reduction};
+use super::refusal::Checked;
+use super::{DeviceTensor, reduction};
 use crate::{Operation, ReduceOp, Result};
 
 /// Whatever only moves travels as bytes, so it takes dtypes that NCCL lacks.

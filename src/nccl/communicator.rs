@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::member::{self, INIT, Member};
+use super::refusal::refused;
 use super::watch::Watch;
-use super::{Gpu, Stream, UniqueId, patience, refused};
+use super::{Gpu, Stream, UniqueId, wait};
 use crate::{Context, Error, Operation, Result};
 
 /// One rank's handle on a group of GPUs, with the stream that its calls go on.
@@ -190,7 +191,7 @@ pub fn synchronize(communicators: &[&Communicator], timeout: Duration) -> Result
         members().try_for_each(|member| member.check_nccl(operation))?;
         Ok(is_idle)
     };
-    patience::poll(operation, timeout, is_done)
+    wait::poll(operation, timeout, is_done)
         .map_err(|error| member::fail(&members().collect::<Vec<_>>(), error))?;
     members().for_each(|member| member.synchronized.store(true, Relaxed));
     Ok(())

@@ -2,10 +2,11 @@
 
 use std::ptr;
 
+use super::Communicator;
 use super::call::{Call, grouped};
 use super::ffi::nccl::Progress;
 use super::member::{self, Member};
-use super::{Communicator, refused};
+use super::refusal::refused;
 use crate::{Operation, Result};
 
 #[inline]
@@ -17,12 +18,12 @@ pub(super) fn one(on: &Communicator, operation: Operation, call: Call<'_>) -> Re
     }
     let enqueue = || {
         let comm = member.lock(operation)?;
-        member.count(&call);
+        member.count(call.peer().is_none());
         // SAFETY: it is the member's, and locked. The handle's stream exists.
         let issue = || unsafe { call.issue(operation, member, comm.handle, on.stream.handle) };
         match member.gpu.enter(operation, issue)? {
             Progress::Done => Ok(()),
-            Progress::Ongoing => member::settle(&[comm], operation, on.timeout),
+            Progress::Ongoing => member::wait_for_host(&[comm], operation, on.timeout),
         }
     };
     enqueue().map_err(|error| member::fail(&[member], error))
@@ -46,7 +47,7 @@ pub(super) fn together(calls: &[(Communicator, Call<'_>)]) -> Result<()> {
         let issue = |(on, call): &(Communicator, Call<'_>)| {
             let member = &*on.member;
             let comm = comms[members.partition_point(|it| address(it) < address(member))].handle;
-            member.count(call);
+            member.count(call.peer().is_none());
             // SAFETY: as for one call.
             let issue = || unsafe { call.issue(operation, member, comm, on.stream.handle) };
             let is_current = member.gpu.ordinal() == gpu.ordinal();
@@ -55,7 +56,7 @@ pub(super) fn together(calls: &[(Communicator, Call<'_>)]) -> Result<()> {
         let issue_all = || grouped(gpu.nccl(), operation, || calls.iter().try_for_each(issue));
         match gpu.enter(operation, issue_all)? {
             Progress::Done => Ok(()),
-            Progress::Ongoing => member::settle(&comms, operation, limit),
+            Progress::Ongoing => member::wait_for_host(&comms, operation, limit),
         }
     };
     enqueue().map_err(|error| member::fail(&members, error))

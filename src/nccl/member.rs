@@ -7,10 +7,9 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, mem, slice, thread};
 
-use super::call::Call;
-use super::ffi::nccl::{Config, Progress};
+use super::ffi::nccl::{Config, Progress, RawUniqueId};
 use super::ffi::{Handle, call};
-use super::patience::{self, GRACE};
+use super::wait::{self, GRACE};
 use super::watch::Watch;
 use super::{Gpu, UniqueId};
 use crate::{Error, Operation, Result};
@@ -18,9 +17,9 @@ use crate::{Error, Operation, Result};
 pub(super) const INIT: Operation = Operation::named("communicator init");
 const CLOSE: Operation = Operation::named("close");
 
-/// How long an error of NCCL's waits for a watch to say which rank is behind it.
-const INQUEST: Duration = Duration::from_secs(1);
-/// An aborted kernel may pass on rubbish, so the notice that voids it gets a head start.
+/// After an NCCL error, how long to wait for a failure notice that names the rank at fault.
+const CAUSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// An aborted kernel may send wrong data, so the failure notice is sent this long before the abort.
 const HEAD_START: Duration = Duration::from_millis(50);
 
 pub(super) struct Member {
@@ -54,12 +53,13 @@ impl Member {
         limit: Duration,
     ) -> Result<Self> {
         let (mut handle, mut config) = (Handle::NULL, Config::NON_BLOCKING);
+        let raw_id = RawUniqueId(id.to_bytes());
         // SAFETY: it copies the configuration, and sets `handle` before it returns.
         let started = gpu.enter(INIT, || unsafe {
             call!(
                 gpu.nccl(),
                 INIT,
-                ncclCommInitRankConfig(&mut handle, size, *id, rank, &mut config)
+                ncclCommInitRankConfig(&mut handle, size, raw_id, rank, &mut config)
             )
         });
         let member = Self {
@@ -73,7 +73,7 @@ impl Member {
             collectives: 0.into(),
             synchronized: true.into(),
         };
-        let joined = started.and_then(|_| settle(&[member.lock(INIT)?], INIT, limit));
+        let joined = started.and_then(|_| wait_for_host(&[member.lock(INIT)?], INIT, limit));
         joined.map_err(|error| fail(&[&member], error))?;
         Ok(member)
     }
@@ -89,8 +89,8 @@ impl Member {
 
     /// Notes a call that is being enqueued.
     #[inline]
-    pub fn count(&self, call: &Call<'_>) {
-        self.collectives.fetch_add(call.peer().is_none().into(), Relaxed);
+    pub fn count(&self, is_collective: bool) {
+        self.collectives.fetch_add(is_collective.into(), Relaxed);
         self.synchronized.store(false, Relaxed);
     }
 
@@ -117,7 +117,7 @@ impl Member {
             // SAFETY: it is locked.
             let start = || unsafe { call!(self.gpu.nccl(), CLOSE, ncclCommFinalize(comm.handle)) };
             self.gpu.enter(CLOSE, start)?;
-            let is_flushed = match settle(slice::from_ref(&comm), CLOSE, GRACE) {
+            let is_flushed = match wait_for_host(slice::from_ref(&comm), CLOSE, GRACE) {
                 // With our own work done, NCCL can only be waiting for other ranks to close.
                 Err(Error::TimedOut { .. }) if self.synchronized.load(Relaxed) => false,
                 settled => settled.map(|()| true)?,
@@ -132,7 +132,7 @@ impl Member {
         if let Some(watch) = &self.watch {
             watch.leave(self.collectives.load(Relaxed));
         }
-        patience::clean_up([self.release(is_flushed)]);
+        wait::clean_up([self.release(is_flushed)]);
         Ok(())
     }
 
@@ -186,18 +186,22 @@ impl Locked<'_> {
 }
 
 /// Waits until NCCL has finished, on the host, the last call of each communicator.
-pub(super) fn settle(comms: &[Locked<'_>], operation: Operation, limit: Duration) -> Result<()> {
+pub(super) fn wait_for_host(
+    comms: &[Locked<'_>],
+    operation: Operation,
+    limit: Duration,
+) -> Result<()> {
     /// A launch that waits for no peer takes less, and is not worth a look at the notices.
-    const PROMPT: Duration = Duration::from_micros(200);
+    const SPIN_TIME: Duration = Duration::from_micros(200);
     let start = Instant::now();
     let is_done = |comm: &Locked<'_>| comm.progress(operation) == Ok(Progress::Done);
-    while start.elapsed() < PROMPT {
+    while start.elapsed() < SPIN_TIME {
         if comms.iter().all(is_done) {
             return Ok(());
         }
         hint::spin_loop();
     }
-    patience::poll(operation, limit, || {
+    wait::poll(operation, limit, || {
         let mut is_done = true;
         for comm in comms {
             if comm.progress(operation)? == Progress::Ongoing {
@@ -228,7 +232,7 @@ pub(super) fn fail(members: &[&Member], error: Error) -> Error {
     }
     thread::sleep(HEAD_START);
     // At once, since each abort waits for the kernels of the others.
-    patience::clean_up(ended.iter().map(|member| member.release(false)));
+    wait::clean_up(ended.iter().map(|member| member.release(false)));
     error
 }
 
@@ -238,7 +242,7 @@ fn first_cause(members: &[&Member], error: Error) -> Error {
     let is_watched = members.iter().any(|member| member.watch.is_some() && member.size > 1);
     let check = || members.iter().try_for_each(|member| member.check_notices(operation));
     let mut cause = None;
-    let _ = patience::poll(operation, INQUEST, || {
+    let _ = wait::poll(operation, CAUSE_TIMEOUT, || {
         cause = check().err();
         Ok(cause.is_some() || !is_watched)
     });

@@ -30,12 +30,13 @@ mod ffi;
 mod gpu;
 mod member;
 mod operations;
-mod patience;
 mod reduction;
+mod refusal;
 mod stream;
 mod tensor;
 mod unique_id;
 mod version;
+mod wait;
 mod watch;
 
 pub use buffer::DeviceBuffer;
@@ -47,12 +48,3 @@ pub use stream::Stream;
 pub use tensor::DeviceTensor;
 pub use unique_id::UniqueId;
 pub use version::Version;
-
-use crate::{Error, Operation};
-
-/// A value, or the reason to refuse the call.
-type Checked<T = ()> = Result<T, String>;
-
-fn refused(name: &'static str) -> impl Fn(String) -> Error {
-    move |reason| Error::Refused { operation: Operation::named(name), reason }
-}

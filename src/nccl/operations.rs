@@ -2,7 +2,8 @@
 //! for a [`Group`], which holds it back.
 
 use super::call::{Call, Sides};
-use super::{Communicator, DeviceTensor, enqueue, refused};
+use super::refusal::refused;
+use super::{Communicator, DeviceTensor, enqueue};
 use crate::{Operation, ReduceOp, Result};
 
 /// Calls that are enqueued as one, on one communicator or several.

@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 
+use super::Version;
 use super::ffi::nccl::{DataType, RedOp};
-use super::{Checked, Version};
+use super::refusal::Checked;
 use crate::{DType, ReduceOp};
 
 /// How NCCL `version`, on a GPU of this `generation`, reduces `dtype` by `op`.

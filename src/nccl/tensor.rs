@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Checked, refused};
+use super::refusal::{Checked, refused};
 use crate::{DType, Result, Tensor};
 
 /// Elements in GPU memory that a call reads or writes.

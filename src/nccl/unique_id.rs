@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::Gpu;
 use super::ffi::call;
+use super::ffi::nccl::RawUniqueId;
 use crate::{Operation, Result};
 
 /// NCCL's `ncclUniqueId`: where the ranks of one new communicator meet.
@@ -25,10 +26,10 @@ impl UniqueId {
     ///
     /// [`Error::Gpu`](crate::Error::Gpu) if NCCL finds no interface to listen on.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let mut id = Self([0; Self::BYTES]);
+        let mut id = RawUniqueId([0; Self::BYTES]);
         // SAFETY: it only writes to `id`.
         unsafe { call!(gpu.nccl(), Operation::named("UniqueId::new"), ncclGetUniqueId(&mut id)) }?;
-        Ok(id)
+        Ok(Self(id.0))
     }
 
     /// The id that has these bytes, which may come from any user of NCCL.

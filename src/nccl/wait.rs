@@ -15,7 +15,7 @@ pub(super) fn poll(
     limit: Duration,
     mut is_done: impl FnMut() -> Result<bool>,
 ) -> Result<()> {
-    const EAGER: Duration = Duration::from_millis(2);
+    const YIELD_TIME: Duration = Duration::from_millis(2);
     const LONGEST_SLEEP: Duration = Duration::from_millis(4);
     let start = Instant::now();
     while !is_done()? {
@@ -23,7 +23,7 @@ pub(super) fn poll(
             waited if waited >= limit => {
                 return Err(Error::TimedOut { operation, after: limit, ranks: Vec::new() });
             }
-            waited if waited < EAGER => thread::yield_now(),
+            waited if waited < YIELD_TIME => thread::yield_now(),
             // Oversleeping adds about 3% to a wait at most.
             waited => thread::sleep((waited / 32).min(LONGEST_SLEEP)),
         }

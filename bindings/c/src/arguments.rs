@@ -4,12 +4,10 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::time::Duration;
 
-use crate::status::{Result, guard};
-
 pub(crate) type Checked<T = ()> = Result<T, String>;
 
 #[inline]
-fn check<T>(pointer: *const T, name: &str) -> Checked {
+pub(crate) fn check<T>(pointer: *const T, name: &str) -> Checked {
     if pointer.is_null() {
         Err(format!("`{name}` is null"))
     } else if !pointer.is_aligned() {
@@ -156,20 +154,5 @@ impl<T> Out<*mut T> {
 
     pub fn give(&self, handle: T) {
         self.set(Box::into_raw(Box::new(handle)));
-    }
-}
-
-/// The body of a function that makes a handle.
-pub(crate) unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> Result {
-    // SAFETY: the header's rules.
-    unsafe { Out::handle(out, "out") }?.give(make()?);
-    Ok(())
-}
-
-/// The whole of a function that frees a handle.
-pub(crate) unsafe fn free<T>(handle: *mut T) {
-    if !handle.is_null() {
-        // SAFETY: by the header's rules it came from `give`, and nothing else uses it.
-        guard(|| Ok(check(handle, "handle").map(|()| drop(unsafe { Box::from_raw(handle) }))?));
     }
 }

@@ -4,9 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use crate::arguments::{Out, array, borrow, copy_bytes, free};
+use crate::arguments::{Out, array, borrow, copy_bytes};
 use crate::call::{Call, submit};
 use crate::context::Context;
+use crate::handle::free;
 use crate::request::Request;
 use crate::status::{Status, guard, guard_or};
 
@@ -14,12 +15,12 @@ use crate::status::{Status, guard, guard_or};
 pub struct Bytes(Vec<Vec<u8>>);
 
 /// The list that a call fills. It goes to the caller if the call succeeds.
-struct Filling {
+struct PendingList {
     list: *mut Bytes,
     out: Out<*mut Bytes>,
 }
 
-impl Filling {
+impl PendingList {
     /// The strings must be out of use before the filling is delivered or dropped.
     unsafe fn new(
         strings: Vec<Vec<u8>>,
@@ -38,7 +39,7 @@ impl Filling {
     }
 }
 
-impl Drop for Filling {
+impl Drop for PendingList {
     fn drop(&mut self) {
         // SAFETY: it came from a box, and the call that filled it has ended.
         unsafe { free(self.list) }
@@ -64,8 +65,8 @@ pub unsafe extern "C" fn allfold_broadcast_bytes(
         let length = if call.is_root(root) { length } else { 0 };
         let own = call.note(copy_bytes(data.cast(), length, "data")).unwrap_or_default();
         // With no tensor to make null, it is the root that gets the call refused.
-        let root = if call.is_flawed() { usize::MAX } else { root };
-        let (filling, strings) = Filling::new(vec![own], out);
+        let root = if call.has_refusal() { usize::MAX } else { root };
+        let (filling, strings) = PendingList::new(vec![own], out);
         let string = &mut strings[0];
         submit!(call.broadcast_bytes(string, root), |outcome| filling.deliver(outcome))
     })
@@ -84,9 +85,9 @@ pub unsafe extern "C" fn allfold_all_gather_bytes(
     guard(|| unsafe {
         let out = Out::handle(out, "out");
         let call = Call::new(context, request)?;
-        let out = call.insist("all_gather_bytes", out)?;
-        let own = call.insist("all_gather_bytes", array(data.cast::<u8>(), length, "data"))?;
-        let (filling, strings) = Filling::new(Vec::new(), out);
+        let out = call.require("all_gather_bytes", out)?;
+        let own = call.require("all_gather_bytes", array(data.cast::<u8>(), length, "data"))?;
+        let (filling, strings) = PendingList::new(Vec::new(), out);
         submit!(call.all_gather_bytes(own, strings), |outcome| filling.deliver(outcome))
     })
 }

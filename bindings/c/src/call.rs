@@ -1,7 +1,7 @@
 //! Turns a collective's or a message's arguments into the library's.
 //!
 //! A refused collective must still take its number, or the other ranks would be given the next
-//! call's data. So a flaw that only this crate can see is noted, and the call goes ahead with null
+//! call's data. So a bad argument that only this crate can see is noted, and the call goes ahead with null
 //! tensors: the library refuses those, and our reason replaces its own.
 
 use std::ffi::{c_int, c_void};
@@ -18,12 +18,12 @@ use crate::op::{Op, read_op};
 use crate::request::Request;
 use crate::status::{Failure, Result};
 
-/// A call being put together. Its tensors come last, once every flaw is known.
+/// A call being put together. Its tensors come last, once all other arguments are checked.
 pub(crate) struct Call<'a> {
     pub context: &'a allfold::Context,
     dtype: DType,
     request: Option<Out<*mut Request>>,
-    flaw: Option<String>,
+    refusal: Option<String>,
 }
 
 /// Makes the call, or starts it if the caller wants a request. `$deliver` is shown how it ended.
@@ -50,7 +50,7 @@ impl Call<'_> {
         unsafe {
             let request = (!request.is_null()).then(|| Out::handle(request, "request")).transpose();
             let context = Context::read(context)?;
-            let mut call = Self { context, dtype: DType::U8, request: None, flaw: None };
+            let mut call = Self { context, dtype: DType::U8, request: None, refusal: None };
             call.request = call.note(request).flatten();
             Ok(call)
         }
@@ -68,10 +68,10 @@ impl Call<'_> {
         Ok(call)
     }
 
-    /// The argument, unless it has a flaw.
+    /// The argument, unless it is bad. The first reason to refuse the call is kept.
     #[inline]
     pub fn note<T>(&mut self, argument: Checked<T>) -> Option<T> {
-        argument.map_err(|flaw| self.flaw.get_or_insert(flaw)).ok()
+        argument.map_err(|refusal| self.refusal.get_or_insert(refusal)).ok()
     }
 
     #[inline]
@@ -118,14 +118,14 @@ impl Call<'_> {
 
     #[inline]
     pub unsafe fn input(&self, start: *const c_void, count: usize) -> Tensor<'static> {
-        let (start, count) = self.unless_flawed(start.cast_mut(), count);
-        // SAFETY: the header's rules, which lend it until the call has ended.
+        let (start, count) = self.null_if_refused(start.cast_mut(), count);
+        // SAFETY: the header's rules, which keep it valid until the call has ended.
         unsafe { Tensor::from_raw_parts(start, count, self.dtype) }
     }
 
     #[inline]
     pub unsafe fn output(&self, start: *mut c_void, count: usize) -> TensorMut<'static> {
-        let (start, count) = self.unless_flawed(start, count);
+        let (start, count) = self.null_if_refused(start, count);
         // SAFETY: as for an input.
         unsafe { TensorMut::from_raw_parts(start, count, self.dtype) }
     }
@@ -145,21 +145,21 @@ impl Call<'_> {
     }
 
     #[inline]
-    fn unless_flawed(&self, start: *mut c_void, count: usize) -> (*mut u8, usize) {
-        if self.is_flawed() { (ptr::null_mut(), count.max(1)) } else { (start.cast(), count) }
+    fn null_if_refused(&self, start: *mut c_void, count: usize) -> (*mut u8, usize) {
+        if self.has_refusal() { (ptr::null_mut(), count.max(1)) } else { (start.cast(), count) }
     }
 
     #[inline]
-    pub fn is_flawed(&self) -> bool {
-        self.flaw.is_some()
+    pub fn has_refusal(&self) -> bool {
+        self.refusal.is_some()
     }
 
     /// For the collective `name`, which has no tensor to make null: the argument, or else a refusal
     /// that an all-gather stands in for.
-    pub fn insist<T>(&self, name: &'static str, argument: Checked<T>) -> Result<T> {
-        let flaw = match (self.flaw.clone(), argument) {
+    pub fn require<T>(&self, name: &'static str, argument: Checked<T>) -> Result<T> {
+        let refusal = match (self.refusal.clone(), argument) {
             (None, Ok(argument)) => return Ok(argument),
-            (Some(flaw), _) | (_, Err(flaw)) => flaw,
+            (Some(refusal), _) | (_, Err(refusal)) => refusal,
         };
         // SAFETY: the library touches no null tensor.
         let null = unsafe { Tensor::from_raw_parts(ptr::null(), 1, DType::U8) };
@@ -167,13 +167,13 @@ impl Call<'_> {
         if let Error::Refused { operation, .. } = &mut error {
             operation.name = name;
         }
-        Err(reworded(error, Some(flaw)))
+        Err(reworded(error, Some(refusal)))
     }
 
     /// Where to put a request, if the call is to have one.
     #[inline]
     pub fn request(&self) -> Option<&Out<*mut Request>> {
-        self.request.as_ref().filter(|_| !self.is_flawed())
+        self.request.as_ref().filter(|_| !self.has_refusal())
     }
 
     #[inline]
@@ -183,7 +183,7 @@ impl Call<'_> {
         deliver: impl FnOnce(&allfold::Result<T>),
     ) -> Result {
         deliver(&outcome);
-        outcome.map(drop).map_err(|error| reworded(error, self.flaw))
+        outcome.map(drop).map_err(|error| reworded(error, self.refusal))
     }
 }
 
@@ -195,9 +195,9 @@ pub(crate) fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 }
 
 #[cold]
-fn reworded(mut error: Error, flaw: Option<String>) -> Failure {
-    if let (Error::Refused { reason, .. }, Some(flaw)) = (&mut error, flaw) {
-        *reason = flaw;
+fn reworded(mut error: Error, refusal: Option<String>) -> Failure {
+    if let (Error::Refused { reason, .. }, Some(refusal)) = (&mut error, refusal) {
+        *reason = refusal;
     }
     error.into()
 }

@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
-use crate::arguments::{Checked, abort_reason, borrow, create, duration, free, to_int, to_seconds};
+use crate::arguments::{Checked, abort_reason, borrow, duration, to_int, to_seconds};
+use crate::handle::{create, free};
 use crate::precision::{Precision, read_precision};
 use crate::status::{Status, guard, guard_or};
 

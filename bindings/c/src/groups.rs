@@ -5,9 +5,10 @@ use std::ptr;
 
 use allfold::store::MemoryStore;
 
-use crate::arguments::{Out, borrow, create, natural, naturals, to_int};
+use crate::arguments::{Out, borrow, natural, naturals, to_int};
 use crate::call::Call;
 use crate::context::Context;
+use crate::handle::create;
 use crate::status::{Status, guard};
 use crate::store::Store;
 
@@ -24,7 +25,7 @@ pub unsafe extern "C" fn allfold_split(
     guard(|| unsafe {
         let out = Out::handle(out, "out");
         let call = Call::new(context, ptr::null_mut())?;
-        let out = call.insist("split", out)?;
+        let out = call.require("split", out)?;
         if let Some(group) = call.context.split(colour.try_into().ok(), key)? {
             out.give(Context(group));
         }
@@ -87,10 +88,10 @@ pub unsafe extern "C" fn allfold_grow(
     guard(|| unsafe {
         let out = Out::handle(out, "out");
         let call = Call::new(context, ptr::null_mut())?;
-        let out = call.insist("grow", out)?;
+        let out = call.require("grow", out)?;
         let grown = if call.context.rank() == 0 {
-            let store = &call.insist("grow", borrow(store, "store"))?.table;
-            call.context.grow(store, call.insist("grow", natural(count, "count"))?)
+            let store = &call.require("grow", borrow(store, "store"))?.table;
+            call.context.grow(store, call.require("grow", natural(count, "count"))?)
         } else {
             call.context.grow(&MemoryStore::new(), 0)
         };

@@ -33,6 +33,7 @@ mod window;
 
 mod arguments;
 mod call;
+mod handle;
 
 use std::ffi::c_char;
 

@@ -18,7 +18,7 @@ pub unsafe extern "C" fn allfold_barrier(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         let call = Call::new(context, request)?;
-        call.insist("barrier", Ok(()))?;
+        call.require("barrier", Ok(()))?;
         submit!(call.barrier())
     })
 }

@@ -6,7 +6,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::env;
 use std::ffi::{OsString, c_char};
 
-use crate::arguments::{borrow_mut, borrow_optional, create, free, optional_text, text};
+use crate::arguments::{borrow_mut, borrow_optional, optional_text, text};
+use crate::handle::{create, free};
 use crate::status::{Failure, Result, Status, guard};
 
 /// Settings. Wherever a function takes them, null stands for the environment's.

@@ -58,7 +58,7 @@ pub unsafe extern "C" fn allfold_all_reduce_many(
         call.note(check_apart(&call, starts, counts));
         let mut tensors: Vec<_> =
             starts.iter().zip(counts).map(|(&start, &count)| call.output(start, count)).collect();
-        if tensors.is_empty() && call.is_flawed() {
+        if tensors.is_empty() && call.has_refusal() {
             tensors.push(call.output(ptr::null_mut(), 0));
         }
         submit!(call.all_reduce_many(tensors, op))

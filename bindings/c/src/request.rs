@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use allfold::{Error, Outcome, Pending};
 
-use crate::arguments::{Out, borrow, duration, free};
+use crate::arguments::{Out, borrow, duration};
+use crate::handle::free;
 use crate::status::{Result, Status, guard};
 
 /// A call that has started. It advances whether or not anyone waits for it.
@@ -28,7 +29,7 @@ impl Request {
 }
 
 trait Work {
-    fn wait_for(&self, patience: Duration) -> Option<allfold::Result<()>>;
+    fn wait_for(&self, limit: Duration) -> Option<allfold::Result<()>>;
 
     fn cancel(&self);
 }
@@ -40,8 +41,8 @@ struct Started<B, T, F> {
 }
 
 impl<B, T: Outcome, F: FnOnce(&allfold::Result<T>)> Work for Started<B, T, F> {
-    fn wait_for(&self, patience: Duration) -> Option<allfold::Result<()>> {
-        let outcome = self.pending.wait_for(patience)?;
+    fn wait_for(&self, limit: Duration) -> Option<allfold::Result<()>> {
+        let outcome = self.pending.wait_for(limit)?;
         // Held throughout, so that no other waiter returns before the results are written.
         let mut deliver = self.deliver.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(deliver) = deliver.take() {

@@ -4,8 +4,9 @@ use std::ffi::{c_int, c_void};
 
 use allfold::{Error, TcpDevice};
 
-use crate::arguments::{borrow, borrow_optional, create, free, natural};
+use crate::arguments::{borrow, borrow_optional, natural};
 use crate::context::Context;
+use crate::handle::{create, free};
 use crate::options::Options;
 use crate::reply::Reply;
 use crate::status::{Result, Status, guard};

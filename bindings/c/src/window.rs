@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use allfold::{Scope, Tensor, TensorMut};
 
-use crate::arguments::{Checked, Out, borrow, duration, free, natural, naturals};
+use crate::arguments::{Checked, Out, borrow, duration, natural, naturals};
 use crate::call::Call;
 use crate::context::Context;
 use crate::dtype::{Dtype, read_dtype};
+use crate::handle::free;
 use crate::request::Request;
 use crate::status::{Result, Status, guard};
 
@@ -66,7 +67,7 @@ pub unsafe extern "C" fn allfold_window_create(
         let out = Out::handle(out, "out");
         let call = Call::new(context, ptr::null_mut())?;
         let (out, dtype) =
-            call.insist("window", out.and_then(|out| Ok((out, read_dtype(dtype)?))))?;
+            call.require("window", out.and_then(|out| Ok((out, read_dtype(dtype)?))))?;
         let window = call.context.window(count, dtype, signals)?.into();
         out.give(Window { context: call.context.clone(), window });
         Ok(())

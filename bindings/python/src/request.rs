@@ -24,7 +24,7 @@ pub enum Value {
 
 /// A [`Pending`], whatever its buffers.
 trait Call: Send + Sync {
-    fn finishes_within(&self, patience: Duration) -> bool;
+    fn finishes_within(&self, limit: Duration) -> bool;
     fn cancel(&self);
     fn poll(&mut self, waker: &Waker) -> Poll<Result<Option<Value>>>;
 }
@@ -35,8 +35,8 @@ struct Started<B, T> {
 }
 
 impl<B: Send, T: Outcome> Call for Started<B, T> {
-    fn finishes_within(&self, patience: Duration) -> bool {
-        self.pending.wait_for(patience).is_some()
+    fn finishes_within(&self, limit: Duration) -> bool {
+        self.pending.wait_for(limit).is_some()
     }
 
     fn cancel(&self) {
@@ -79,8 +79,8 @@ impl Request {
         Some(outcome)
     }
 
-    fn outcome_within(&self, patience: Duration) -> Option<Result<Option<Value>>> {
-        let is_finished = self.if_running(|call| call.finishes_within(patience)).unwrap_or(true);
+    fn outcome_within(&self, limit: Duration) -> Option<Result<Option<Value>>> {
+        let is_finished = self.if_running(|call| call.finishes_within(limit)).unwrap_or(true);
         is_finished.then(|| self.poll(Waker::noop()))?
     }
 

@@ -32,12 +32,12 @@ impl Queue {
 }
 
 /// It may be woken on the engine's thread, which must never wait for the GIL.
-struct Bell {
+struct TokenWaker {
     queue: Arc<Queue>,
     token: u64,
 }
 
-impl Wake for Bell {
+impl Wake for TokenWaker {
     fn wake(self: Arc<Self>) {
         self.queue.put(self.token);
     }
@@ -57,7 +57,7 @@ impl Completions {
 
     /// Queues `token` once `request` has finished. A request has one watcher at a time.
     fn watch(&self, py: Python<'_>, request: &Request, token: u64) {
-        let waker = Waker::from(Arc::new(Bell { queue: self.0.clone(), token }));
+        let waker = Waker::from(Arc::new(TokenWaker { queue: self.0.clone(), token }));
         if py.detach(|| request.poll(&waker)).is_some() {
             waker.wake();
         }

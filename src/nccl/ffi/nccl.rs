@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::path::Path;
 
 use super::{Handle, functions};
-use crate::nccl::{UniqueId, Version};
+use crate::nccl::version::Version;
 use crate::{Error, Operation, Result};
 
 /// The one name that both system packages and the Python wheel install.
@@ -41,6 +41,11 @@ pub enum RedOp {
     Avg,
 }
 
+/// `ncclUniqueId`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RawUniqueId(pub [u8; 128]);
+
 /// `ncclConfig_t` as of 2.14. Later releases give their own fields the defaults.
 #[repr(C)]
 pub struct Config {
@@ -66,8 +71,8 @@ impl Config {
 type Address = *mut c_void;
 
 functions!(Nccl {
-    fn ncclGetUniqueId(id: *mut UniqueId);
-    fn ncclCommInitRankConfig(comm: *mut Handle, size: c_int, id: UniqueId, rank: c_int, config: *mut Config);
+    fn ncclGetUniqueId(id: *mut RawUniqueId);
+    fn ncclCommInitRankConfig(comm: *mut Handle, size: c_int, id: RawUniqueId, rank: c_int, config: *mut Config);
     fn ncclCommGetAsyncError(comm: Handle, status: *mut c_int);
     fn ncclCommFinalize(comm: Handle);
     fn ncclCommDestroy(comm: Handle);

@@ -1,7 +1,7 @@
 //! Notices a dead rank, which NCCL may never do.
 //!
-//! On a group of their own, ranks await a farewell from those a power of two away. One that is lost
-//! without a farewell has died, and its neighbour ends that group, which every rank then sees.
+//! On a group of their own, ranks await a goodbye from those a power of two away. One that is lost
+//! without a goodbye has died, and its neighbour ends that group, which every rank then sees.
 
 #[cfg(test)]
 mod tests;
@@ -13,12 +13,12 @@ use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::patience::GRACE;
+use super::wait::GRACE;
 use crate::{Context, Error, Pending, Received, Result};
 
 const GREETING: u32 = 0;
 /// Its message is the number of collectives that the rank enqueued.
-const FAREWELL: u32 = 1;
+const GOODBYE: u32 = 1;
 
 /// The reason that ends the group is one of these, and then the rank and its fate, or any text.
 const LOST: &str = "lost ";
@@ -53,11 +53,11 @@ impl Watch {
             .iter()
             .try_for_each(|&rank| self.group.recv(&mut [0u8], rank, GREETING).map(drop))?;
         let (group, earliest) = (self.group.with_timeout(Duration::MAX), self.earliest.clone());
-        let expect = |rank| group.start([0; 8], |scope, count| scope.recv(count, rank, FAREWELL));
-        let farewells = neighbours.into_iter().map(expect).collect();
+        let expect = |rank| group.start([0; 8], |scope, count| scope.recv(count, rank, GOODBYE));
+        let goodbyes = neighbours.into_iter().map(expect).collect();
         thread::Builder::new()
             .name("allfold-watch".into())
-            .spawn(move || await_farewells(&group, farewells, &earliest))
+            .spawn(move || await_goodbyes(&group, goodbyes, &earliest))
             .map(drop)
             .map_err(|error| Error::system("start a thread", &error))
     }
@@ -96,7 +96,7 @@ impl Watch {
         let group = self.group.with_timeout(GRACE);
         for rank in neighbours(&group) {
             // It fails if that neighbour has left first.
-            let _ = group.send(&collectives.to_le_bytes(), rank, FAREWELL);
+            let _ = group.send(&collectives.to_le_bytes(), rank, GOODBYE);
         }
     }
 }
@@ -122,15 +122,15 @@ fn report(group: &Context, error: &Error) {
 }
 
 /// Sleeps until each neighbour has left or been lost, or the group has ended.
-fn await_farewells(
+fn await_goodbyes(
     group: &Context,
-    mut farewells: Vec<Pending<[u8; 8], Received>>,
+    mut goodbyes: Vec<Pending<[u8; 8], Received>>,
     earliest: &Earliest,
 ) {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
-        farewells.retain_mut(|farewell| {
-            match Pin::new(farewell).poll(&mut task::Context::from_waker(&waker)) {
+        goodbyes.retain_mut(|goodbye| {
+            match Pin::new(goodbye).poll(&mut task::Context::from_waker(&waker)) {
                 Poll::Pending => return true,
                 Poll::Ready(Ok((count, received))) => {
                     let left = (u64::from_le_bytes(count), received.source);
@@ -142,7 +142,7 @@ fn await_farewells(
             }
             false
         });
-        if farewells.is_empty() {
+        if goodbyes.is_empty() {
             return;
         }
         thread::park();

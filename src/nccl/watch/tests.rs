@@ -1,7 +1,7 @@
 use std::sync::Barrier;
 
 use super::*;
-use crate::nccl::patience;
+use crate::nccl::wait;
 use crate::store::MemoryStore;
 use crate::{Operation, Options, TcpDevice};
 
@@ -21,7 +21,7 @@ fn watched<T>(body: impl Fn(Context, Watch) -> T + Sync) {
         started.wait();
         let _kept = body(context, watch);
         *finished.lock().unwrap() += 1;
-        patience::poll(Operation::named("test"), LIMIT, || Ok(*finished.lock().unwrap() == SIZE))
+        wait::poll(Operation::named("test"), LIMIT, || Ok(*finished.lock().unwrap() == SIZE))
     };
     thread::scope(|threads| {
         for rank in 0..SIZE {
@@ -32,11 +32,11 @@ fn watched<T>(body: impl Fn(Context, Watch) -> T + Sync) {
 
 fn await_failure(watch: &Watch, collectives: u64) -> Error {
     let check = || watch.failure(collectives).map_or(Ok(false), Err);
-    patience::poll(Operation::named("test"), LIMIT, check).unwrap_err()
+    wait::poll(Operation::named("test"), LIMIT, check).unwrap_err()
 }
 
 #[test]
-fn every_rank_names_one_that_goes_without_a_farewell() {
+fn every_rank_names_one_that_goes_without_a_goodbye() {
     watched(|context, watch| {
         (context.rank() != 3).then(move || {
             let error = await_failure(&watch, 0);
@@ -55,7 +55,7 @@ fn a_rank_that_has_left_is_blamed_only_for_a_later_collective() {
         }
         if neighbours(&context).contains(&3) {
             let has_heard = || Ok(watch.earliest.lock().unwrap().is_some());
-            patience::poll(Operation::named("test"), LIMIT, has_heard).unwrap();
+            wait::poll(Operation::named("test"), LIMIT, has_heard).unwrap();
         }
         let others = context.subgroup(&[0, 1, 2, 4, 5, 6, 7]).unwrap();
         others.barrier().unwrap();

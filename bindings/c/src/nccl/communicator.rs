@@ -6,11 +6,10 @@ use std::ptr;
 #[cfg(feature = "nccl")]
 use allfold::nccl::{self, Stream, UniqueId};
 
-use crate::arguments::{
-    Checked, Out, abort_reason, array, borrow, create, duration, free, natural, to_int,
-};
+use crate::arguments::{Checked, Out, abort_reason, array, borrow, duration, natural, to_int};
 use crate::call::Call;
 use crate::context::Context;
+use crate::handle::{create, free};
 use crate::options::Options;
 use crate::status::{Status, guard, guard_or};
 
@@ -70,8 +69,8 @@ pub unsafe extern "C" fn allfold_nccl_create(
         let out = Out::handle(out, "out");
         built_in! {
             let call = Call::new(context, ptr::null_mut())?;
-            let out = call.insist("nccl_create", out)?;
-            let gpu = call.insist("nccl_create", borrow(gpu, "gpu"))?;
+            let out = call.require("nccl_create", out)?;
+            let gpu = call.require("nccl_create", borrow(gpu, "gpu"))?;
             out.give(Communicator(nccl::Communicator::new(call.context, &gpu.0)?));
             Ok(())
         }

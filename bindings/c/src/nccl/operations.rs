@@ -6,8 +6,9 @@ use std::mem::{self, MaybeUninit};
 #[cfg(feature = "nccl")]
 use super::call::{Blocks::*, Call, enqueue, read_op};
 use super::communicator::Communicator;
-use crate::arguments::{borrow_mut, create, free, natural};
+use crate::arguments::{borrow_mut, natural};
 use crate::dtype::Dtype;
+use crate::handle::{create, free};
 use crate::op::Op;
 use crate::status::{Status, guard};
 

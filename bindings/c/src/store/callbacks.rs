@@ -9,7 +9,8 @@ use allfold::Error;
 use allfold::store::Bytes;
 
 use super::Store;
-use crate::arguments::{Checked, array, borrow, create, optional_text, to_seconds};
+use crate::arguments::{Checked, array, borrow, optional_text, to_seconds};
+use crate::handle::create;
 use crate::reply::{Release, Reply, User};
 use crate::status::{Status, guard};
 

@@ -10,7 +10,8 @@ use allfold::store::{
     FileStore, MemoryStore, PrefixStore, TcpStore, TcpStoreOptions, TcpStoreServer,
 };
 
-use crate::arguments::{Out, borrow, create, free, text};
+use crate::arguments::{Out, borrow, text};
+use crate::handle::{create, free};
 use crate::options::Options;
 use crate::status::{Failure, Result, Status, guard};
 

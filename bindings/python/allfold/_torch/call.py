@@ -11,10 +11,10 @@ from torch import Tensor
 
 from allfold import _native
 from allfold._errors import CancelledError, Error, TimedOutError
-from allfold._torch.tensors import Loans
+from allfold._torch.tensors import CallTensors
 
 
-class Call(Loans):
+class Call(CallTensors):
     """Any number of threads may wait for it."""
 
     __slots__ = ("_earlier", "_error", "_is_finished", "_lock", "is_message", "requests")

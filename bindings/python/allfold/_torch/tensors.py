@@ -10,7 +10,7 @@ from allfold._errors import Error
 from allfold._native import Element, Span
 
 
-class Loans:
+class CallTensors:
     """The tensors of one call."""
 
     __slots__ = ("epilogue", "outputs")

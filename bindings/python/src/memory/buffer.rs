@@ -17,7 +17,7 @@ pub fn is_exported_by(object: &Bound<'_, PyAny>) -> bool {
     unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
 }
 
-pub fn lend(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
     // Nobody else has this view, so nobody can release it, and the array cannot move until it dies.
     let view = PyMemoryView::from(object)?;
     let mut buffer = MaybeUninit::uninit();

@@ -40,10 +40,10 @@ struct Versioned {
     tensor: Tensor,
 }
 
-pub fn lend(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
     // The capsule is never marked as used, so it frees the tensor when it dies.
     let capsule = export(object)?.cast_into::<PyCapsule>()?;
-    // SAFETY: a capsule's name vouches for the layout, and every version starts with its number.
+    // SAFETY: a capsule's name guarantees the layout, and every version starts with its number.
     let (tensor, flags) = unsafe {
         match capsule.pointer_checked(Some(c"dltensor_versioned")) {
             Ok(pointer) if pointer.cast::<u32>().read() != MAJOR_VERSION => {

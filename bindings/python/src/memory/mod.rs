@@ -1,4 +1,4 @@
-//! The memory of Python's arrays, lent to a call.
+//! The memory of Python's arrays, borrowed for a call.
 //!
 //! Python cannot stop its threads from touching an array in the meantime. As with any extension that
 //! lets go of the GIL, they then get unspecified values.
@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 pub use self::element::{Element, Meaning};
 use self::region::Region;
 
-/// Memory that the caller describes, and vouches that `owner` keeps alive.
+/// Memory that the caller describes, and promises that `owner` keeps alive.
 #[pyclass(frozen, module = "allfold._native")]
 pub struct Span(Region);
 
@@ -41,7 +41,7 @@ pub struct View(Region);
 impl View {
     #[new]
     fn new(array: &Bound<'_, PyAny>, dtype: &str) -> PyResult<Self> {
-        let region = Region { element: Element::new(dtype)?, ..lend(array)? };
+        let region = Region { element: Element::new(dtype)?, ..borrow_region(array)? };
         if !region.bytes.is_multiple_of(region.element.size()) {
             let bytes = region.bytes;
             return Err(PyValueError::new_err(format!(
@@ -52,16 +52,16 @@ impl View {
     }
 }
 
-fn lend(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
     let py = object.py();
     if let Ok(span) = object.cast_exact::<Span>() {
         Ok(span.get().0.clone_ref(py))
     } else if let Ok(view) = object.cast_exact::<View>() {
         Ok(view.get().0.clone_ref(py))
     } else if buffer::is_exported_by(object) {
-        buffer::lend(object)
+        buffer::borrow_region(object)
     } else if object.hasattr(intern!(py, "__dlpack__"))? {
-        dlpack::lend(object)
+        dlpack::borrow_region(object)
     } else {
         let name = object.get_type().name()?;
         Err(PyTypeError::new_err(format!(
@@ -113,7 +113,7 @@ impl FromPyObject<'_, '_> for Input {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self { region: lend(&object)?, copy: None })
+        Ok(Self { region: borrow_region(&object)?, copy: None })
     }
 }
 
@@ -147,7 +147,7 @@ impl FromPyObject<'_, '_> for Output {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let region = lend(&object)?;
+        let region = borrow_region(&object)?;
         if !region.is_writable {
             return Err(PyValueError::new_err("the array is read-only, and the call writes to it"));
         }

@@ -7,10 +7,9 @@ use allfold::__text::parse_size;
 use allfold::DType;
 use clap::value_parser;
 
-use super::device::Kind;
 use super::operation::Operation;
 use super::operator::Operator;
-use super::pair::Pattern;
+use super::pattern::Pattern;
 use super::timing::Method;
 use crate::Result;
 use crate::launch::Ranks;
@@ -27,7 +26,7 @@ pub struct Arguments {
     pub(super) ranks: Ranks,
     /// Where the buffers are. `cuda` goes through NCCL
     #[arg(long, value_enum, ignore_case = true, default_value = "cpu")]
-    pub(super) device: Kind,
+    pub(super) device: DeviceKind,
     /// How pairs of ranks do put, get, signal, put_signal or send_recv [default: ping, but a ring for send_recv]
     #[arg(long, value_enum, ignore_case = true)]
     pattern: Option<Pattern>,
@@ -70,6 +69,13 @@ pub struct Arguments {
     pub(super) json: bool,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum DeviceKind {
+    Cpu,
+    #[value(aliases = ["gpu", "nccl"])]
+    Cuda,
+}
+
 /// Under this name, clap takes it for one value.
 type List<T> = Vec<T>;
 
@@ -93,7 +99,7 @@ impl Arguments {
         if self.pattern.is_some() && !operation.is_one_sided() && operation != Operation::SendRecv {
             let fit = "put, get, signal, put_signal and send_recv";
             return Err(format!("--pattern is for {fit}, not {operation}").into());
-        } else if self.pattern.is_some() && !matches!(self.device, Kind::Cpu) {
+        } else if self.pattern.is_some() && !matches!(self.device, DeviceKind::Cpu) {
             return Err("--pattern needs --device cpu".into());
         }
         match self.bounds() {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use allfold::{Context, DType, ReduceOp, Reduction, TensorMut};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::buffer::{self, Buffer};
 use super::layout::{Layout, Place, rising};
 use super::operation::Operation::{self, *};

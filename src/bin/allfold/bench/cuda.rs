@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use allfold::nccl::{Communicator, DeviceBuffer, Gpu, Group, Stream};
 use allfold::{Context, Options, ReduceOp};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::case::Case;
 use super::operation::Operation::{self, *};
 use super::operator::Operator;

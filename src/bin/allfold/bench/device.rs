@@ -4,19 +4,12 @@ use std::time::Duration;
 
 use allfold::Context;
 
-use super::Arguments;
+use super::arguments::{Arguments, DeviceKind};
 use super::case::Case;
 #[cfg(feature = "nccl")]
 use super::cuda::Cuda;
 use super::operator::Operator;
 use crate::Result;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Kind {
-    Cpu,
-    #[value(aliases = ["gpu", "nccl"])]
-    Cuda,
-}
 
 pub enum Device {
     Cpu,
@@ -29,11 +22,11 @@ impl Device {
     /// Every rank must call it.
     pub fn open(context: &Context, arguments: &Arguments) -> Result<Self> {
         match arguments.device {
-            Kind::Cpu => Ok(Self::Cpu),
+            DeviceKind::Cpu => Ok(Self::Cpu),
             #[cfg(feature = "nccl")]
-            Kind::Cuda => Cuda::open(context, arguments).map(Self::Cuda),
+            DeviceKind::Cuda => Cuda::open(context, arguments).map(Self::Cuda),
             #[cfg(not(feature = "nccl"))]
-            Kind::Cuda => Err("--device cuda needs a build with `--features nccl`".into()),
+            DeviceKind::Cuda => Err("--device cuda needs a build with `--features nccl`".into()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::operation::Operation::{self, *};
-use super::pair::Pattern;
+use super::pattern::Pattern;
 
 /// A run of elements, and where their values come from.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -11,6 +11,7 @@ mod layout;
 mod operation;
 mod operator;
 mod pair;
+mod pattern;
 mod report;
 #[cfg(test)]
 mod tests;

@@ -1,14 +1,13 @@
 //! Times one-sided operations and messages between two ranks, in the patterns of NCCL's benchmark.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use allfold::{Context, DType, Result, Tensor, TensorMut, Window};
-use clap::ValueEnum;
 
 use super::buffer::{self, Buffer};
 use super::layout::{Layout, Place};
 use super::operation::Operation::{self, *};
+use super::pattern::Pattern;
 
 const DATA: u32 = 0;
 /// The tag of empty messages that say how far a rank has got.
@@ -17,23 +16,6 @@ const SIGNAL: usize = 0;
 /// A get waits for its reply, so a rate needs several at once, each with a buffer of its own.
 const MOST_GETS: usize = 64;
 const MOST_GET_BYTES: usize = 1 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Pattern {
-    /// One rank repeats the call and a flush
-    Ping,
-    /// The two take turns. A time is half a round trip
-    #[value(aliases = ["ping_pong", "pingpong"])]
-    PingPong,
-    /// One rank repeats the call, and flushes once
-    Throughput,
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
-}
 
 /// One rank's side of a pair.
 pub struct Pair<'a> {

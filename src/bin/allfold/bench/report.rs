@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use allfold::{Context, DType, LinkKind};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::device::Device;
 use super::operator::Operator;
 
@@ -118,10 +118,10 @@ fn describe_rank(context: &Context) -> String {
 }
 
 pub fn footer(wrong: Option<u64>, mean_bus_bandwidth: f64) -> String {
-    let verdict = match wrong {
+    let summary = match wrong {
         None => "not checked".to_owned(),
         Some(0) => "0 OK".to_owned(),
         Some(wrong) => format!("{wrong} FAILED"),
     };
-    format!("# Out of bounds values : {verdict}\n# Avg bus bandwidth    : {mean_bus_bandwidth:.4}")
+    format!("# Out of bounds values : {summary}\n# Avg bus bandwidth    : {mean_bus_bandwidth:.4}")
 }

@@ -51,13 +51,13 @@ fn examine(context: &Context) -> Result<Status> {
     let findings = probe::every_peer(context);
     let mut report = Report::new(context, &findings);
     let is_reachable = |rank| findings.iter().any(|it| it.peer == rank && it.outcome.is_ok());
-    let patient = probe::patient(context);
+    let waiting = probe::with_long_timeout(context);
     if context.rank() == 0 {
         for rank in 1..context.size() {
-            let theirs = is_reachable(rank).then(|| Report::receive(&patient, rank).ok());
+            let theirs = is_reachable(rank).then(|| Report::receive(&waiting, rank).ok());
             report.append(theirs.flatten().unwrap_or_else(|| Report::missing(rank)));
         }
-    } else if is_reachable(0) && report.deliver(&patient).is_ok() {
+    } else if is_reachable(0) && report.deliver(&waiting).is_ok() {
         return Ok(0);
     }
     output::print(&report)?;

@@ -44,7 +44,7 @@ impl Stage {
 }
 
 /// A handle for waiting on a rank that may first have to give up on each of its other peers.
-pub fn patient(context: &Context) -> Context {
+pub fn with_long_timeout(context: &Context) -> Context {
     context.with_timeout(context.timeout().saturating_mul(2 * context.size() as u32))
 }
 
@@ -83,7 +83,7 @@ fn greet(context: &Context) -> Vec<allfold::Result<()>> {
 /// Measures the way to `peer`, and lets it measure the way back.
 fn take_turns(context: &Context, peer: usize, bulk: &mut [u8]) -> Result<Speed, Failure> {
     let meet = context.send(&[0u8], peer, READY);
-    meet.and_then(|()| patient(context).recv(&mut [0u8], peer, READY))
+    meet.and_then(|()| with_long_timeout(context).recv(&mut [0u8], peer, READY))
         .map_err(Stage::Latency.failed())?;
     if context.rank() < peer {
         let speed = measure(context, peer, bulk)?;

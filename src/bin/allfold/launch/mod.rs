@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::process::{Child, Command};
 
 use self::meeting::Meeting;
-use crate::sys::{Family, Signals};
+use crate::sys::{ProcessTree, Signals};
 use crate::{Invocation, Result, Status, output};
 
 /// More processes than this on one machine are a slip of the finger.
@@ -64,15 +64,15 @@ impl Job<'_> {
     /// Returns once the ranks have ended, and all that they started.
     pub fn run(&self) -> Result<Status> {
         // It comes before any thread or socket, and is dropped after them.
-        let mut family =
-            Family::new().map_err(|error| format!("could not start a job: {error}"))?;
+        let mut tree =
+            ProcessTree::new().map_err(|error| format!("could not start a job: {error}"))?;
         let meeting = Meeting::host(self.ranks)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let signals = Signals::new()?;
             let mut children = Vec::new();
             for rank in 0..self.ranks {
-                match self.start(rank, &meeting, &mut family) {
+                match self.start(rank, &meeting, &mut tree) {
                     Ok(child) => children.push(child),
                     Err(error) => {
                         let program = self.command[0].display();
@@ -82,18 +82,18 @@ impl Job<'_> {
                     }
                 }
             }
-            supervise::until_all_end(children, &mut family, signals, self.grace).await
+            supervise::until_all_end(children, &mut tree, signals, self.grace).await
         })
     }
 
-    fn start(&self, rank: usize, meeting: &Meeting, family: &mut Family) -> io::Result<Child> {
+    fn start(&self, rank: usize, meeting: &Meeting, tree: &mut ProcessTree) -> io::Result<Child> {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(meeting.variables(rank));
         if rank != 0 || !self.reads_input {
             command.stdin(Stdio::null());
         } else if io::stdin().is_terminal() {
-            command.stdin(Family::terminal_input()?);
+            command.stdin(ProcessTree::terminal_input()?);
         }
-        family.spawn(&mut command)
+        tree.spawn(&mut command)
     }
 }

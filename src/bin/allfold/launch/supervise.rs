@@ -6,16 +6,16 @@ use tokio::process::Child;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::sys::{self, Family, Signal, Signals};
+use crate::sys::{self, ProcessTree, Signal, Signals};
 use crate::{Result, Status, output};
 
 /// How long ranks have between being asked to stop and being killed.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const KILL_DELAY: Duration = Duration::from_secs(3);
 
 /// The status of whichever came first: a rank's failure, or a signal to this process.
 pub async fn until_all_end(
     children: Vec<Child>,
-    family: &mut Family,
+    tree: &mut ProcessTree,
     mut signals: Signals,
     grace: Duration,
 ) -> Result<Status> {
@@ -25,32 +25,32 @@ pub async fn until_all_end(
         running.spawn(async move { (rank, pid, child.wait().await) });
     }
     let (mut first, mut is_stopping) = (None, false);
-    let mut patience = Box::pin(sleep(Duration::MAX));
+    let mut timer = Box::pin(sleep(Duration::MAX));
     loop {
         let signal = tokio::select! {
             biased;
-            signal = signals.next(family) => signal,
+            signal = signals.next(tree) => signal,
             ended = running.join_next() => {
                 let Some(ended) = ended else { break };
                 let (rank, pid, status) = ended?;
-                family.forget(pid);
+                tree.forget(pid);
                 let (status, how) = sys::describe(status?);
                 if status != 0 && first.is_none() {
                     output::warn(format!("rank {rank} (pid {pid}) failed first: it {how}"));
                     first = Some(status);
-                    patience.set(sleep(grace));
+                    timer.set(sleep(grace));
                 }
                 continue;
             }
-            () = &mut patience => Signal::TERMINATE,
+            () = &mut timer => Signal::TERMINATE,
         };
         let status = *first.get_or_insert(signal.status());
         if is_stopping {
             return Ok(status);
         }
-        family.ask_to_stop(signal);
+        tree.ask_to_stop(signal);
         is_stopping = true;
-        patience.set(sleep(LAST_WORDS));
+        timer.set(sleep(KILL_DELAY));
     }
     Ok(first.unwrap_or(0))
 }

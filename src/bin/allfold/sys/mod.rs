@@ -1,7 +1,7 @@
 //! What differs between operating systems. Each provides:
 //!
-//! - `Family`: the ranks and all that they start. They are killed when it is dropped, or when this
-//!   process dies in any way.
+//! - `ProcessTree`: the ranks and all that they start. They are killed when it is dropped, or when
+//!   this process dies in any way.
 //! - `Signals`, and the `Signal`s that it yields: requests from outside to stop.
 //! - `describe`: a child's end as a status to exit with, and in words.
 
@@ -11,6 +11,6 @@ mod unix;
 mod windows;
 
 #[cfg(unix)]
-pub use unix::{Family, Signal, Signals, describe};
+pub use unix::{ProcessTree, Signal, Signals, describe};
 #[cfg(windows)]
-pub use windows::{Family, Signal, Signals, describe};
+pub use windows::{ProcessTree, Signal, Signals, describe};

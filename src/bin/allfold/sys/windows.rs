@@ -15,11 +15,11 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
 use crate::Status;
 
-/// This process is in the job too, so that a rank is in it from its first instruction. The family
+/// This process is in the job too, so that a rank is in it from its first instruction. The tree
 /// therefore ends as this process exits, which is the next thing that it does after dropping it.
-pub struct Family;
+pub struct ProcessTree;
 
-impl Family {
+impl ProcessTree {
     pub fn new() -> io::Result<Self> {
         // SAFETY: both arguments may be null, and the result is null or a handle that we own.
         let job =
@@ -75,7 +75,7 @@ impl Signals {
         Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
-    pub async fn next(&mut self, _family: &Family) -> Signal {
+    pub async fn next(&mut self, _family: &ProcessTree) -> Signal {
         tokio::select! {
             _ = self.0.recv() => Signal::INTERRUPT,
             _ = self.1.recv() => Signal::TERMINATE,

@@ -1,8 +1,8 @@
 //! A job is a process group, led by a watchdog that kills it when the launcher is gone.
 
+#[cfg_attr(target_os = "linux", path = "orphans_linux.rs")]
+mod orphans;
 mod signals;
-#[cfg_attr(target_os = "linux", path = "strays_linux.rs")]
-mod strays;
 
 use std::io::{self, PipeWriter};
 use std::mem::MaybeUninit;
@@ -13,19 +13,19 @@ use std::ptr;
 use libc::{c_int, pid_t};
 use tokio::process::{Child, Command};
 
+use self::orphans::Orphans;
 pub use self::signals::{Signal, Signals, describe};
-use self::strays::Strays;
 
-pub struct Family {
+pub struct ProcessTree {
     /// The watchdog's id, which is the group's. No other process can take it before it is reaped.
     group: pid_t,
     /// The watchdog waits for this to close.
     _lifeline: PipeWriter,
     running: Vec<pid_t>,
-    strays: Strays,
+    orphans: Orphans,
 }
 
-impl Family {
+impl ProcessTree {
     pub fn new() -> io::Result<Self> {
         let (watched, lifeline) = io::pipe()?;
         // SAFETY: the child makes only calls that are safe after a fork, and never returns.
@@ -37,11 +37,11 @@ impl Family {
         };
         // SAFETY: it takes no pointers. Both sides call it, as either may run first.
         check(unsafe { libc::setpgid(group, group) })?;
-        Ok(Self { group, _lifeline: lifeline, running: Vec::new(), strays: Strays::adopt() })
+        Ok(Self { group, _lifeline: lifeline, running: Vec::new(), orphans: Orphans::adopt() })
     }
 
     pub fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
-        Strays::tie_to_this_thread(command);
+        Orphans::tie_to_this_thread(command);
         let child = command.process_group(self.group).spawn()?;
         self.running.extend(child.id().map(|pid| pid as pid_t));
         Ok(child)
@@ -83,13 +83,13 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         self.send(libc::SIGKILL);
         for &child in self.running.iter().chain([&self.group]) {
             reap(child, 0);
         }
-        self.strays.kill();
+        self.orphans.kill();
     }
 }
 

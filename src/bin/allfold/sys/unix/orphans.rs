@@ -3,9 +3,9 @@
 use libc::pid_t;
 use tokio::process::Command;
 
-pub struct Strays;
+pub struct Orphans;
 
-impl Strays {
+impl Orphans {
     pub fn adopt() -> Self {
         Self
     }

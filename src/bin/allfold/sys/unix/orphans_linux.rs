@@ -7,12 +7,12 @@ use tokio::process::Command;
 
 use super::{check, reap};
 
-pub struct Strays {
+pub struct Orphans {
     /// Children that are no part of the job, such as a `tee` that a shell started before `exec`.
     spared: Vec<pid_t>,
 }
 
-impl Strays {
+impl Orphans {
     pub fn adopt() -> Self {
         // SAFETY: it takes no pointers. An emulator may refuse it, and then the group must do.
         unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as c_ulong) };
@@ -34,21 +34,21 @@ impl Strays {
 
     /// Keeps a long job's orphans from piling up as zombies.
     pub fn reap_ended(&self, ranks: &[pid_t]) {
-        for stray in self.list().into_iter().filter(|child| !ranks.contains(child)) {
-            reap(stray, libc::WNOHANG);
+        for orphan in self.list().into_iter().filter(|child| !ranks.contains(child)) {
+            reap(orphan, libc::WNOHANG);
         }
     }
 
     /// Kills a generation at a time, as each leaves us its own children.
     pub fn kill(&self) {
         loop {
-            let mut strays = self.list();
+            let mut orphans = self.list();
             // SAFETY: it takes no pointers, and a child's id is its own until we reap it.
-            strays.retain(|&stray| unsafe { libc::kill(stray, libc::SIGKILL) } == 0);
-            if strays.is_empty() {
+            orphans.retain(|&orphan| unsafe { libc::kill(orphan, libc::SIGKILL) } == 0);
+            if orphans.is_empty() {
                 return;
             }
-            strays.into_iter().for_each(|stray| reap(stray, 0));
+            orphans.into_iter().for_each(|orphan| reap(orphan, 0));
         }
     }
 

@@ -8,7 +8,7 @@ use std::task::Poll;
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, c_int};
 use tokio::signal::unix::{self, SignalKind};
 
-use super::Family;
+use super::ProcessTree;
 use crate::Status;
 
 #[derive(Clone, Copy)]
@@ -38,17 +38,17 @@ impl Signals {
     }
 
     /// The next request to stop. Other signals are dealt with meanwhile.
-    pub async fn next(&mut self, family: &Family) -> Signal {
+    pub async fn next(&mut self, tree: &ProcessTree) -> Signal {
         loop {
             match self.any().await {
-                SIGCHLD => family.strays.reap_ended(&family.running),
+                SIGCHLD => tree.orphans.reap_ended(&tree.running),
                 SIGTSTP => {
-                    family.send(SIGTSTP);
+                    tree.send(SIGTSTP);
                     // SAFETY: it takes no pointers, and returns when this process is continued.
                     unsafe { libc::raise(libc::SIGSTOP) };
-                    family.send(libc::SIGCONT);
+                    tree.send(libc::SIGCONT);
                 }
-                number @ (SIGUSR1 | SIGUSR2) => family.send(number),
+                number @ (SIGUSR1 | SIGUSR2) => tree.send(number),
                 number => return Signal(number),
             }
         }
