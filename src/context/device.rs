@@ -8,10 +8,9 @@ use std::sync::Arc;
 use allfold_transport::connect::Config;
 use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
 
-use super::member::Guard;
 use crate::algorithm::Algorithm;
 use crate::bootstrap::{self, Listener};
-use crate::execute::Executor;
+use crate::execute::{Executor, Locked};
 use crate::{Error, Operation, Options, Result, Transport};
 
 /// This process's end of its connections.
@@ -82,9 +81,9 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     #[inline]
-    pub fn lock(&self, operation: Operation) -> Result<Guard<'_>> {
+    pub fn lock(&self, operation: Operation) -> Result<Locked<'_>> {
         let Some(guard) = self.device.lock() else { return Err(Error::Forked { operation }) };
-        Ok(guard)
+        Ok(guard.into())
     }
 
     pub fn shares_memory(&self) -> bool {

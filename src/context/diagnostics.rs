@@ -67,10 +67,10 @@ pub struct CallRecord {
 impl Context {
     /// The traffic with each rank, this one included. Empty once the context is closed.
     pub fn traffic(&self) -> Vec<Traffic> {
-        let Ok(core) = self.member.lock(Operation::named("traffic")) else { return Vec::new() };
+        let Ok(locked) = self.member.lock(Operation::named("traffic")) else { return Vec::new() };
         let with = |rank| {
             let allfold_transport::engine::Traffic { link, sent, received, waited } =
-                core.engine.traffic(self.member.key, rank);
+                locked.traffic(self.member.key, rank);
             let link = link.map(|link| match link {
                 link::LinkKind::Local => LinkKind::Local,
                 link::LinkKind::SharedMemory => LinkKind::SharedMemory,
@@ -85,16 +85,15 @@ impl Context {
     /// This rank's unfinished collectives and the 64 or so before them, under each tag, oldest
     /// first. They can be read after a failure, until the context is closed.
     pub fn recent_calls(&self) -> Vec<CallRecord> {
-        let Ok(core) = self.member.lock(Operation::named("recent_calls")) else {
+        let Ok(locked) = self.member.lock(Operation::named("recent_calls")) else {
             return Vec::new();
         };
-        let records =
-            core.engine.recent_calls(self.member.key).filter_map(|(id, label, finished)| {
-                let signature = Signature::from_label(label)?;
-                let operation =
-                    Operation { name: signature.method.name(), sequence: Some(id.sequence) };
-                Some(CallRecord { operation, tag: id.tag, call: signature.to_string(), finished })
-            });
+        let records = locked.recent_calls(self.member.key).filter_map(|(id, label, finished)| {
+            let signature = Signature::from_label(label)?;
+            let operation =
+                Operation { name: signature.method.name(), sequence: Some(id.sequence) };
+            Some(CallRecord { operation, tag: id.tag, call: signature.to_string(), finished })
+        });
         records.collect()
     }
 

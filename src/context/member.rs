@@ -6,19 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use allfold_transport::EndpointInfo;
 use allfold_transport::engine::GroupKey;
-use allfold_transport::{EndpointInfo, progress};
+use allfold_transport::foreign::contain;
 
-use super::TcpDevice;
-use super::device::Endpoint;
+use super::device::{Endpoint, TcpDevice};
 use crate::algorithm::Hosts;
-use crate::execute::{Executor, Group, RequestId};
+use crate::execute::{Group, Locked, RequestId};
 use crate::{Error, Operation, Received, Result};
 
-pub(super) type Guard<'a> = progress::Guard<'a, Executor>;
-
-/// How long a failed call tries to pass on the cause, in case the process exits next.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+/// How long a failed call tries to tell the peers the cause, in case the process exits next.
+const FINAL_NOTICES: Duration = Duration::from_millis(50);
 
 pub(super) struct Member {
     pub endpoint: Arc<Endpoint>,
@@ -51,15 +49,7 @@ impl Member {
         hosts.crowded = !crowded.is_empty();
         let crowded_here = crowded.contains(&&*endpoints[rank].host);
         let group = Arc::new(Group { id, rank, endpoints, hosts, algorithm: endpoint.algorithm });
-        let key = {
-            let core = &mut *endpoint.lock(Operation::RENDEZVOUS)?;
-            let key = core.scheduler.join(&mut core.engine, group.clone());
-            if crowded_here {
-                core.crowded = true;
-                core.engine.note_crowding(key);
-            }
-            key
-        };
+        let key = endpoint.lock(Operation::RENDEZVOUS)?.join(group.clone(), crowded_here);
         let (lease, closed, reported) = (Mutex::new(Some(device)), false.into(), false.into());
         Ok(Arc::new(Self {
             endpoint,
@@ -83,11 +73,11 @@ impl Member {
             .ok_or(Error::Closed { operation })
     }
 
-    /// Takes the engine, if the group is open.
+    /// Takes the device's lock, if the group is open.
     #[inline]
-    pub fn lock(&self, operation: Operation) -> Result<Guard<'_>> {
-        let guard = self.endpoint.lock(operation)?;
-        if self.is_closed() { Err(Error::Closed { operation }) } else { Ok(guard) }
+    pub fn lock(&self, operation: Operation) -> Result<Locked<'_>> {
+        let locked = self.endpoint.lock(operation)?;
+        if self.is_closed() { Err(Error::Closed { operation }) } else { Ok(locked) }
     }
 
     #[inline]
@@ -95,24 +85,12 @@ impl Member {
         self.closed.load(Relaxed)
     }
 
-    /// Sees a blocking call's request to its end, and forgets it, on a panic too.
+    /// Waits for a blocking call's request, and forgets it, on a panic too.
     #[inline(never)]
-    pub fn see_through(&self, guard: Guard<'_>, id: RequestId) -> Result<Received> {
-        let mut blocking = Blocking { guard, id };
-        self.wait(&mut blocking.guard, id, None)
-            .expect("a wait with no limit ends with its request")
-    }
-
-    /// Drives until the request finishes, or else until `limit`.
-    #[inline]
-    pub fn wait(
-        &self,
-        guard: &mut Guard<'_>,
-        id: RequestId,
-        limit: Option<Instant>,
-    ) -> Option<Result<Received>> {
-        let outcome = guard.wait_until(limit, |core| core.scheduler.outcome(id))?;
-        Some(outcome.map_err(|error| self.report(guard, *error)))
+    pub fn wait_to_the_end(&self, locked: Locked<'_>, id: RequestId) -> Result<Received> {
+        let outcome = Blocking { locked, id }.locked.wait(id, None);
+        let outcome = outcome.expect("a wait with no limit ends with its request");
+        outcome.map_err(|error| self.report(*error))
     }
 
     /// True the first time.
@@ -120,29 +98,28 @@ impl Member {
         !self.reported.swap(true, Relaxed)
     }
 
+    /// Passes on a call's error. The first after a failure of the group is logged, and waits briefly
+    /// for the peers to be told. The caller must not hold the lock.
     #[cold]
-    pub fn report(&self, guard: &mut Guard<'_>, error: Error) -> Error {
-        if !self.is_closed() && guard.engine.failure(self.key).is_some() && self.note_reported() {
-            tracing::warn!(rank = self.group.rank, "{error}");
-            guard.wait_until(Some(Instant::now() + LAST_WORDS), |core| {
-                core.engine.is_flushed().then_some(())
-            });
+    pub fn report(&self, error: Error) -> Error {
+        let operation = Operation::named("report");
+        if let Ok(mut locked) = self.lock(operation)
+            && locked.failure(self.key, operation).is_some()
+            && self.note_reported()
+        {
+            locked.flush(Instant::now() + FINAL_NOTICES);
+            drop(locked);
+            contain(|| tracing::warn!(rank = self.group.rank, "{error}"));
         }
         error
     }
 
     pub fn close(&self) -> Result<()> {
         let operation = Operation::named("close");
-        let Ok(mut guard) = self.lock(operation) else { return Ok(()) };
-        guard.do_chores(Instant::now());
-        let core = &mut *guard;
-        let failure = core
-            .scheduler
-            .failure(&core.engine, self.key, operation)
-            .filter(|_| !self.reported.load(Relaxed));
-        core.scheduler.leave(&mut core.engine, self.key);
+        let Ok(mut locked) = self.lock(operation) else { return Ok(()) };
+        let failure = locked.leave(self.key, operation).filter(|_| !self.reported.load(Relaxed));
         self.closed.store(true, Relaxed);
-        drop(guard);
+        drop(locked);
         let lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
         let unconfirmed = lease.map(TcpDevice::release).unwrap_or_default();
         let is_unconfirmed =
@@ -177,14 +154,13 @@ fn crowded_machines(endpoints: &[Arc<EndpointInfo>]) -> Vec<&str> {
 
 /// A blocking call's request, which must not outlive the call.
 struct Blocking<'a> {
-    guard: Guard<'a>,
+    locked: Locked<'a>,
     id: RequestId,
 }
 
 impl Drop for Blocking<'_> {
     #[inline]
     fn drop(&mut self) {
-        let core = &mut *self.guard;
-        core.scheduler.forget(&mut core.engine, self.id);
+        self.locked.forget(self.id);
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod describe;
 mod device;
 mod diagnostics;
 mod groups;
+mod handle;
 mod member;
 mod operations;
 mod pending;
@@ -158,22 +159,20 @@ impl Context {
         }
     }
 
+    #[inline]
+    fn terms(&self) -> Terms {
+        Terms { key: self.member.key, tag: self.tag, limit: self.timeout, polls: 0 }
+    }
+
     /// Makes a blocking call.
     #[inline(never)]
     fn run(&self, call: Call<'_>) -> Result<Received> {
-        let member = &*self.member;
-        let mut guard = member.lock(Operation::named(call.name()))?;
-        guard.check_in();
-        let terms = Terms {
-            key: member.key,
-            tag: self.tag,
-            limit: self.timeout,
-            polls: guard.express_polls(),
-        };
-        let core = &mut *guard;
-        // SAFETY: `see_through` forgets the request before it returns.
-        match unsafe { core.scheduler.attempt(&mut core.engine, terms, call) } {
-            Some(id) => member.see_through(guard, id),
+        // Declared before the lock, so that it is dropped after it.
+        let _function = call.function();
+        let mut locked = self.member.lock(Operation::named(call.name()))?;
+        // SAFETY: `wait_to_the_end` forgets the request before it returns.
+        match unsafe { locked.begin_blocking(self.terms(), call) } {
+            Some(id) => self.member.wait_to_the_end(locked, id),
             None => Ok(Received::NOTHING),
         }
     }

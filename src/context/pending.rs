@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::request::{Outcome, Request, Ticket};
-use super::scope::Ledger;
-use super::{Context, Scope};
+use super::Context;
+use super::handle::{Ledger, RequestHandle};
+use super::request::{Outcome, Request};
+use super::scope::Scope;
 use crate::{Received, Result};
 
 /// Calls in flight, with the buffers `B` that they use. See [`Context::start`].
@@ -22,8 +23,8 @@ pub struct Pending<B, T = ()> {
     /// Declared first, so that the calls end before their buffers are freed.
     ledger: Ledger,
     /// The calls to wait for. The last gives the outcome, unless that is `()`.
-    tickets: Vec<Arc<Ticket>>,
-    buffers: Lent<B>,
+    handles: Vec<Arc<RequestHandle>>,
+    buffers: AliasedBox<B>,
     outcome: PhantomData<fn() -> T>,
 }
 
@@ -50,17 +51,17 @@ impl Context {
         let mut place = NonNull::from(Box::leak(Box::new(buffers)));
         let mut pending = Pending {
             ledger: Ledger::default(),
-            tickets: Vec::new(),
-            buffers: Lent(Some(place)),
+            handles: Vec::new(),
+            buffers: AliasedBox(Some(place)),
             outcome: PhantomData,
         };
         // SAFETY: nothing else reaches the buffers until the ledger has ended the calls. If `pending`
         // is forgotten they are leaked, and being `'static` they stay valid.
-        let main = calls(&Scope::new(self, &pending.ledger), unsafe { place.as_mut() }).ticket;
-        pending.tickets = pending.ledger.tickets();
-        let is_main = |ticket: &_| main.as_ref().is_some_and(|main| Arc::ptr_eq(ticket, main));
-        pending.tickets.retain(|ticket| !ticket.is_settled() && !is_main(ticket));
-        pending.tickets.extend(main);
+        let main = calls(&Scope::new(self, &pending.ledger), unsafe { place.as_mut() }).handle;
+        pending.handles = pending.ledger.unsettled();
+        let is_main = |handle: &_| main.as_ref().is_some_and(|main| Arc::ptr_eq(handle, main));
+        pending.handles.retain(|handle| !is_main(handle));
+        pending.handles.extend(main);
         pending
     }
 }
@@ -87,8 +88,8 @@ impl<B, T: Outcome> Pending<B, T> {
 
     fn wait_until(&self, limit: Option<Instant>) -> Option<Result<T>> {
         let mut last = Ok(Received::NOTHING);
-        for ticket in &self.tickets {
-            last = ticket.wait_until(limit)?;
+        for handle in &self.handles {
+            last = handle.wait_until(limit)?;
             if last.is_err() {
                 // An outcome means that the buffers are free.
                 self.cancel();
@@ -126,8 +127,8 @@ impl<B, T: Outcome> Future for Pending<B, T> {
     fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
         let pending = self.get_mut();
         let mut last = Received::NOTHING;
-        for ticket in &pending.tickets {
-            last = ready!(ticket.poll(task.waker())).inspect_err(|_| pending.cancel())?;
+        for handle in &pending.handles {
+            last = ready!(handle.poll(task.waker())).inspect_err(|_| pending.cancel())?;
         }
         Poll::Ready(Ok((pending.take_buffers(), T::from_received(last))))
     }
@@ -135,22 +136,22 @@ impl<B, T: Outcome> Future for Pending<B, T> {
 
 /// A box that others point into, which a `Box` itself may not be.
 #[derive(Debug)]
-struct Lent<B>(Option<NonNull<B>>);
+struct AliasedBox<B>(Option<NonNull<B>>);
 
 // SAFETY: it owns a `B`, as a `Box` would.
-unsafe impl<B: Send> Send for Lent<B> {}
+unsafe impl<B: Send> Send for AliasedBox<B> {}
 // SAFETY: a shared reference to it gives no access to the `B`.
-unsafe impl<B> Sync for Lent<B> {}
-impl<B> Unpin for Lent<B> {}
+unsafe impl<B> Sync for AliasedBox<B> {}
+impl<B> Unpin for AliasedBox<B> {}
 
-impl<B> Lent<B> {
+impl<B> AliasedBox<B> {
     fn take(&mut self) -> Option<B> {
         // SAFETY: it came from a `Box`, and its owner has ended the calls that used it.
         self.0.take().map(|place| *unsafe { Box::from_raw(place.as_ptr()) })
     }
 }
 
-impl<B> Drop for Lent<B> {
+impl<B> Drop for AliasedBox<B> {
     fn drop(&mut self) {
         self.take();
     }

@@ -1,7 +1,6 @@
 //! Ending a group, and making the next one smaller or larger.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use allfold_transport::engine::{Decision, Outcome};
 use allfold_transport::wire::Wire;
@@ -44,18 +43,17 @@ impl Context {
     /// Ends the group, from any thread. Every call in it, here and on the other ranks, fails with
     /// [`Error::Aborted`] and this `reason`. It does nothing to a group that has already ended.
     pub fn abort(&self, reason: &str) {
-        if let Ok(mut guard) = self.member.lock(Operation::named("abort")) {
-            let core = &mut *guard;
-            core.scheduler.abort(&mut core.engine, self.member.key, reason.to_owned());
+        if let Ok(mut locked) = self.member.lock(Operation::named("abort")) {
+            locked.abort(self.member.key, reason.to_owned());
         }
     }
 
     /// Why the group has ended, if it has.
     pub fn failure(&self) -> Option<Error> {
         let operation = Operation::named("the group");
-        self.member.lock(operation).map_or_else(Some, |core| {
-            core.scheduler.failure(&core.engine, self.member.key, operation)
-        })
+        self.member
+            .lock(operation)
+            .map_or_else(Some, |locked| locked.failure(self.member.key, operation))
     }
 
     /// Ends the group if it has not failed, and agrees with the other survivors on the next one.
@@ -68,8 +66,8 @@ impl Context {
     /// [`Error::Evicted`] if the others carried on without this rank. [`Error::NoMajority`] unless
     /// more than half of the ranks not known to have exited take part; it may then be tried again.
     pub fn shrink(&self) -> Result<Shrunk> {
-        let verdict = self.elect()?;
-        let (ranks, completed) = (verdict.ranks(), verdict.completed);
+        let decision = self.agree()?;
+        let (ranks, completed) = (decision.ranks(), decision.completed);
         if !ranks.contains(&self.rank()) {
             return Err(Error::Evicted { rank: self.rank(), survivors: ranks });
         }
@@ -94,20 +92,12 @@ impl Context {
         }
     }
 
-    fn elect(&self) -> Result<Decision> {
-        let (member, key) = (&self.member, self.member.key);
-        let mut guard = member.lock(SHRINK)?;
-        guard.engine.shrink(key, self.tag, self.timeout, Instant::now());
+    fn agree(&self) -> Result<Decision> {
+        let member = &self.member;
+        let mut locked = member.lock(SHRINK)?;
         member.note_reported();
-        let outcome = guard.wait_until(None, |core| {
-            if member.is_closed() {
-                Some(None)
-            } else {
-                core.engine.shrink_outcome(key).cloned().map(Some)
-            }
-        });
-        match outcome.flatten() {
-            Some(Outcome::Decided(verdict)) => Ok(verdict),
+        match locked.shrink((member.key, self.tag), self.timeout, || member.is_closed()) {
+            Some(Outcome::Decided(decision)) => Ok(decision),
             Some(Outcome::NoMajority { answered, possible }) => {
                 Err(Error::NoMajority { answered, possible })
             }

@@ -1,10 +1,10 @@
 //! Non-blocking calls on borrowed buffers.
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Context;
-use super::request::{Request, Ticket};
+use super::handle::Ledger;
+use super::request::Request;
 use crate::execute::Call;
 use crate::{Error, Result};
 
@@ -36,7 +36,7 @@ impl Context {
     /// # Ok::<(), allfold::Error>(())
     /// ```
     ///
-    /// A buffer that does not outlive the scope cannot be lent:
+    /// A buffer that does not outlive the scope cannot be used:
     ///
     /// ```compile_fail,E0597
     /// # let context = allfold::Context::from_env()?;
@@ -58,10 +58,9 @@ impl Context {
     ) -> Result<T, E> {
         let ledger = Ledger::default();
         let value = body(&Scope::new(self, &ledger))?;
-        let unseen: Vec<_> =
-            ledger.tickets().into_iter().filter(|ticket| !ticket.is_settled()).collect();
+        let unseen = ledger.unsettled();
         drop(ledger);
-        unseen.iter().try_for_each(|ticket| ticket.wait().map(drop))?;
+        unseen.iter().try_for_each(|handle| handle.wait().map(drop))?;
         Ok(value)
     }
 }
@@ -84,11 +83,7 @@ impl<'scope, 'a> Scope<'scope, 'a> {
     ///
     /// The first of theirs, in the order that they started.
     pub fn wait_all(&self) -> Result<()> {
-        self.ledger
-            .tickets()
-            .iter()
-            .filter(|ticket| !ticket.is_settled())
-            .try_for_each(|ticket| ticket.wait().map(drop))
+        self.ledger.unsettled().iter().try_for_each(|handle| handle.wait().map(drop))
     }
 
     pub(super) fn context(&self) -> &Context {
@@ -96,39 +91,9 @@ impl<'scope, 'a> Scope<'scope, 'a> {
     }
 
     pub(super) fn start<T>(&self, call: Call<'a>) -> Request<'scope, T> {
-        // SAFETY: the ledger cancels the ticket before `'a` ends, whatever becomes of the request.
-        let ticket = Arc::new(unsafe { Ticket::start(&self.context, call) });
-        let mut tickets = self.ledger.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if tickets.len() == tickets.capacity() {
-            // A long-lived scope holds only what is outstanding.
-            tickets.retain(|ticket| !ticket.is_settled());
-            let room = tickets.len();
-            tickets.reserve(room);
-        }
-        tickets.push(ticket.clone());
-        Request { ticket: Some(ticket), marker: PhantomData }
-    }
-}
-
-/// The requests of one scope. Dropping it ends them all.
-#[derive(Debug, Default)]
-pub(super) struct Ledger(Mutex<Vec<Arc<Ticket>>>);
-
-impl Ledger {
-    pub fn tickets(&self) -> Vec<Arc<Ticket>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn cancel(&self) {
-        self.tickets()
-            .iter()
-            .filter(|ticket| !ticket.is_settled())
-            .for_each(|ticket| ticket.cancel());
-    }
-}
-
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        self.cancel();
+        let Context { member, is_attended, .. } = &self.context;
+        // SAFETY: the ledger cancels the request before `'a` ends, whatever becomes of its handle.
+        let handle = unsafe { self.ledger.start(member, self.context.terms(), *is_attended, call) };
+        Request { handle, marker: PhantomData }
     }
 }

@@ -3,7 +3,8 @@
 use allfold_transport::Loss;
 use allfold_transport::engine::{Failure, Label};
 
-use super::{Group, Signature};
+use super::group::Group;
+use super::signature::Signature;
 use crate::{Error, Operation};
 
 /// The error for a call in a group that has failed.

@@ -5,9 +5,11 @@ use std::time::Duration;
 use allfold_transport::UnboundBuffer;
 use allfold_transport::engine::{GroupKey, Label};
 
-use super::{Access, Group, Signature, WindowMap};
+use super::group::Group;
+use super::signature::Signature;
+use super::window::{Access, WindowMap};
 use crate::algorithm::Shape;
-use crate::reduce::Reducer;
+use crate::reduce::{Custom, Reducer};
 use crate::{DType, Reduction, Tensor, TensorMut};
 
 /// What a call takes from its context.
@@ -23,7 +25,7 @@ pub(crate) struct Terms {
 
 /// A call whose buffers are borrowed for `'a`.
 pub(crate) enum Call<'a> {
-    Plain(Plain<'a>),
+    Uniform(UniformCall<'a>),
     /// If the work is an error, the call is refused for that reason, but still takes its number.
     Collective(Signature, Box<Result<Work<'a>, String>>),
     Message {
@@ -37,7 +39,7 @@ impl Call<'_> {
     #[inline]
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Plain(Plain { signature, .. }) | Self::Collective(signature, _) => {
+            Self::Uniform(UniformCall { signature, .. }) | Self::Collective(signature, _) => {
                 signature.method.name()
             }
             Self::Message { direction: Direction::Send { .. }, .. } => "send",
@@ -45,11 +47,26 @@ impl Call<'_> {
             Self::Access(_, access) => access.name(),
         }
     }
+
+    /// The user's reduction function, if the call has one.
+    #[inline]
+    pub fn function(&self) -> Option<Custom> {
+        match self {
+            Self::Uniform(call) => call.operands.op.function(),
+            Self::Collective(_, work) => match &**work {
+                Ok(Work::One(stage)) => stage.reducer.as_ref().and_then(Reducer::function),
+                Ok(Work::Several(stages)) => stages.function(),
+                Err(_) => None,
+            },
+            Self::Message { .. } | Self::Access(..) => None,
+        }
+        .cloned()
+    }
 }
 
 /// A collective on two tensors with even blocks. Training repeats such calls exactly, so their
 /// arguments are checked and planned only when they differ from the last call's.
-pub(crate) struct Plain<'a> {
+pub(crate) struct UniformCall<'a> {
     pub signature: Signature,
     pub operands: Operands<'a>,
     pub describe: Describe,
@@ -61,30 +78,40 @@ pub(crate) struct Operands<'a> {
     /// Ignored unless the call reduces.
     pub op: Reduction,
     pub root: usize,
+    pub placement: Placement,
+}
+
+/// Where a call's input lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// In the output.
+    InPlace,
+    /// In a tensor of its own.
+    OutOfPlace,
 }
 
 /// Gives a stage over the two tensors as they are, or the reason to refuse the call.
 pub(crate) type Describe = for<'a> fn(&Group, Operands<'a>) -> Result<Stage<'a>, String>;
 
-/// All that a plain call's stage depends on, but for the group and the tensors' addresses.
+/// All that a uniform call's stage depends on, but for the group and the tensors' addresses.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Recipe {
-    describe: usize,
+pub(crate) struct PlanKey {
+    placement: Placement,
     label: Label,
     lengths: (usize, usize),
     dtypes: (DType, DType),
 }
 
-impl<'a> Plain<'a> {
+impl<'a> UniformCall<'a> {
     /// `None` if the reduction holds a factor or a function, which the label does not show, and
     /// for `bool`s, which describing a call may have to normalise.
     #[inline(always)]
-    pub(super) fn recipe(&self) -> Option<Recipe> {
+    pub(super) fn plan_key(&self) -> Option<PlanKey> {
         let Operands { input, output, op, .. } = &self.operands;
         let (lengths, dtypes) =
             ((input.byte_len(), output.byte_len()), (input.dtype(), output.dtype()));
-        (op.is_built_in() && dtypes.1 != DType::Bool).then(|| Recipe {
-            describe: self.describe as usize,
+        (op.is_built_in() && dtypes.1 != DType::Bool).then(|| PlanKey {
+            placement: self.operands.placement,
             label: self.signature.label(),
             lengths,
             dtypes,
@@ -92,8 +119,8 @@ impl<'a> Plain<'a> {
     }
 
     pub(super) fn into_work(self, group: &Group) -> Result<Work<'a>, String> {
-        let recipe = self.recipe();
-        (self.describe)(group, self.operands).map(|stage| Work::One(Stage { recipe, ..stage }))
+        let plan_key = self.plan_key();
+        (self.describe)(group, self.operands).map(|stage| Work::One(Stage { plan_key, ..stage }))
     }
 }
 
@@ -117,13 +144,18 @@ pub(crate) struct Stage<'a> {
     /// Empty where the shape has none.
     pub input: Tensor<'a>,
     pub output: TensorMut<'a>,
-    pub recipe: Option<Recipe>,
+    pub plan_key: Option<PlanKey>,
 }
 
 /// A call in which one stage depends on the last: lengths before bytes, or one bucket at a time.
 pub(crate) trait Stages: Send {
     /// The next stage, now that the last has finished. An error ends the group.
     fn next(&mut self) -> Result<Option<Stage<'_>>, String>;
+
+    /// The user's reduction function, if the stages have one.
+    fn function(&self) -> Option<&Custom> {
+        None
+    }
 }
 
 impl Stage<'_> {
@@ -139,13 +171,13 @@ impl Stage<'_> {
     }
 }
 
-/// Lends a tensor's bytes to the transport.
+/// A tensor's bytes, for the transport to use.
 ///
 /// # Safety
 ///
 /// As for [`UnboundBuffer::new`], and the tensor has passed its check.
 #[inline]
-pub(super) unsafe fn lend(tensor: Tensor<'_>) -> UnboundBuffer {
+pub(super) unsafe fn unbound(tensor: Tensor<'_>) -> UnboundBuffer {
     // SAFETY: the caller's promise.
     unsafe { UnboundBuffer::new(tensor.as_ptr().cast_mut(), tensor.byte_len()) }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use allfold_transport::EndpointInfo;
-use allfold_transport::engine::{Engine, GroupKey};
+use allfold_transport::engine::GroupKey;
 
-use super::Executor;
 use crate::algorithm::{Algorithm, Hosts};
 use crate::{Error, Peer};
 
@@ -30,35 +29,52 @@ impl Group {
     }
 }
 
+/// The most unfinished sends in one group. Each holds about 500 bytes of bookkeeping.
+const MAX_PENDING_SENDS: u64 = 1 << 20;
+
 /// The open groups, by the engine's keys.
 #[derive(Default)]
-pub(super) struct Groups(Vec<Option<Arc<Group>>>);
+pub(super) struct Groups(Vec<Entry>);
+
+#[derive(Clone, Default)]
+struct Entry {
+    group: Option<Arc<Group>>,
+    pending_sends: u64,
+}
+
+impl Groups {
+    pub fn insert(&mut self, key: GroupKey, group: Arc<Group>) {
+        self.0.resize(self.0.len().max(key.index() + 1), Entry::default());
+        self.0[key.index()].group = Some(group);
+    }
+
+    pub fn remove(&mut self, key: GroupKey) {
+        self.0[key.index()].group = None;
+    }
+
+    /// Counts a send, unless the group has too many.
+    #[inline]
+    pub fn begin_send(&mut self, key: GroupKey) -> Result<(), Error> {
+        let pending = &mut self.0[key.index()].pending_sends;
+        if *pending == MAX_PENDING_SENDS {
+            let what = "the number of a group's unfinished sends".into();
+            return Err(Error::Limit { what, size: *pending + 1, limit: MAX_PENDING_SENDS });
+        }
+        *pending += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn end_send(&mut self, key: GroupKey) {
+        self.0[key.index()].pending_sends -= 1;
+    }
+}
 
 impl std::ops::Index<GroupKey> for Groups {
     type Output = Group;
 
     #[inline]
     fn index(&self, key: GroupKey) -> &Group {
-        self.0[key.index()].as_ref().expect("leaving a group ends its requests")
-    }
-}
-
-impl Executor {
-    pub fn join(&mut self, engine: &mut Engine, group: Arc<Group>) -> GroupKey {
-        let key = engine.join(group.id, group.rank, &group.endpoints);
-        let groups = &mut self.groups.0;
-        groups.resize(groups.len().max(key.index() + 1), None);
-        groups[key.index()] = Some(group);
-        key
-    }
-
-    /// Ends the group's unfinished requests, and forgets it.
-    pub fn leave(&mut self, engine: &mut Engine, key: GroupKey) {
-        // The engine copies half-written frames out of memory that ending a request frees.
-        engine.release(key);
-        self.end_requests(key, |_, operation| Error::Closed { operation });
-        // A shrink has no request, yet its caller must look again.
-        self.requests.has_news = true;
-        self.groups.0[key.index()] = None;
+        self.0[key.index()].group.as_ref().expect("leaving a group ends its requests")
     }
 }

@@ -1,16 +1,16 @@
 //! Turns a pass's regions into addresses, and does arithmetic on them.
 //!
-//! Every pointer here is a region of the stage's tensors or of the lane's scratch, checked against
+//! Every pointer here is a region of the stage's tensors or of the slot's scratch, checked against
 //! its bounds. That no two steps in flight conflict is the schedule's promise, which its checker proves.
 
 use std::ptr;
 
 use allfold_transport::{Fold, Sink, UnboundBuffer};
 
-use super::Stage;
+use super::call::Stage;
 use crate::DType;
 use crate::algorithm::{Region, Schedule, Space, Step};
-use crate::reduce::{NORMALISE_BOOLS, Panicked, Reducer, wire};
+use crate::reduce::{Invocation, NORMALISE_BOOLS, Reducer, wire};
 
 /// Holds `Space::Scratch`, then `Space::Wide` from line `wide_at`, then `Space::Wire` from `wire_at`.
 #[derive(Default)]
@@ -64,7 +64,7 @@ pub(super) fn copying_sink(into: UnboundBuffer, dtype: DType) -> Sink {
 pub(super) struct Memory<'a> {
     stage: &'a Stage<'a>,
     scratch: &'a Scratch,
-    /// The vector's own pointer: a slice would be a reference to bytes that are lent out.
+    /// The vector's own pointer: a slice would be a reference to bytes that the engine is using.
     lines: *mut CacheLine,
 }
 
@@ -106,7 +106,7 @@ impl<'a> Memory<'a> {
     }
 
     #[inline(always)]
-    pub fn lend(&self, region: Region) -> UnboundBuffer {
+    pub fn unbound(&self, region: Region) -> UnboundBuffer {
         let (start, len) = self.locate(region);
         // SAFETY: see the top of the file. The request outlives its transfers.
         unsafe { UnboundBuffer::new(start, len) }
@@ -119,7 +119,7 @@ impl<'a> Memory<'a> {
 
     #[inline]
     pub fn copying(&self, into: Region) -> Sink {
-        copying_sink(self.lend(into), self.dtype(into))
+        copying_sink(self.unbound(into), self.dtype(into))
     }
 
     #[inline(always)]
@@ -129,8 +129,8 @@ impl<'a> Memory<'a> {
         // SAFETY: a built-in kernel takes any bytes, and both regions hold its type.
         unsafe {
             Sink::fold(
-                self.lend(into),
-                Fold { kernel, operand: self.lend(with), size, wire_size: size },
+                self.unbound(into),
+                Fold { kernel, operand: self.unbound(with), size, wire_size: size },
             )
         }
     }
@@ -138,12 +138,18 @@ impl<'a> Memory<'a> {
     pub fn widening(&self, with: Option<Region>, into: Region) -> Sink {
         assert_eq!(self.dtype(into), DType::F32, "only sums of f32 are narrowed");
         let kernel = if with.is_some() { wire::ADD_WIDENED } else { wire::WIDEN };
-        let operand = self.lend(with.unwrap_or(into));
+        let operand = self.unbound(with.unwrap_or(into));
         // SAFETY: both kernels take any bytes, and make an `f32` of each two.
-        unsafe { Sink::fold(self.lend(into), Fold { kernel, operand, size: 4, wire_size: 2 }) }
+        unsafe { Sink::fold(self.unbound(into), Fold { kernel, operand, size: 4, wire_size: 2 }) }
     }
 
-    pub fn compute(&self, step: Step) -> Result<(), Panicked> {
+    /// Carries out a local step, unless it needs a user's function, which must run without the lock.
+    pub fn compute(&self, step: Step) -> Option<Invocation> {
+        if let Step::Reduce { left, right, into } = step
+            && let Some(function) = self.reducer().function()
+        {
+            return Some(function.bind(self.at(into), self.at(left), self.at(right), into.len));
+        }
         // SAFETY: see the top of the file. A step's regions have one length.
         unsafe {
             match step {
@@ -162,15 +168,10 @@ impl<'a> Memory<'a> {
                         self.at(left),
                         self.at(right),
                         into.len,
-                    )?;
+                    );
                 }
                 Step::Reduce { left, right, into } => {
-                    self.reducer().combine(
-                        self.at(into),
-                        self.at(left),
-                        self.at(right),
-                        into.len,
-                    )?;
+                    self.reducer().combine(self.at(into), self.at(left), self.at(right), into.len);
                 }
                 Step::Load { from, into } => {
                     self.reducer().load(self.at(into), self.at(from), into.len)
@@ -192,6 +193,6 @@ impl<'a> Memory<'a> {
                 | Step::Wait => {}
             }
         }
-        Ok(())
+        None
     }
 }

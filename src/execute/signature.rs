@@ -130,6 +130,12 @@ impl Signature {
         Self { root: root.try_into().unwrap_or(u32::MAX), ..self }
     }
 
+    /// Whether the call reduces with a user's function.
+    #[inline]
+    pub fn has_function(&self) -> bool {
+        Reduction::is_function(self.reduction)
+    }
+
     #[inline]
     pub fn label(&self) -> Label {
         let kind = [

@@ -3,20 +3,32 @@
 
 use allfold_transport::engine::Engine;
 
-use super::lane::{Lane, Site};
-use super::{Group, Operands, Plain, Stage};
+use super::call::{Operands, Stage, UniformCall};
+use super::group::Group;
+use super::slot::{PipelineSlot, Site};
 use crate::algorithm::{Plan, select};
-use crate::reduce::Panicked;
+use crate::reduce::Invocation;
 
 /// How many idle workspaces keep their memory.
 const KEPT: usize = 4;
+
+/// Which pipeline slots can run again.
+#[derive(Clone, Copy)]
+pub(super) enum Resume {
+    /// The stage is new.
+    All,
+    /// One of this slot's transfers has finished.
+    AfterTransfer(usize),
+    /// This slot's call of a user's reduction function has returned.
+    AfterFunction(usize),
+}
 
 #[derive(Default)]
 pub(super) struct Workspace {
     /// The latest stage, its group's id and its plan. Its tensors are not touched once it is over.
     stage: Option<(Stage<'static>, u64, Plan)>,
-    lanes: Vec<Lane>,
-    /// How many lanes have passes left.
+    slots: Vec<PipelineSlot>,
+    /// How many slots have passes left.
     busy: usize,
     /// The numbers that this stage's passes have on the wire, after those of earlier stages.
     passes: std::ops::Range<usize>,
@@ -31,56 +43,63 @@ impl Workspace {
                 *plan
             }
             _ => {
-                self.lanes.iter_mut().for_each(Lane::forget_steps);
+                self.slots.iter_mut().for_each(PipelineSlot::forget_steps);
                 select(&stage.shape, &group.hosts, group.algorithm)
             }
         };
-        self.lanes.resize_with(plan.window.max(self.lanes.len()), Lane::default);
+        self.slots.resize_with(plan.window.max(self.slots.len()), PipelineSlot::default);
         self.stage = Some((stage, group.id, plan));
         self.rewind(group);
     }
 
-    /// Puts the lanes at the start of the stage.
+    /// Puts the slots at the start of the stage.
     #[inline(always)]
     fn rewind(&mut self, group: &Group) {
         let Some((stage, _, plan)) = &self.stage else { return };
-        for (pass, lane) in self.lanes[..plan.window].iter_mut().enumerate() {
-            lane.load(group, stage, plan, pass);
+        for (pass, slot) in self.slots[..plan.window].iter_mut().enumerate() {
+            slot.load(group, stage, plan, pass);
         }
         self.busy = plan.window;
         self.passes = self.passes.end..self.passes.end + plan.passes;
     }
 
-    /// Runs every lane of a new stage, or the one that has seen a transfer finish. True once the
-    /// stage is over.
+    pub fn poll_invocation(&mut self) -> Option<(usize, Invocation)> {
+        (0..).zip(&mut self.slots).find_map(|(index, slot)| Some((index, slot.poll_invocation()?)))
+    }
+
+    /// Runs the slots that can go on. True once the stage is over.
     #[inline]
     pub fn advance(
         &mut self,
         engine: &mut Engine,
         group: &Group,
         site: &Site,
-        resumed: Option<usize>,
-    ) -> Result<bool, Panicked> {
+        resume: Resume,
+    ) -> bool {
         let Some((stage, _, plan)) = self.stage.as_ref().filter(|_| self.busy > 0) else {
-            return Ok(true);
+            return true;
         };
-        let lanes = match resumed {
-            Some(lane) if self.lanes[lane].finish_transfer() => lane..lane + 1,
-            Some(_) => return Ok(false),
-            None => 0..plan.window,
+        let slots = match resume {
+            Resume::AfterTransfer(slot) if self.slots[slot].finish_transfer() => slot..slot + 1,
+            Resume::AfterTransfer(_) => return false,
+            Resume::AfterFunction(slot) => {
+                self.slots[slot].finish_function();
+                slot..slot + 1
+            }
+            Resume::All => 0..plan.window,
         };
-        for index in lanes {
-            let lane = &mut self.lanes[index];
-            while lane.run(engine, stage, site, index, self.passes.start)? {
-                let next = lane.pass() + plan.window;
+        for index in slots {
+            let slot = &mut self.slots[index];
+            while slot.run(engine, stage, site, index, self.passes.start) {
+                let next = slot.pass() + plan.window;
                 if next >= plan.passes {
                     self.busy -= 1;
                     break;
                 }
-                lane.load(group, stage, plan, next);
+                slot.load(group, stage, plan, next);
             }
         }
-        Ok(self.busy == 0)
+        self.busy == 0
     }
 }
 
@@ -95,24 +114,24 @@ impl Workspaces {
         self.0.pop().unwrap_or_default()
     }
 
-    /// The warmest, loaded with `plain`, if that differs from its last stage only by its addresses.
+    /// The warmest, loaded with `uniform`, if that differs from its last stage only by its addresses.
     #[inline(always)]
     pub fn take_for_repeat(
         &mut self,
         group: &Group,
-        plain: &mut Plain<'static>,
+        uniform: &mut UniformCall<'static>,
     ) -> Option<Box<Workspace>> {
-        let Operands { input, output, .. } = &plain.operands;
+        let Operands { input, output, .. } = &uniform.operands;
         let (stage, id, _) = self.0.last_mut()?.stage.as_mut()?;
         if *id != group.id
-            || stage.recipe? != plain.recipe()?
+            || stage.plan_key? != uniform.plan_key()?
             || !input.is_well_placed()
             || !output.is_well_placed()
         {
             return None;
         }
         stage.input = *input;
-        std::mem::swap(&mut stage.output, &mut plain.operands.output);
+        std::mem::swap(&mut stage.output, &mut uniform.operands.output);
         let mut workspace = self.0.pop()?;
         workspace.rewind(group);
         Some(workspace)
@@ -121,9 +140,10 @@ impl Workspaces {
     #[inline(always)]
     pub fn keep(&mut self, mut workspace: Box<Workspace>) {
         (workspace.busy, workspace.passes) = (0, 0..0);
-        if let Some((stage @ Stage { recipe: None, .. }, ..)) = &mut workspace.stage {
-            // A user's function may own anything, and should go when its call does.
+        if let Some((stage @ Stage { plan_key: None, .. }, ..)) = &mut workspace.stage {
+            // The caller must hold the last reference to a user's function.
             stage.reducer = None;
+            workspace.slots.iter_mut().for_each(PipelineSlot::finish_function);
         }
         if self.0.len() < KEPT {
             self.0.push(workspace);

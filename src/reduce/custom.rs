@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
-use allfold_transport::foreign::contain;
+use allfold_transport::foreign::{Contained, contain};
 
 use super::NORMALISE_BOOLS;
 use crate::{DType, Element};
@@ -17,32 +17,51 @@ const CHUNK: usize = 256;
 
 /// A function whose element type has been erased.
 #[derive(Clone)]
-pub(super) struct Custom(Arc<dyn Erased>);
+pub(crate) struct Custom(Arc<dyn Erased>);
 
 impl Custom {
     pub(super) fn new<T: Element>(
         function: impl Fn(&mut [T], &[T]) + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Typed::<T>(Box::new(function))))
+        Self(Arc::new(Typed::<T>(Contained::new(Box::new(function)))))
     }
 
     pub(super) fn dtype(&self) -> DType {
         self.0.dtype()
     }
 
-    /// # Safety
-    ///
-    /// As for a [`Kernel`](super::Kernel).
-    pub(super) unsafe fn combine(
+    /// A call of the function with the arguments of a [`Kernel`](super::Kernel).
+    pub(crate) fn bind(
         &self,
         into: *mut u8,
         left: *const u8,
         right: *const u8,
         count: usize,
-    ) -> Result<(), Panicked> {
+    ) -> Invocation {
+        Invocation { function: self.clone(), into, left, right, count }
+    }
+}
+
+/// One call of a user's function, yet to be made.
+pub(crate) struct Invocation {
+    function: Custom,
+    into: *mut u8,
+    left: *const u8,
+    right: *const u8,
+    count: usize,
+}
+
+// SAFETY: only `run` uses the pointers, and its caller answers for them.
+unsafe impl Send for Invocation {}
+
+impl Invocation {
+    /// # Safety
+    ///
+    /// As for a [`Kernel`](super::Kernel).
+    pub(crate) unsafe fn run(self) -> Result<(), Panicked> {
+        let Self { function, into, left, right, count } = self;
         // SAFETY: the caller's promise.
-        let combine = || unsafe { self.0.combine(into, left, right, count) };
-        contain(combine).ok_or(Panicked)
+        contain(|| unsafe { function.0.combine(into, left, right, count) }).ok_or(Panicked)
     }
 }
 
@@ -60,7 +79,7 @@ trait Erased: Send + Sync {
 
 type Function<T> = dyn Fn(&mut [T], &[T]) + Send + Sync;
 
-struct Typed<T>(Box<Function<T>>);
+struct Typed<T>(Contained<Box<Function<T>>>);
 
 impl<T: Element> Erased for Typed<T> {
     fn dtype(&self) -> DType {

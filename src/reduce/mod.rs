@@ -18,7 +18,7 @@ mod tests;
 pub(crate) mod wire;
 
 use cpu::InstructionSet;
-pub(crate) use custom::Panicked;
+pub(crate) use custom::{Custom, Invocation, Panicked};
 pub use precision::Precision;
 pub(crate) use reducer::Reducer;
 pub use reduction::{ReduceOp, Reduction};

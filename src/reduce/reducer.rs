@@ -5,7 +5,7 @@ use std::ptr;
 use super::cpu::InstructionSet;
 use super::custom::{Custom, copy};
 use super::reduction::Kind;
-use super::{Kernel, Panicked, ReduceOp, Reduction, table};
+use super::{Kernel, ReduceOp, Reduction, table};
 use crate::DType;
 
 /// A result is `finish` of the combination of each rank's `load`. Where the accumulator is the
@@ -103,7 +103,12 @@ impl Reducer {
         }
     }
 
-    /// Accumulator ⊕ accumulator.
+    #[inline]
+    pub(crate) fn function(&self) -> Option<&Custom> {
+        if let Combiner::Custom(function) = &self.combiner { Some(function) } else { None }
+    }
+
+    /// Accumulator ⊕ accumulator, for a reduction that has a kernel.
     #[inline]
     pub(crate) unsafe fn combine(
         &self,
@@ -111,15 +116,10 @@ impl Reducer {
         left: *const u8,
         right: *const u8,
         count: usize,
-    ) -> Result<(), Panicked> {
+    ) {
+        let kernel = self.kernel().expect("a user's function runs as an `Invocation`");
         // SAFETY: the caller's promise.
-        unsafe {
-            match &self.combiner {
-                Combiner::BuiltIn(_, kernel) => kernel(into, left, right, count),
-                Combiner::Custom(custom) => custom.combine(into, left, right, count)?,
-            }
-        }
-        Ok(())
+        unsafe { kernel(into, left, right, count) }
     }
 
     /// Accumulator ⊕ tensor element. It applies no factor.
@@ -129,16 +129,15 @@ impl Reducer {
         left: *const u8,
         right: *const u8,
         count: usize,
-    ) -> Result<(), Panicked> {
+    ) {
         let widened = self.op().filter(|_| self.accumulator != self.dtype);
         // SAFETY: the caller's promise.
         unsafe {
             match widened.and_then(|op| table::accumulate(self.cpu, self.dtype, op)) {
                 Some(kernel) => kernel(into, left, right, count),
-                None => self.combine(into, left, right, count)?,
+                None => self.combine(into, left, right, count),
             }
         }
-        Ok(())
     }
 
     /// Turns tensor elements into accumulators, times the factor if there is one.

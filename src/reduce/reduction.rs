@@ -115,6 +115,9 @@ impl Reduction {
     /// tensor in pieces cut at any element, and may run on another thread. A call refuses it
     /// unless the elements are `T`s, and fails if it panics.
     ///
+    /// The function runs without any of the library's locks. Its call cannot end while it runs, so
+    /// it must not wait for that call, cancel it, or make another call with a custom reduction.
+    ///
     /// ```
     /// let saturating_sum = allfold::Reduction::custom::<u8>(|left, right| {
     ///     for (left, right) in left.iter_mut().zip(right) {
@@ -164,6 +167,17 @@ impl Reduction {
     #[inline]
     pub(crate) fn is_built_in(&self) -> bool {
         matches!(self.kind, Kind::BuiltIn(_))
+    }
+
+    #[inline]
+    pub(crate) fn function(&self) -> Option<&Custom> {
+        if let Kind::Custom(function) = &self.kind { Some(function) } else { None }
+    }
+
+    /// Whether a code stands for a user's function.
+    #[inline]
+    pub(crate) fn is_function(code: u8) -> bool {
+        code == CUSTOM
     }
 
     /// The name for a code, which may be a peer's and mean nothing.

@@ -55,7 +55,7 @@ impl World<'_> {
             return network.lock().schedule(rank.stopped_until, later);
         }
         let is_alive = rank.exited.is_none();
-        let engine = &mut rank.engine;
+        let engine = &mut rank.core.engine;
         match step {
             Step::Dial if !is_alive || !engine.is_wanted(id) => return,
             // Only a dial that gets through has the chance to ask.
@@ -114,6 +114,6 @@ impl World<'_> {
                 tell(Duration::ZERO, at, peer, Step::Attach { pipes, first: false });
             }
         }
-        self.ranks[at].rouse(now);
+        self.ranks[at].rouse(now, None);
     }
 }

@@ -86,7 +86,7 @@ impl World<'_> {
                 hosts,
                 algorithm: self.scenario.algorithm,
             });
-            let key = rank.executor.join(&mut rank.engine, group.clone());
+            let key = rank.core.scheduler.join(&mut rank.core.engine, group.clone());
             Membership { group, key, members: members.to_vec(), left: None }
         });
         rank.program.groups.push(membership);
@@ -95,7 +95,7 @@ impl World<'_> {
     /// Does all that the user can do now, and says when it wants to look again.
     pub fn follow_program(&mut self, me: usize) -> Duration {
         loop {
-            self.ranks[me].settle();
+            self.ranks[me].core.settle();
             let next_cancellation = self.reap(me);
             let program = &self.ranks[me].program;
             let wait = match program.phase {
@@ -107,7 +107,7 @@ impl World<'_> {
             if let Some(until) = wait {
                 return until.min(next_cancellation);
             }
-            self.ranks[me].engine.flush();
+            self.ranks[me].core.flush();
         }
     }
 
@@ -159,7 +159,7 @@ impl World<'_> {
 
     fn shrink(&mut self, me: usize, group: usize) -> Option<Duration> {
         let rank = &mut self.ranks[me];
-        rank.engine.shrink(
+        rank.core.engine.shrink(
             rank.program.group(group).key,
             0,
             self.scenario.recovery?,
@@ -174,7 +174,7 @@ impl World<'_> {
     fn await_verdict(&mut self, me: usize) -> Option<Duration> {
         let rank = &mut self.ranks[me];
         let old = rank.program.group(rank.program.elections.last()?.group).clone();
-        let Some(outcome) = rank.engine.shrink_outcome(old.key).cloned() else {
+        let Some(outcome) = rank.core.engine.shrink_outcome(old.key).cloned() else {
             return Some(NEVER);
         };
         rank.program.elections.last_mut()?.outcome = Some((self.now, outcome.clone()));
@@ -202,28 +202,28 @@ impl World<'_> {
 
     fn leave_groups(&mut self, me: usize, from: usize) {
         let rank = &mut self.ranks[me];
-        rank.do_chores(self.epoch + self.now);
+        rank.core.do_housekeeping(self.epoch + self.now);
         for membership in rank.program.groups[from..]
             .iter_mut()
             .flatten()
             .filter(|membership| membership.left.is_none())
         {
-            membership.left = Some((self.now, rank.engine.failure(membership.key).is_some()));
-            rank.executor.leave(&mut rank.engine, membership.key);
+            membership.left = Some((self.now, rank.core.engine.failure(membership.key).is_some()));
+            rank.core.scheduler.leave(&mut rank.core.engine, membership.key);
         }
     }
 
     fn close(&mut self, me: usize) -> Option<Duration> {
         self.leave_groups(me, 0);
-        self.ranks[me].engine.close();
+        self.ranks[me].core.engine.close();
         self.ranks[me].program.phase = Phase::Closing(self.now);
         None
     }
 
     fn await_farewell(&mut self, me: usize, began: Duration) -> Duration {
         let rank = &mut self.ranks[me];
-        rank.program.unconfirmed = rank.engine.unconfirmed().count();
-        if !rank.engine.is_flushed() && self.now < began + FAREWELL {
+        rank.program.unconfirmed = rank.core.engine.unconfirmed().count();
+        if !rank.core.engine.is_flushed() && self.now < began + FAREWELL {
             return began + FAREWELL;
         } else if rank.program.unconfirmed > 0 && self.now < began + PEER_TIMEOUT {
             return began + PEER_TIMEOUT;

@@ -1,4 +1,4 @@
-//! One process: the real engine and executor, driven and put to sleep as the progress loop does.
+//! One process: the real core, which takes turns and sleeps on virtual time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,23 +6,35 @@ use std::time::{Duration, Instant};
 
 use allfold_transport::EndpointInfo;
 use allfold_transport::engine::{Engine, StreamId};
-use allfold_transport::progress::Scheduler;
+use allfold_transport::progress::{Core, Dial, Poller};
 
 use super::network::NEVER;
 use super::program::Program;
 use super::random::Random;
 use crate::execute::Executor;
 
-const CHORES_EVERY: Duration = Duration::from_millis(5);
+const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(5);
+
+/// The links that have become readable since the engine was last told.
+#[derive(Default)]
+pub struct Readable {
+    streams: Vec<StreamId>,
+    /// Something happened while the rank was awake, so its next sleep ends at once.
+    has_news: bool,
+}
+
+impl Poller for Readable {
+    fn report_ready(&mut self, engine: &mut Engine) {
+        self.has_news = false;
+        self.streams.drain(..).for_each(|stream| engine.handle_readable(stream));
+    }
+}
 
 pub struct Rank {
-    pub engine: Engine,
-    pub executor: Executor,
+    pub core: Core<Executor, Readable>,
     pub program: Program,
     /// By the pipe that each reads.
     pub streams: BTreeMap<usize, StreamId>,
-    /// Signals that wait in the poller.
-    pub readable: Vec<StreamId>,
     /// When it runs next.
     pub due: Duration,
     pub stopped_until: Duration,
@@ -30,27 +42,25 @@ pub struct Rank {
     pub exited: Option<Duration>,
     pub crashed: bool,
     asleep: bool,
-    /// A signal came while it was awake, so its next sleep ends at once.
-    signalled: bool,
-    last_chores: Duration,
+    last_housekeeping: Duration,
 }
 
 impl Rank {
-    pub fn new(info: &Arc<EndpointInfo>) -> Self {
+    pub fn new(info: &Arc<EndpointInfo>, dial: Dial) -> Self {
+        let mut core =
+            Core::new(Engine::new(info.clone()), Executor::default(), Readable::default());
+        core.dial = Some(dial);
         Self {
-            engine: Engine::new(info.clone()),
-            executor: Executor::default(),
+            core,
             program: Program::default(),
             streams: BTreeMap::new(),
-            readable: Vec::new(),
             due: Duration::ZERO,
             stopped_until: Duration::ZERO,
             steps: 0,
             exited: None,
             crashed: false,
             asleep: false,
-            signalled: false,
-            last_chores: Duration::ZERO,
+            last_housekeeping: Duration::ZERO,
         }
     }
 
@@ -58,65 +68,36 @@ impl Rank {
         if self.exited.is_some() { NEVER } else { self.due.max(self.stopped_until) }
     }
 
-    pub fn rouse(&mut self, now: Duration) {
-        self.signalled = true;
+    /// Ends its sleep, perhaps because a stream has become `readable`.
+    pub fn rouse(&mut self, now: Duration, readable: Option<StreamId>) {
+        let poller = self.core.poller.get_or_insert_default();
+        poller.has_news = true;
+        poller.streams.extend(readable);
         if self.asleep {
             self.due = self.due.min(now);
         }
     }
 
-    pub fn settle(&mut self) -> bool {
-        let eventful = self.engine.has_events() || self.executor.has_news();
-        if eventful {
-            self.executor.handle_events(&mut self.engine, &mut Vec::new());
-        }
-        eventful
-    }
-
-    fn take_signals(&mut self) {
-        self.signalled = false;
-        for stream in self.readable.drain(..) {
-            self.engine.handle_readable(stream);
-        }
-    }
-
-    fn run_timers(&mut self, now: Instant) -> Option<Instant> {
-        let executor = self.executor.handle_time(&mut self.engine, now);
-        executor.into_iter().chain(self.engine.handle_time(now)).min()
-    }
-
-    pub fn do_chores(&mut self, now: Instant) {
-        self.take_signals();
-        self.engine.sweep();
-        self.settle();
-        self.run_timers(now);
-        self.settle();
-    }
-
-    /// Takes one turn. If nothing is to be done, it sleeps until a signal, a timer or `limit`.
+    /// Takes one turn. If nothing is to be done, it sleeps until it is roused, or until a timer or
+    /// `limit`.
     pub fn drive(&mut self, epoch: Instant, now: Duration, limit: Duration, random: &mut Random) {
+        let core = &mut self.core;
         self.steps += 1;
         if std::mem::take(&mut self.asleep) {
-            self.take_signals();
+            core.poller.get_or_insert_default().report_ready(&mut core.engine);
         }
         let longest = if random.one_in(100) { 10_000 } else { 20 };
         self.due = now + random.micros(longest);
-        if now >= self.last_chores + CHORES_EVERY && random.one_in(2) {
-            self.last_chores = now;
-            return self.do_chores(epoch + now);
+        if now >= self.last_housekeeping + HOUSEKEEPING_EVERY && random.one_in(2) {
+            self.last_housekeeping = now;
+            return core.do_housekeeping(epoch + now);
         }
-        let polls = random.within(0..=4);
-        if (0..polls).filter(|_| self.engine.poll() | self.settle()).count() > 0
-            || self.engine.sweep() | self.settle()
-        {
+        if (0..random.within(0..=4)).filter(|_| core.step()).count() > 0 {
             return;
         }
-        let timer = self.run_timers(epoch + now);
-        if self.engine.sweep() | self.settle() || !self.engine.arm() {
-            return;
-        }
+        let Some(timer) = core.prepare_to_sleep(|| epoch + now) else { return };
         self.asleep = true;
-        if !self.signalled {
+        if !core.poller.get_or_insert_default().has_news {
             self.due = self.due.max(timer.map_or(NEVER, |at| at - epoch).min(limit));
         }
     }

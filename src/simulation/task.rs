@@ -206,12 +206,12 @@ impl<'a> World<'a> {
             None
         } else {
             // SAFETY: the task keeps its buffers until the run is over, and leaves them alone until its end.
-            unsafe { rank.executor.attempt(&mut rank.engine, terms, call) }
+            unsafe { rank.core.scheduler.begin_call(&mut rank.core.engine, terms, call) }
         };
         let ended = id.is_none().then_some((self.now, Ok(Received::NOTHING)));
         rank.program.tasks.push(Task { id, began: self.now, ended, ..task });
         match (id, rank.program.tasks.len() - 1) {
-            (Some(id), _) => rank.executor.start_timer(id, self.epoch + self.now),
+            (Some(id), _) => rank.core.scheduler.start_timer(id, self.epoch + self.now),
             (None, index) => self.end(me, index),
         }
     }
@@ -233,13 +233,13 @@ impl<'a> World<'a> {
             index += 1;
             let Some(id) = task.id else { continue };
             if task.cancel_at <= self.now {
-                rank.executor.cancel(&mut rank.engine, id);
+                rank.core.scheduler.cancel(&mut rank.core.engine, id);
             }
-            let Some(outcome) = rank.executor.outcome(id) else {
+            let Some(outcome) = rank.core.scheduler.outcome(id) else {
                 next = next.min(task.cancel_at);
                 continue;
             };
-            rank.executor.forget(&mut rank.engine, id);
+            rank.core.scheduler.forget(id);
             (task.id, task.ended) = (None, Some((self.now, outcome.map_err(|error| *error))));
             self.end(me, index - 1);
         }

@@ -93,7 +93,7 @@ impl Rank {
         let Call::Access(map, access) = call else { return false };
         match map.attempt(access) {
             Direct::Done => {}
-            Direct::Ring(rank) => self.engine.ring(terms.key, rank),
+            Direct::Ring(rank) => self.core.engine.ring(terms.key, rank),
             Direct::Declined => return false,
         }
         true
@@ -127,7 +127,7 @@ impl<'a> World<'a> {
             if let Some(map) = self.window(me, item) {
                 let rank = &mut self.ranks[me];
                 let key = rank.program.group(entry.group).key;
-                rank.engine.open_window(key, map.id, map.parts.clone());
+                rank.core.engine.open_window(key, map.id, map.parts.clone());
             }
         }
     }
@@ -254,7 +254,7 @@ impl<'a> World<'a> {
             }
             // A target that is an origin too may still have its own flush to make.
             Step::Wait(_) if is_last_wait && self.place(me, item).is_none() => {
-                self.ranks[me].engine.close_window(item as u64);
+                self.ranks[me].core.engine.close_window(item as u64);
             }
             _ => {}
         }

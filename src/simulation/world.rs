@@ -50,10 +50,16 @@ impl<'a> World<'a> {
             })
         };
         let endpoints: Vec<_> = scenario.hosts.iter().enumerate().map(info).collect();
-        let (network, ranks) = (
-            Shared::new(Random(random.next()), scenario.weather),
-            endpoints.iter().map(Rank::new).collect(),
-        );
+        let network = Shared::new(Random(random.next()), scenario.weather);
+        let rank = |(at, info)| {
+            let network = network.clone();
+            let dial = move |peer: Arc<EndpointInfo>| {
+                let dial = Handshake { at, peer: peer.pid as usize, step: Step::Dial };
+                network.lock().schedule_soon(Happening::Handshake(dial));
+            };
+            Rank::new(info, Box::new(dial))
+        };
+        let ranks = endpoints.iter().enumerate().map(rank).collect();
         let allocate = |item| Visit::allocate(scenario, item, &mut random);
         let windows = (0..scenario.items.len()).map(allocate).collect();
         Self {
@@ -82,21 +88,20 @@ impl<'a> World<'a> {
             assert!(self.now < HORIZON, "the job hangs");
             match happening {
                 None => self.take_turn(me),
-                Some(Happening::Arrival(pipe)) => self.signal(pipe),
-                Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now),
+                Some(Happening::Arrival(pipe)) => self.handle_arrival(pipe),
+                Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now, None),
                 Some(Happening::Handshake(handshake)) => self.shake_hands(handshake),
             }
         }
     }
 
-    fn signal(&mut self, index: usize) {
+    fn handle_arrival(&mut self, index: usize) {
         let pipe = &mut self.network.lock().pipes[index];
         let rank = &mut self.ranks[pipe.reader];
         if let Some(&stream) = rank.streams.get(&index)
             && (std::mem::take(&mut pipe.reader_waits) || pipe.ends <= self.now)
         {
-            rank.readable.push(stream);
-            rank.rouse(self.now);
+            rank.rouse(self.now, Some(stream));
         }
     }
 
@@ -115,10 +120,6 @@ impl<'a> World<'a> {
             return;
         }
         rank.drive(self.epoch, self.now, limit, &mut self.random);
-        while let Some(info) = rank.engine.poll_dial() {
-            let dial = Handshake { at: me, peer: info.pid as usize, step: Step::Dial };
-            self.network.lock().schedule_soon(Happening::Handshake(dial));
-        }
     }
 
     /// Does to `me` what the plot has in store for this step.
@@ -138,8 +139,8 @@ impl<'a> World<'a> {
             {
                 if self.random.one_in(2) || !self.cancel_collective(me) {
                     let rank = &mut self.ranks[me];
-                    rank.executor.abort(
-                        &mut rank.engine,
+                    rank.core.scheduler.abort(
+                        &mut rank.core.engine,
                         rank.program.group(0).key,
                         "the plot says so".into(),
                     );
@@ -169,7 +170,7 @@ impl<'a> World<'a> {
             self.network.lock().reset_sockets(me);
         }
         self.ranks[me].exited = Some(self.now);
-        self.ranks[me].engine.hang_up();
+        self.ranks[me].core.engine.hang_up();
     }
 }
 

@@ -20,5 +20,6 @@ mod recovery;
 mod refusals;
 mod setup;
 mod support;
+mod user_code;
 mod window_errors;
 mod windows;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Checked, absent, whole};
 use crate::algorithm::Collective;
 use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
+use crate::reduce::Custom;
 use crate::{DType, Reduction, TensorMut};
 
 /// The most bytes that are packed together.
@@ -108,5 +109,9 @@ impl Stages for Buckets<'_> {
             self.visit(|tensor, place| place.copy_from_slice(tensor))
         };
         whole(&group, Collective::AllReduce, data)?.by(op).map(Some)
+    }
+
+    fn function(&self) -> Option<&Custom> {
+        self.op.function()
     }
 }

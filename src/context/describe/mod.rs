@@ -10,7 +10,9 @@ pub(crate) use self::many::all_reduce_many;
 pub(crate) use self::movement::*;
 pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
-use crate::execute::{Call, Describe, Group, Operands, Plain, Signature, Stage, Work};
+use crate::execute::{
+    Call, Describe, Group, Operands, Placement, Signature, Stage, UniformCall, Work,
+};
 use crate::reduce::Reducer;
 use crate::{DType, Precision, ReduceOp, Reduction, Tensor, TensorMut};
 
@@ -19,8 +21,8 @@ type Checked<T = ()> = Result<T, String>;
 
 /// A call whose arguments `describe` checks when it must.
 #[inline(always)]
-fn plain<'a>(signature: Signature, operands: Operands<'a>, describe: Describe) -> Call<'a> {
-    Call::Plain(Plain { signature, operands, describe })
+fn uniform<'a>(signature: Signature, operands: Operands<'a>, describe: Describe) -> Call<'a> {
+    Call::Uniform(UniformCall { signature, operands, describe })
 }
 
 fn call<'a>(signature: Signature, stage: impl FnOnce() -> Checked<Stage<'a>>) -> Call<'a> {
@@ -30,12 +32,12 @@ fn call<'a>(signature: Signature, stage: impl FnOnce() -> Checked<Stage<'a>>) ->
 impl<'a> Operands<'a> {
     #[inline(always)]
     fn new(input: Tensor<'a>, output: TensorMut<'a>) -> Self {
-        Self { input, output, op: ReduceOp::Sum.into(), root: 0 }
+        Self { input, output, op: ReduceOp::Sum.into(), root: 0, placement: Placement::OutOfPlace }
     }
 
     #[inline(always)]
     fn in_place(data: TensorMut<'a>) -> Self {
-        Self::new(absent(data.dtype()).into(), data)
+        Self { placement: Placement::InPlace, ..Self::new(absent(data.dtype()).into(), data) }
     }
 }
 
@@ -64,7 +66,7 @@ impl<'a> Stage<'a> {
             element_bytes: dtype.size(),
             mode: ReduceMode::default(),
         };
-        Ok(Self { shape, dtype, reducer: None, input, output, recipe: None })
+        Ok(Self { shape, dtype, reducer: None, input, output, plan_key: None })
     }
 
     /// A stage whose input lies in its output, in blocks of `len`.

@@ -1,6 +1,6 @@
 //! The collectives that only move elements.
 
-use super::{Checked, absent, call, check_len, cut, even, plain, share, whole};
+use super::{Checked, absent, call, check_len, cut, even, share, uniform, whole};
 use crate::algorithm::{Blocks, Collective};
 use crate::execute::{Call, Group, Method, Operands, Signature, Stage};
 use crate::{DType, Tensor, TensorMut};
@@ -13,7 +13,7 @@ pub(crate) fn barrier(_: &Group) -> Call<'static> {
 /// A barrier that is part of another call.
 #[inline]
 pub(crate) fn barrier_as(signature: Signature) -> Call<'static> {
-    plain(signature, Operands::in_place(absent(DType::U8)), |group, Operands { output, .. }| {
+    uniform(signature, Operands::in_place(absent(DType::U8)), |group, Operands { output, .. }| {
         whole(group, Collective::Barrier, output)
     })
 }
@@ -21,7 +21,7 @@ pub(crate) fn barrier_as(signature: Signature) -> Call<'static> {
 #[inline]
 pub(crate) fn broadcast<'a>(_: &Group, data: TensorMut<'a>, root: usize) -> Call<'a> {
     let signature = Signature::new(Method::Broadcast).of(data.len(), data.dtype()).rooted(root);
-    plain(
+    uniform(
         signature,
         Operands { root, ..Operands::in_place(data) },
         |group, Operands { output, root, .. }| {
@@ -33,7 +33,7 @@ pub(crate) fn broadcast<'a>(_: &Group, data: TensorMut<'a>, root: usize) -> Call
 #[inline]
 pub(crate) fn all_gather<'a>(_: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
     let signature = Signature::new(Method::AllGather).of(input.len(), input.dtype());
-    plain(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
+    uniform(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
         check_len("output", output.len(), input.len().saturating_mul(group.size()))?;
         even(group, Collective::AllGather, input, output, input.len())
     })
@@ -42,7 +42,7 @@ pub(crate) fn all_gather<'a>(_: &Group, input: Tensor<'a>, output: TensorMut<'a>
 #[inline]
 pub(crate) fn all_gather_in_place<'a>(group: &Group, data: TensorMut<'a>) -> Call<'a> {
     let signature = Signature::new(Method::AllGather).of(data.len() / group.size(), data.dtype());
-    plain(signature, Operands::in_place(data), |group, Operands { output, .. }| {
+    uniform(signature, Operands::in_place(data), |group, Operands { output, .. }| {
         let len = share("tensor", output.len(), group)?;
         Stage::in_place(group, Collective::AllGather, output, len)
     })
@@ -68,7 +68,7 @@ pub(crate) fn gather<'a>(
 ) -> Call<'a> {
     let signature = Signature::new(Method::Gather).of(input.len(), input.dtype()).rooted(root);
     let output = if group.rank == root { output } else { absent(input.dtype()) };
-    plain(
+    uniform(
         signature,
         Operands { root, ..Operands::new(input, output) },
         |group, Operands { input, output, root, .. }| {
@@ -106,7 +106,7 @@ pub(crate) fn scatter<'a>(
 ) -> Call<'a> {
     let signature = Signature::new(Method::Scatter).of(output.len(), output.dtype()).rooted(root);
     let input = if group.rank == root { input } else { absent(output.dtype()).into() };
-    plain(
+    uniform(
         signature,
         Operands { root, ..Operands::new(input, output) },
         |group, Operands { input, output, root, .. }| {
@@ -142,7 +142,7 @@ pub(crate) fn scatter_uneven<'a>(
 #[inline]
 pub(crate) fn all_to_all<'a>(_: &Group, input: Tensor<'a>, output: TensorMut<'a>) -> Call<'a> {
     let signature = Signature::new(Method::AllToAll).of(input.len(), input.dtype());
-    plain(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
+    uniform(signature, Operands::new(input, output), |group, Operands { input, output, .. }| {
         check_len("output", output.len(), input.len())?;
         even(group, Collective::AllToAll, input, output, share("input", input.len(), group)?)
     })

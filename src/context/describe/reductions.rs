@@ -1,6 +1,6 @@
 //! The collectives that combine elements.
 
-use super::{Checked, absent, call, check_len, cut, even, plain, share, whole};
+use super::{Checked, absent, call, check_len, cut, even, share, uniform, whole};
 use crate::algorithm::{Blocks, Collective};
 use crate::execute::{Call, Group, Method, Operands, Signature, Stage};
 use crate::{ReduceOp, Reduction, Tensor, TensorMut};
@@ -8,7 +8,7 @@ use crate::{ReduceOp, Reduction, Tensor, TensorMut};
 #[inline]
 pub(crate) fn all_reduce<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
     let signature = Signature::new(Method::AllReduce).of(data.len(), data.dtype()).by(&op);
-    plain(
+    uniform(
         signature,
         Operands { op, ..Operands::in_place(data) },
         |group, Operands { output, op, .. }| whole(group, Collective::AllReduce, output)?.by(op),
@@ -23,9 +23,9 @@ pub(crate) fn all_reduce_into<'a>(
     op: Reduction,
 ) -> Call<'a> {
     let signature = Signature::new(Method::AllReduce).of(input.len(), input.dtype()).by(&op);
-    plain(
+    uniform(
         signature,
-        Operands { input, output, op, root: 0 },
+        Operands { op, ..Operands::new(input, output) },
         |group, Operands { input, output, op, .. }| {
             check_len("output", output.len(), input.len())?;
             even(group, Collective::AllReduce, input, output, input.len())?.by(op)
@@ -45,7 +45,7 @@ pub(crate) fn reduce<'a>(
         return reduce_into(group, data.into(), absent(dtype), op, root);
     }
     let signature = Signature::new(Method::Reduce).of(len, dtype).by(&op).rooted(root);
-    plain(
+    uniform(
         signature,
         Operands { op, root, ..Operands::in_place(data) },
         |group, Operands { output, op, root, .. }| {
@@ -65,10 +65,10 @@ pub(crate) fn reduce_into<'a>(
     let signature =
         Signature::new(Method::Reduce).of(input.len(), input.dtype()).by(&op).rooted(root);
     let output = if group.rank == root { output } else { absent(input.dtype()) };
-    plain(
+    uniform(
         signature,
-        Operands { input, output, op, root },
-        |group, Operands { input, output, op, root }| {
+        Operands { op, root, ..Operands::new(input, output) },
+        |group, Operands { input, output, op, root, .. }| {
             if group.rank == root {
                 check_len("output", output.len(), input.len())?;
             }
@@ -85,9 +85,9 @@ pub(crate) fn reduce_scatter<'a>(
     op: Reduction,
 ) -> Call<'a> {
     let signature = Signature::new(Method::ReduceScatter).of(input.len(), input.dtype()).by(&op);
-    plain(
+    uniform(
         signature,
-        Operands { input, output, op, root: 0 },
+        Operands { op, ..Operands::new(input, output) },
         |group, Operands { input, output, op, .. }| {
             let len = share("input", input.len(), group)?;
             check_len("output", output.len(), len)?;
@@ -116,14 +116,14 @@ pub(crate) fn reduce_scatter_uneven<'a>(
 
 pub(crate) fn scan<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
     let signature = Signature::new(Method::Scan).of(data.len(), data.dtype()).by(&op);
-    plain(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
+    uniform(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
         prefix(group, Collective::Scan, operands)
     })
 }
 
 pub(crate) fn exclusive_scan<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> Call<'a> {
     let signature = Signature::new(Method::ExclusiveScan).of(data.len(), data.dtype()).by(&op);
-    plain(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
+    uniform(signature, Operands { op, ..Operands::in_place(data) }, |group, operands| {
         prefix(group, Collective::ExclusiveScan, operands)
     })
 }

@@ -53,7 +53,7 @@ impl Context {
         self.run(describe::all_gather_bytes(group, Method::Window, &offer.encode(), &mut offers))?;
         let (own, _invitation) = allocated.ok().unzip();
         let map = self.map_parts(dtype, &offers, own)?;
-        self.member.lock(WINDOW)?.engine.open_window(self.member.key, map.id, map.parts.clone());
+        self.member.lock(WINDOW)?.open_window(self.member.key, &map);
         let window = Window { context: self.clone(), map };
         // After this every rank serves its part, and has done with the invitations.
         self.run(describe::barrier_as(signature))?;
@@ -107,7 +107,7 @@ impl Context {
     }
 }
 
-/// Shared memory serves even where nobody will map it, since its pages can be lent to a socket.
+/// Shared memory serves even where nobody will map it, since its pages can be sent without a copy.
 fn allocate(extent: Extent) -> io::Result<(Part, Option<Invitation>)> {
     if extent.bytes as u64 > MAX_MESSAGE {
         return Err(io::Error::other(format!("a part has at most {MAX_MESSAGE} bytes")));

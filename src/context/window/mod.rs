@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use allfold_transport::SignalAdd;
-use allfold_transport::engine::Failure;
 
 use super::{Context, Request, Scope, describe};
 use crate::execute::{Access, Call, Direct, Method, Signature, WindowMap};
@@ -165,11 +164,9 @@ impl Window {
     fn end_group(&self, error: &Error) {
         let member = &self.context.member;
         if let Error::PeerLost { peer, .. } = error
-            && let Ok(mut core) = member.lock(Operation::named("fence"))
-            && let Some(loss) = core.engine.loss(member.key, peer.rank)
+            && let Ok(mut locked) = member.lock(Operation::named("fence"))
         {
-            let failure = Failure::Lost { rank: peer.rank, witness: self.map.rank, loss };
-            core.engine.fail(member.key, failure);
+            locked.fail_if_lost(member.key, peer.rank, self.map.rank);
         }
         self.context.abort(&format!("in its fence, {error}"));
     }
@@ -185,7 +182,7 @@ impl Window {
 
     fn ring(&self, rank: usize, name: &'static str) -> Result<()> {
         let member = &self.context.member;
-        member.lock(Operation::named(name))?.engine.ring(member.key, rank);
+        member.lock(Operation::named(name))?.ring(member.key, rank);
         Ok(())
     }
 
@@ -203,8 +200,8 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        if let Ok(mut core) = self.context.member.lock(Operation::named("close")) {
-            core.engine.close_window(self.map.id);
+        if let Ok(mut locked) = self.context.member.lock(Operation::named("close")) {
+            locked.close_window(&self.map);
         }
     }
 }
@@ -247,6 +244,6 @@ impl<'scope, 'a> Scope<'scope, 'a> {
         if let Direct::Declined = window.map.attempt(&access) {
             return self.on(&window.context).start(Call::Access(&window.map, access));
         }
-        Request { ticket: None, marker: PhantomData }
+        Request { handle: None, marker: PhantomData }
     }
 }

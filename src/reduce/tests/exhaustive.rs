@@ -30,7 +30,7 @@ fn check_two_ranks(dtype: DType, left: &[u64], right: &[u64]) {
             // SAFETY: each buffer has `count` elements of the type that it is used as.
             unsafe {
                 reducer.load(partial, left, count);
-                reducer.accumulate(partial, partial, right, count).unwrap();
+                reducer.accumulate(partial, partial, right, count);
                 reducer.finish(left, partial, count);
             }
             let wrong = tensors[0].elements().iter().zip(&expected).position(|(a, b)| a != b);

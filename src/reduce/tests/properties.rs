@@ -116,7 +116,7 @@ proptest! {
                 });
                 // SAFETY: `check` lends buffers of these types.
                 let accumulate = |into, left, right, count| unsafe {
-                    reducer.accumulate(into, left, right, count).unwrap();
+                    reducer.accumulate(into, left, right, count);
                 };
                 case.check(&reducer, [wide, wide, dtype], accumulate, |left, right| {
                     oracle::combine(op, wide, left, dtype, right)
@@ -192,7 +192,7 @@ proptest! {
         for (dtype, reducer) in reducers(difference, 2).into_iter().chain(reducers(only_left, 2)) {
             // SAFETY: `check` lends buffers of these types.
             let combine = |into, left, right, count| unsafe {
-                reducer.combine(into, left, right, count).unwrap();
+                reducer.function().unwrap().bind(into, left, right, count).run().unwrap();
             };
             case.check(&reducer, [dtype; 3], combine, |left, right| match dtype {
                 DType::Bool => u64::from(left != 0 && right == 0),

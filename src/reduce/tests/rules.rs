@@ -14,7 +14,7 @@ fn reduce<T: Element>(op: ReduceOp, elements: &[T]) -> T {
     unsafe {
         reducer.load(partial, elements.as_ptr().cast(), 1);
         for element in &elements[1..] {
-            reducer.accumulate(partial, partial, ptr::from_ref(element).cast(), 1).unwrap();
+            reducer.accumulate(partial, partial, ptr::from_ref(element).cast(), 1);
         }
         reducer.finish((&raw mut result).cast(), partial, 1);
     }
@@ -90,7 +90,7 @@ fn a_panic_in_a_custom_function_is_caught() {
     let reducer = Reducer::new(DType::U8, reduction, 2, false).unwrap();
     assert!(reducer.kernel().is_none());
     // SAFETY: each pointer is to one element.
-    assert_eq!(unsafe { reducer.combine(&mut 0, &1, &2, 1) }, Err(Panicked));
+    assert_eq!(unsafe { reducer.function().unwrap().bind(&mut 0, &1, &2, 1).run() }, Err(Panicked));
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub struct Slot {
     /// The caller's tag.
     pub tag: u32,
     /// Which pass of the collective.
-    pub pass: u32,
+    pub segment: u32,
 }
 
 impl Slot {

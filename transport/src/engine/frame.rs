@@ -78,7 +78,7 @@ impl Frame {
             [
                 slot.group,
                 slot.sequence,
-                u64::from(slot.tag) | u64::from(slot.pass) << 32,
+                u64::from(slot.tag) | u64::from(slot.segment) << 32,
                 label.0,
                 label.1,
             ]
@@ -134,7 +134,7 @@ impl Frame {
                 .ok_or(Malformed("a frame is too long"))
         };
         let (kind, len, id, attempt) = (first as u8, first >> 24, a, b);
-        let slot = Slot { group: a, sequence: b, tag: c as u32, pass: (c >> 32) as u32 };
+        let slot = Slot { group: a, sequence: b, tag: c as u32, segment: (c >> 32) as u32 };
         let envelope = Envelope { slot, label: Label(d, e) };
         let frame = match kind {
             1 | 2 => Self::Message { envelope, len: size(len, MAX_PAYLOAD)?, lent: kind == 2 },
@@ -177,7 +177,7 @@ mod tests {
     #[allow(clippy::unusual_byte_groupings, reason = "grouped as length, credit and kind")]
     fn every_frame_has_its_golden_bytes() {
         let envelope = Envelope {
-            slot: Slot { group: 0xA1, sequence: 41, tag: 7, pass: 3 },
+            slot: Slot { group: 0xA1, sequence: 41, tag: 7, segment: 3 },
             label: Label(0xB1, 0xB2),
         };
         let address = [0xA1, 41, 0x3_0000_0007, 0xB1, 0xB2];

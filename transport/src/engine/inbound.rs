@@ -365,7 +365,7 @@ mod tests {
     #[test]
     fn a_chunk_may_not_come_before_it_is_asked_for() {
         let info = |id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new()));
-        let slot = Slot { group: 1, sequence: 1, tag: 0, pass: 0 };
+        let slot = Slot { group: 1, sequence: 1, tag: 0, segment: 0 };
         let offer = Frame::Offer { envelope: Envelope { slot, label: Label(0, 0) }, len: 8 };
         for (id, attempt) in [(0, 1), (1, 0)] {
             let mut engine = Engine::new(info(1));

@@ -23,7 +23,7 @@ impl<S: Scheduler> Progress<S> {
     }
 
     pub(crate) fn stop_background(&self) {
-        self.lock().stopping = true;
+        self.lock().threads.stopping = true;
         self.summon_background();
     }
 
@@ -34,18 +34,20 @@ impl<S: Scheduler> Progress<S> {
             if !self.summoned.swap(false, Relaxed) && activity != seen {
                 // Taking the lock to look would stall the caller that is spinning under it.
                 seen = activity;
-                self.chores_due.store(true, Relaxed);
+                self.housekeeping_due.store(true, Relaxed);
                 thread::park_timeout(PATIENCE);
                 continue;
             }
             let mut core = self.lock();
-            if !core.driven {
+            if !core.threads.driven {
                 core.take_over(seen);
             }
+            core.flush();
+            core.run_callbacks();
             let (stopping, dormant) =
-                (core.stopping, core.driven && self.activity.load(Relaxed) == seen);
-            core.background_dormant = dormant;
-            core.unlock();
+                (core.threads.stopping, core.threads.driven && self.activity.load(Relaxed) == seen);
+            core.threads.background_dormant = dormant;
+            core.release_without_callbacks();
             if stopping {
                 return;
             } else if dormant {
@@ -58,26 +60,28 @@ impl<S: Scheduler> Progress<S> {
 impl<S: Scheduler> Guard<'_, S> {
     /// Drives until a caller does. It never spins: the cores belong to the computation.
     fn take_over(&mut self, seen: usize) {
-        self.background_driving = true;
-        let mut last_chores = Instant::now();
-        while !self.stopping
-            && !self.driven
+        self.threads.background_driving = true;
+        let mut last_housekeeping = Instant::now();
+        while !self.threads.stopping
+            && !self.threads.driven
             && (self.scheduler.is_busy() || self.progress.activity.load(Relaxed) == seen)
         {
             if !self.step() {
                 self.sleep(None);
             }
             let now = Instant::now();
-            if now - last_chores >= PATIENCE {
-                self.do_chores(now);
-                last_chores = Instant::now();
+            if now - last_housekeeping >= PATIENCE {
+                self.do_housekeeping(now);
+                last_housekeeping = Instant::now();
             }
-            if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty() {
+            if self.has_callbacks() {
+                self.run_callbacks();
+            } else if self.progress.contenders.load(Relaxed) > 0 {
                 self.give_way();
             }
         }
-        self.background_driving = false;
+        self.threads.background_driving = false;
         // A driver may be waiting for the poller.
-        self.unpark_all();
+        self.threads.unpark_all();
     }
 }

@@ -1,19 +1,23 @@
-//! What the lock guards.
+//! What the lock guards. It has no thread and no clock, so the simulation runs it as it is.
 
 use std::sync::Arc;
-use std::task::Waker;
 use std::thread::Thread;
 use std::time::Instant;
 
-use super::sleep::Poller;
+use super::poller::{Poller, SocketPoller};
 use super::yields::Yields;
 use crate::EndpointInfo;
 use crate::engine::Engine;
 
 /// What posts an engine's transfers and acts on its events. It runs on whichever thread drives.
 pub trait Scheduler: Send + 'static {
-    /// Takes all of the engine's events. Adds to `wakers` those of the requests that finish.
-    fn handle_events(&mut self, engine: &mut Engine, wakers: &mut Vec<Waker>);
+    /// Users' code, which must run without the lock.
+    type Callback;
+    /// What running a callback gives.
+    type Returned;
+
+    /// Takes all of the engine's events.
+    fn handle_events(&mut self, engine: &mut Engine);
 
     /// Runs its timers, and says when to come back.
     fn handle_time(&mut self, engine: &mut Engine, now: Instant) -> Option<Instant>;
@@ -23,57 +27,73 @@ pub trait Scheduler: Send + 'static {
 
     /// Whether any request is unfinished.
     fn is_busy(&self) -> bool;
+
+    /// Whether `poll_callback` is worth calling. False once that has given `None`.
+    fn has_callbacks(&self) -> bool;
+
+    /// A callback that is due. `run_callback` and `handle_returned` follow.
+    fn poll_callback(&mut self) -> Option<Self::Callback>;
+
+    /// Runs without the lock, and does not unwind.
+    fn run_callback(callback: Self::Callback) -> Self::Returned;
+
+    /// A callback has returned.
+    fn handle_returned(&mut self, engine: &mut Engine, returned: Self::Returned);
 }
 
-type Dial = Box<dyn Fn(Arc<EndpointInfo>) + Send>;
+/// Starts to dial a peer, without blocking.
+pub type Dial = Box<dyn Fn(Arc<EndpointInfo>) + Send>;
 
 /// An engine, its scheduler, and the threads that wait on them.
-pub struct Core<S> {
+pub struct Core<S, P = SocketPoller> {
     /// The protocol.
     pub engine: Engine,
-    /// Its user.
+    /// The engine's user.
     pub scheduler: S,
     /// Ranks outnumber this host's cores, so spinning only keeps a peer from running.
     pub crowded: bool,
-    /// The last yield gave the core away, though there should be cores enough.
-    pub(super) shares_core: bool,
-    pub(super) yields: Yields,
-    pub(crate) dial: Option<Dial>,
-    /// Gone while a thread sleeps in it.
-    pub(super) poller: Option<Poller>,
-    pub(super) alarm_rung: bool,
-    /// A caller is driving.
-    pub(super) driven: bool,
-    /// The callers that wait for it, or for the poller.
-    pub(super) parked: Vec<Thread>,
-    pub(super) wakers: Vec<Waker>,
-    pub(super) background_driving: bool,
-    /// The background thread sleeps until the driver leaves.
-    pub(super) background_dormant: bool,
-    pub(super) stopping: bool,
+    /// Absent before the device has started, and after it has closed.
+    pub dial: Option<Dial>,
+    /// Absent while a thread sleeps in it.
+    pub poller: Option<P>,
+    pub(super) threads: Threads,
 }
 
-impl<S: Scheduler> Core<S> {
-    pub(super) fn new(engine: Engine, scheduler: S, poller: Poller) -> Self {
-        Self {
-            engine,
-            scheduler,
-            crowded: false,
-            shares_core: false,
-            yields: Yields::default(),
-            dial: None,
-            poller: Some(poller),
-            alarm_rung: false,
-            driven: false,
-            parked: Vec::new(),
-            wakers: Vec::new(),
-            background_driving: false,
-            background_dormant: false,
-            stopping: false,
+/// Which thread does what.
+#[derive(Default)]
+pub(super) struct Threads {
+    /// A caller is driving.
+    pub driven: bool,
+    /// The callers that wait for the driver, or for the poller.
+    pub parked: Vec<Thread>,
+    /// The thread that sleeps in the poller has been told to wake.
+    pub alarm_rung: bool,
+    /// The last yield gave the core away, though there should be cores enough.
+    pub shares_core: bool,
+    pub yields: Yields,
+    pub background_driving: bool,
+    /// The background thread sleeps until the driver leaves.
+    pub background_dormant: bool,
+    pub stopping: bool,
+}
+
+impl Threads {
+    #[inline]
+    pub fn unpark_all(&mut self) {
+        while let Some(thread) = self.parked.pop() {
+            thread.unpark();
         }
     }
+}
 
-    /// Acts on all that the engine has asked for. True if there were events.
+impl<S: Scheduler, P: Poller> Core<S, P> {
+    /// A core that cannot dial yet.
+    pub fn new(engine: Engine, scheduler: S, poller: P) -> Self {
+        let (poller, threads) = (Some(poller), Threads::default());
+        Self { engine, scheduler, crowded: false, dial: None, poller, threads }
+    }
+
+    /// Acts on the engine's events and dials. True if there were events.
     #[inline(always)]
     pub fn settle(&mut self) -> bool {
         (self.engine.has_events() || self.engine.has_dials() || self.scheduler.has_news())
@@ -83,43 +103,61 @@ impl<S: Scheduler> Core<S> {
     fn act(&mut self) -> bool {
         let eventful = self.engine.has_events() || self.scheduler.has_news();
         if eventful {
-            self.scheduler.handle_events(&mut self.engine, &mut self.wakers);
-            self.unpark_all();
+            self.scheduler.handle_events(&mut self.engine);
+            self.threads.unpark_all();
         }
-        while let Some(info) = self.engine.poll_dial() {
-            self.dial.as_ref().inspect(|dial| dial(info));
+        while let Some(peer) = self.engine.poll_dial() {
+            self.dial.as_ref().inspect(|dial| dial(peer));
         }
         eventful
     }
 
-    #[inline]
-    pub(super) fn unpark_all(&mut self) {
-        while let Some(thread) = self.parked.pop() {
-            thread.unpark();
-        }
-    }
-
-    /// Serves the awaited links once, without waiting. True if anything happened.
+    /// Serves the peers that have work once, without waiting. True if anything happened.
     #[inline]
     pub fn step(&mut self) -> bool {
         self.engine.poll() | self.settle()
     }
 
-    /// Runs all timers, and says when the next is due.
-    pub(super) fn run_timers(&mut self, now: Instant) -> Option<Instant> {
+    /// Writes the queued control frames, as a caller must before it goes away.
+    #[inline]
+    pub fn flush(&mut self) {
+        self.settle();
+        self.engine.flush();
+        self.settle();
+    }
+
+    /// Serves the links that no call waits on, and the timers.
+    pub fn do_housekeeping(&mut self, now: Instant) {
+        if let Some(poller) = &mut self.poller {
+            poller.report_ready(&mut self.engine);
+        }
+        self.sweep();
+        self.run_timers(now);
+        self.settle();
+    }
+
+    /// `None` if there is work to do. Otherwise every link will wake the poller when it has news,
+    /// and this gives the time of the next timer, if there is one.
+    pub fn prepare_to_sleep(&mut self, now: impl FnOnce() -> Instant) -> Option<Option<Instant>> {
+        if self.sweep() {
+            return None;
+        }
+        let timer = self.run_timers(now());
+        (!self.sweep() && self.engine.arm()).then_some(timer)
+    }
+
+    fn sweep(&mut self) -> bool {
+        self.engine.sweep() | self.settle()
+    }
+
+    fn run_timers(&mut self, now: Instant) -> Option<Instant> {
         let scheduler = self.scheduler.handle_time(&mut self.engine, now);
         scheduler.into_iter().chain(self.engine.handle_time(now)).min()
     }
 
-    /// Does what waiting for one's own links would neglect: the other links, and the timers.
-    pub fn do_chores(&mut self, now: Instant) {
-        if let Some(poller) = &mut self.poller {
-            poller.wait(Some(std::time::Duration::ZERO));
-            poller.report(&mut self.engine);
-        }
-        self.engine.sweep();
-        self.settle();
-        self.run_timers(now);
-        self.settle();
+    /// Whether users' code is due to run.
+    #[inline]
+    pub(super) fn has_callbacks(&self) -> bool {
+        self.scheduler.has_callbacks()
     }
 }

@@ -6,7 +6,7 @@
 
 mod background;
 mod core;
-mod sleep;
+mod poller;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -18,9 +18,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::thread::Thread;
+use std::time::Instant;
 
-pub use self::core::{Core, Scheduler};
-use self::sleep::Poller;
+pub use self::core::{Core, Dial, Scheduler};
+pub use self::poller::{Poller, SocketPoller};
 use crate::engine::Engine;
 use crate::foreign::{contain, log};
 
@@ -35,21 +36,21 @@ pub struct Progress<S> {
     /// Changes while callers are driving. The background thread watches it without the lock.
     activity: AtomicUsize,
     /// Asks the driver to look at the links that it is not waiting on.
-    chores_due: AtomicBool,
+    housekeeping_due: AtomicBool,
     /// Asks the background thread to take over at once.
     summoned: AtomicBool,
 }
 
 impl<S: Scheduler> Progress<S> {
     pub(crate) fn new(engine: Engine, scheduler: S) -> io::Result<(Self, mio::Registry)> {
-        let (poller, alarm, registry) = Poller::new()?;
+        let (poller, alarm, registry) = SocketPoller::new()?;
         let progress = Self {
             core: Mutex::new(Core::new(engine, scheduler, poller)),
             contenders: AtomicUsize::new(0),
             alarm,
             background: OnceLock::new(),
             activity: AtomicUsize::new(0),
-            chores_due: AtomicBool::new(false),
+            housekeeping_due: AtomicBool::new(false),
             summoned: AtomicBool::new(false),
         };
         Ok((progress, registry))
@@ -83,18 +84,24 @@ impl<S: Scheduler> Progress<S> {
     }
 }
 
-/// The locked engine. Letting go of it wakes whoever has reason to look again.
+/// The locked engine. Dropping it runs the users' code that is due, and wakes the threads that have
+/// reason to look again.
 pub struct Guard<'a, S: Scheduler> {
     progress: &'a Progress<S>,
-    /// Empty only inside `unlocked` and `drop`.
+    /// Empty only while the lock is released.
     core: Option<MutexGuard<'a, Core<S>>>,
 }
 
 impl<S: Scheduler> Guard<'_, S> {
-    /// Lets go for a caller that is about to wait, and so will drive what it has posted. If it does
-    /// not, the background thread takes over once its patience ends.
+    /// Unlocks for a caller that is about to wait, and so will drive what it has posted. If it does
+    /// not, the background thread takes over after some milliseconds.
     pub fn release_before_waiting(mut self) {
         self.release(false);
+    }
+
+    /// Unlocks for a caller that will soon lock again, and run the users' code then.
+    pub fn release_without_callbacks(mut self) {
+        self.core = None;
     }
 
     #[inline]
@@ -102,48 +109,55 @@ impl<S: Scheduler> Guard<'_, S> {
         if self.core.is_none() {
             return;
         }
-        self.settle();
-        if self.poller.is_none() {
-            self.rouse_sleeper();
+        self.flush();
+        if self.has_callbacks() {
+            self.run_callbacks();
         }
-        if !self.driven
-            && (self.background_dormant
-                || hands_over && self.scheduler.is_busy() && !self.background_driving)
-        {
-            self.background_dormant = false;
+        self.notify_others(hands_over);
+        self.core = None;
+    }
+
+    /// Wakes the threads whose sleep rests on facts that may have changed. With `hands_over`, the
+    /// background thread drives the unfinished requests.
+    #[inline]
+    fn notify_others(&mut self, hands_over: bool) {
+        self.wake_poller();
+        let Core { threads, scheduler, .. } = &mut **self;
+        let is_needed = hands_over && scheduler.is_busy() && !threads.background_driving;
+        if !threads.driven && (threads.background_dormant || is_needed) {
+            threads.background_dormant = false;
             self.progress.summon_background();
         }
-        self.unlock();
     }
 
-    /// Lets go of the lock for the length of `pause`.
-    fn unlocked<T>(&mut self, pause: impl FnOnce() -> T) -> T {
-        self.unlock();
-        let result = pause();
-        self.core = Some(self.progress.acquire());
-        result
+    /// Runs users' code, one callback at a time and each without the lock. A callback may block or
+    /// call the library, so this thread must not be the driver.
+    #[cold]
+    fn run_callbacks(&mut self) {
+        while let Some(callback) = self.scheduler.poll_callback() {
+            self.notify_others(false);
+            self.core = None;
+            let returned = S::run_callback(callback);
+            let core = &mut **self.core.insert(self.progress.acquire());
+            core.scheduler.handle_returned(&mut core.engine, returned);
+            core.flush();
+        }
+        self.wake_poller();
+    }
+
+    /// Releases the lock for the length of `pause`, unless users' code is due, which must not wait.
+    fn unlocked(&mut self, pause: impl FnOnce()) {
+        self.flush();
+        if !self.has_callbacks() {
+            self.core = None;
+            pause();
+            self.core = Some(self.progress.acquire());
+        }
     }
 
     #[inline]
-    fn unlock(&mut self) {
-        let Some(mut core) = self.core.take() else { return };
-        core.engine.flush();
-        core.settle();
-        if core.wakers.is_empty() {
-            return;
-        }
-        // A waker may run any code, including a call that takes the lock.
-        let wakers = std::mem::take(&mut core.wakers);
-        drop(core);
-        for waker in wakers {
-            contain(|| waker.wake());
-        }
-    }
-
-    /// The sleeper planned its sleep on facts that may have changed.
-    #[inline]
-    fn rouse_sleeper(&mut self) {
-        if self.poller.is_none() && !std::mem::replace(&mut self.alarm_rung, true) {
+    fn wake_poller(&mut self) {
+        if self.poller.is_none() && !std::mem::replace(&mut self.threads.alarm_rung, true) {
             self.progress
                 .alarm
                 .wake()
@@ -151,7 +165,7 @@ impl<S: Scheduler> Guard<'_, S> {
         }
     }
 
-    /// Lets the lock go to the threads that are blocked on it, which a spinning holder would starve.
+    /// Passes the lock to the threads that are blocked on it, which a spinning holder would starve.
     fn give_way(&mut self) {
         let progress = self.progress;
         self.unlocked(|| {
@@ -159,6 +173,20 @@ impl<S: Scheduler> Guard<'_, S> {
                 std::thread::yield_now();
             }
         });
+    }
+
+    /// Sleeps until a link or a timer needs attention, or until `limit`. Returns at once if there is
+    /// work, or if another thread has the poller.
+    fn sleep(&mut self, limit: Option<Instant>) {
+        let Some(timer) = self.prepare_to_sleep(Instant::now) else { return };
+        let Some(mut poller) = self.poller.take() else { return };
+        self.threads.alarm_rung = false;
+        let wake_at = timer.into_iter().chain(limit).min();
+        self.unlocked(|| {
+            poller.wait(wake_at.map(|at| at.saturating_duration_since(Instant::now())))
+        });
+        let core = &mut **self;
+        core.poller.insert(poller).report(&mut core.engine);
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::{Progress, Scheduler};
@@ -16,7 +15,10 @@ struct Faulty {
 }
 
 impl Scheduler for Faulty {
-    fn handle_events(&mut self, _: &mut Engine, _: &mut Vec<Waker>) {
+    type Callback = ();
+    type Returned = ();
+
+    fn handle_events(&mut self, _: &mut Engine) {
         panic!("on purpose");
     }
 
@@ -32,6 +34,18 @@ impl Scheduler for Faulty {
     fn is_busy(&self) -> bool {
         false
     }
+
+    fn has_callbacks(&self) -> bool {
+        false
+    }
+
+    fn poll_callback(&mut self) -> Option<()> {
+        None
+    }
+
+    fn run_callback((): ()) {}
+
+    fn handle_returned(&mut self, _: &mut Engine, (): ()) {}
 }
 
 #[test]

@@ -15,24 +15,28 @@ const EXPRESS_POLLS: u32 = 128;
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
-/// A driver that never sleeps still does its chores this often.
-const CHORES_EVERY: Duration = Duration::from_millis(5);
+/// A driver that never sleeps still does its housekeeping this often.
+const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(5);
 
 impl<S: Scheduler> Guard<'_, S> {
-    /// Tells the background thread that a caller is here, and does the chores if it has asked.
+    /// Tells the background thread that a caller is here, and does the housekeeping if it has asked.
     #[inline]
     pub fn check_in(&mut self) {
         self.note_activity();
-        if self.progress.chores_due.load(Relaxed) {
-            self.progress.chores_due.store(false, Relaxed);
-            self.do_chores(Instant::now());
+        if self.progress.housekeeping_due.load(Relaxed) {
+            self.progress.housekeeping_due.store(false, Relaxed);
+            self.do_housekeeping(Instant::now());
         }
     }
 
     /// How often a blocking call may poll for its next message before it joins the wait.
     #[inline]
     pub fn express_polls(&self) -> u32 {
-        if self.crowded || self.driven || self.scheduler.is_busy() { 1 } else { EXPRESS_POLLS }
+        if self.crowded || self.threads.driven || self.scheduler.is_busy() {
+            1
+        } else {
+            EXPRESS_POLLS
+        }
     }
 
     /// Makes progress until `ready` gives a value, or else until `limit`.
@@ -47,17 +51,23 @@ impl<S: Scheduler> Guard<'_, S> {
         loop {
             if let Some(value) = ready(self) {
                 return Some(value);
-            } else if !self.driven {
-                break;
-            } else if limit.is_some_and(|limit| limit <= Instant::now()) {
-                return None;
+            } else if self.has_callbacks() {
+                self.run_callbacks();
+            } else if !self.threads.driven {
+                self.threads.driven = true;
+                if let Some(value) = Turn(self).0.drive(limit, &mut ready) {
+                    return Some(value);
+                }
+            } else {
+                self.park(limit);
             }
-            self.park(limit);
+            if limit.is_some_and(|limit| limit <= Instant::now()) {
+                return ready(self);
+            }
         }
-        self.driven = true;
-        Turn(self).0.drive(limit, ready)
     }
 
+    /// Drives until `ready` gives a value, `limit` passes or users' code is due.
     #[inline]
     fn drive<T>(
         &mut self,
@@ -72,8 +82,9 @@ impl<S: Scheduler> Guard<'_, S> {
                     progressed = true;
                     if let Some(value) = ready(self) {
                         return Some(value);
-                    } else if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty()
-                    {
+                    } else if self.has_callbacks() {
+                        return None;
+                    } else if self.progress.contenders.load(Relaxed) > 0 {
                         break;
                     }
                 } else if self.crowded {
@@ -86,7 +97,7 @@ impl<S: Scheduler> Guard<'_, S> {
             self.pause(pace.get_or_insert(Pace::new(now)), progressed, now, limit);
             if let Some(value) = ready(self) {
                 return Some(value);
-            } else if limit.is_some_and(|limit| limit <= now) {
+            } else if limit.is_some_and(|limit| limit <= now) || self.has_callbacks() {
                 return None;
             }
         }
@@ -103,14 +114,14 @@ impl<S: Scheduler> Guard<'_, S> {
         pace.last_look = now;
         let idle = now - pace.idle_since;
         let offers_core = self.crowded || idle >= YIELD_AFTER;
-        let may_yield = self.yields.are_worth_trying(now);
-        if now - pace.last_chores >= CHORES_EVERY {
-            self.do_chores(now);
+        let may_yield = self.threads.yields.are_worth_trying(now);
+        if now - pace.last_housekeeping >= HOUSEKEEPING_EVERY {
+            self.do_housekeeping(now);
             // From their end, or very many requests would leave time for nothing else.
-            pace.last_chores = Instant::now();
+            pace.last_housekeeping = Instant::now();
         } else if idle >= SLEEP_AFTER
             || offers_core && !may_yield && !progressed
-            || idle >= YIELD_AFTER && std::mem::take(&mut self.shares_core)
+            || idle >= YIELD_AFTER && std::mem::take(&mut self.threads.shares_core)
         {
             if self.poller.is_some() {
                 self.sleep(limit)
@@ -120,31 +131,34 @@ impl<S: Scheduler> Guard<'_, S> {
             let woken = Instant::now();
             self.engine.charge_wait(woken - now);
             pace.last_look = woken;
-        } else if self.progress.contenders.load(Relaxed) > 0 || !self.wakers.is_empty() {
+        } else if self.progress.contenders.load(Relaxed) > 0 {
             self.give_way();
         } else if offers_core && may_yield {
             self.unlocked(thread::yield_now);
             let away = now.elapsed();
-            let costly = sys::YIELD_FORFEITS_THE_SLICE && self.yields.record(now, away);
+            let costly = sys::YIELD_FORFEITS_THE_SLICE && self.threads.yields.record(now, away);
             if !costly && !self.crowded && away >= YIELD_AFTER {
                 // Another thread, likely the peer, took the core. The kernel is slow to part two
                 // threads that never sleep, and quick to wake one on an idle core.
-                self.shares_core = true;
+                self.threads.shares_core = true;
             }
         }
     }
 
     /// Waits for an event, or for a turn to drive or to sleep.
     fn park(&mut self, limit: Option<Instant>) {
-        self.rouse_sleeper();
+        if limit.is_some_and(|limit| limit <= Instant::now()) {
+            return;
+        }
+        self.wake_poller();
         // Unlocking may bring the event, and then finds us listed.
-        self.parked.push(thread::current());
+        self.threads.parked.push(thread::current());
         self.unlocked(|| match limit {
             Some(limit) => thread::park_timeout(limit.saturating_duration_since(Instant::now())),
             None => thread::park(),
         });
         let me = thread::current().id();
-        self.parked.retain(|thread| thread.id() != me);
+        self.threads.parked.retain(|thread| thread.id() != me);
     }
 
     #[inline]
@@ -161,22 +175,22 @@ struct Turn<'t, 'a, S: Scheduler>(&'t mut Guard<'a, S>);
 impl<S: Scheduler> Drop for Turn<'_, '_, S> {
     #[inline]
     fn drop(&mut self) {
-        // A panic may have come while the lock was let go.
+        // A panic may have come while the lock was released.
         let Guard { progress, core } = self.0;
         let core = core.get_or_insert_with(|| progress.acquire());
-        core.driven = false;
-        core.unpark_all();
+        core.threads.driven = false;
+        core.threads.unpark_all();
     }
 }
 
 struct Pace {
     idle_since: Instant,
     last_look: Instant,
-    last_chores: Instant,
+    last_housekeeping: Instant,
 }
 
 impl Pace {
     fn new(now: Instant) -> Self {
-        Self { idle_since: now, last_look: now, last_chores: now }
+        Self { idle_since: now, last_look: now, last_housekeeping: now }
     }
 }

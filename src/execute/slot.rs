@@ -1,11 +1,13 @@
-//! Carries out the steps of one pass.
+//! A pipeline slot carries out the steps of one segment at a time.
 
 use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner};
 
+use super::call::Stage;
+use super::group::Group;
+use super::id::RequestId;
 use super::memory::{Memory, Scratch};
-use super::{Group, RequestId, Stage};
 use crate::algorithm::{Plan, Schedule, Step};
-use crate::reduce::Panicked;
+use crate::reduce::Invocation;
 
 /// What a call's transfers have in common.
 pub(super) struct Site {
@@ -17,7 +19,7 @@ pub(super) struct Site {
 }
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct PipelineSlot {
     schedule: Schedule,
     /// The pass whose steps `schedule` holds.
     built: Option<usize>,
@@ -26,9 +28,13 @@ pub(super) struct Lane {
     /// Reductions that wait for the transfers in flight.
     deferred: Vec<Step>,
     scratch: Scratch,
+    /// The next step waits for a user's reduction function to return.
+    awaits_function: bool,
+    /// That function's arguments, until a thread takes them.
+    invocation: Option<Invocation>,
 }
 
-impl Lane {
+impl PipelineSlot {
     pub fn forget_steps(&mut self) {
         self.built = None;
     }
@@ -53,11 +59,20 @@ impl Lane {
         self.scratch.fit(&self.schedule, stage);
     }
 
-    /// True if that was the last transfer in flight.
+    pub fn poll_invocation(&mut self) -> Option<Invocation> {
+        self.invocation.take()
+    }
+
+    /// The user's function has returned, or will not be called.
+    pub fn finish_function(&mut self) {
+        (self.awaits_function, self.invocation) = (false, None);
+    }
+
+    /// True if the slot can run again.
     #[inline]
     pub fn finish_transfer(&mut self) -> bool {
         self.in_flight -= 1;
-        self.in_flight == 0
+        self.in_flight == 0 && !self.awaits_function
     }
 
     /// Runs until it must wait. True once the pass is over.
@@ -67,31 +82,31 @@ impl Lane {
         engine: &mut Engine,
         stage: &Stage<'_>,
         site: &Site,
-        lane: usize,
+        slot: usize,
         first_pass: usize,
-    ) -> Result<bool, Panicked> {
+    ) -> bool {
         let mut envelope = site.envelope;
-        envelope.slot.pass = (first_pass + self.pass()) as u32;
-        let owner = Owner { token: site.id.token(lane), group: site.key };
+        envelope.slot.segment = (first_pass + self.pass()) as u32;
+        let owner = Owner { token: site.id.token(slot), group: site.key };
         let memory = Memory::new(stage, &mut self.scratch);
         while let Some(step) = self.deferred.pop() {
-            memory.compute(step)?;
+            memory.compute(step);
         }
         while let Some(&step) = self.schedule.steps.get(self.next_step) {
             self.next_step += 1;
             let (from, sink) = match step {
-                Step::Wait if self.in_flight > 0 => return Ok(false),
+                Step::Wait if self.in_flight > 0 => return false,
                 Step::Wait => continue,
                 Step::Send { to, from } => {
                     self.in_flight +=
-                        usize::from(!engine.send(owner, to, envelope, memory.lend(from)));
+                        usize::from(!engine.send(owner, to, envelope, memory.unbound(from)));
                     continue;
                 }
                 Step::Recv { from, into } => (from, memory.copying(into)),
                 Step::RecvReduce { from, with, into } => (from, memory.reducing(with, into)),
                 Step::RecvWiden { from, with, into } => (from, memory.widening(with, into)),
                 Step::Exchange { peer, with, into, spare } => {
-                    let sent = engine.send(owner, peer, envelope, memory.lend(with));
+                    let sent = engine.send(owner, peer, envelope, memory.unbound(with));
                     self.in_flight += usize::from(!sent);
                     if sent || with != into {
                         (peer, memory.reducing(with, into))
@@ -106,7 +121,10 @@ impl Lane {
                 | Step::Finish { .. }
                 | Step::Narrow { .. }
                 | Step::Round { .. } => {
-                    memory.compute(step)?;
+                    if let Some(invocation) = memory.compute(step) {
+                        (self.awaits_function, self.invocation) = (true, Some(invocation));
+                        return false;
+                    }
                     continue;
                 }
             };
@@ -121,6 +139,6 @@ impl Lane {
                 self.in_flight += 1;
             }
         }
-        Ok(self.in_flight == 0)
+        self.in_flight == 0
     }
 }

@@ -1,20 +1,14 @@
-//! One-sided accesses: a copy where the part is mapped, and otherwise a request.
+//! One-sided accesses: their checks, and the copy that serves a part which is mapped.
 
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use allfold_transport::engine::{Engine, Owner, Place};
-use allfold_transport::{Extent, Part, Parts, SignalAdd, UnboundBuffer};
+use allfold_transport::{Extent, Part, Parts, SignalAdd};
 
-use super::call::lend;
-use super::memory::copying_sink;
-use super::message::{Peers, Waiting};
-use super::table::{Request, RequestId, State};
-use super::{Executor, Terms};
 use crate::reduce::NORMALISE_BOOLS;
-use crate::{DType, Error, Operation, Tensor, TensorMut};
+use crate::{DType, Tensor, TensorMut};
 
 /// The facts about a window that never change.
 #[derive(Debug)]
@@ -100,7 +94,7 @@ impl WindowMap {
 
     /// Carries out a put or a get that has passed its check.
     #[inline(always)]
-    fn copy(&self, part: &Part, access: &Access<'_>) -> Direct {
+    pub(super) fn copy(&self, part: &Part, access: &Access<'_>) -> Direct {
         match *access {
             Access::Put { data, to, offset, bump } => {
                 if let Some(data) = data {
@@ -131,7 +125,7 @@ impl WindowMap {
 
     /// Gives the reason to refuse the access, if there is one.
     #[inline(always)]
-    fn check(&self, access: &Access<'_>) -> Result<(), String> {
+    pub(super) fn check(&self, access: &Access<'_>) -> Result<(), String> {
         match *access {
             Access::Put { data, to, offset, bump } => {
                 data.map_or(Ok(()), |data| self.check_range(data, to, offset))?;
@@ -186,75 +180,6 @@ impl WindowMap {
             signals => {
                 Err(format!("there is no signal {signal} among the {signals} of rank {rank}"))
             }
-        }
-    }
-}
-
-impl Executor {
-    /// Starts an access. It needs no request if it has succeeded already.
-    #[inline(never)]
-    pub(super) fn start_access(
-        &mut self,
-        engine: &mut Engine,
-        Terms { key, limit, .. }: Terms,
-        map: &WindowMap,
-        access: Access<'static>,
-    ) -> Option<RequestId> {
-        let operation = Operation::named(access.name());
-        if let Err(reason) = map.check(&access) {
-            let refusal = State::Finished(Err(Box::new(Error::Refused { operation, reason })));
-            return Some(self.requests.insert(key, operation, limit, refusal));
-        }
-        let (owner, window) =
-            (Owner { token: self.requests.next_id().token(0), group: key }, map.id);
-        let place = |rank, offset| Place { window, rank, offset: offset * map.dtype.size() };
-        let peers = match access {
-            Access::Put { to: rank, .. } | Access::Get { from: rank, .. }
-                if map.parts.mapped(rank).is_some() =>
-            {
-                if let Some(part) = map.parts.ready(rank).or_else(|| {
-                    map.parts.mapped(rank).filter(|_| engine.vouch(owner, window, rank))
-                }) {
-                    if let Direct::Ring(rank) = map.copy(part, &access) {
-                        engine.ring(key, rank);
-                    }
-                    return None;
-                }
-                Peers::One([rank])
-            }
-            Access::Put { data, to, offset, bump } => {
-                // SAFETY: the promise of `start`.
-                let source = data.map_or(UnboundBuffer::EMPTY, |data| unsafe { lend(data) });
-                if engine.put(owner, place(to, offset), source, bump.unwrap_or(SignalAdd::NONE)) {
-                    return None;
-                }
-                Peers::One([to])
-            }
-            Access::Get { data, from, offset } => {
-                // SAFETY: the promise of `start`, and the tensor came from an exclusive borrow.
-                let sink = copying_sink(unsafe { lend(data.into()) }, map.dtype);
-                engine.get(owner, place(from, offset), sink);
-                Peers::One([from])
-            }
-            Access::Wait { signal, threshold, from } => {
-                engine.await_signal(owner, window, (signal, threshold), from);
-                if let [rank] = *from { Peers::One([rank]) } else { Peers::Any(from.into()) }
-            }
-            Access::Flush => {
-                fence(SeqCst);
-                Peers::Any(engine.await_landing(owner, window))
-            }
-        };
-        Some(self.requests.insert(key, operation, limit, State::Message(Waiting::on(peers))))
-    }
-
-    pub(super) fn handle_freed(&mut self, token: u64, rank: usize) {
-        let (id, _) = RequestId::from_token(token);
-        if let Some(&mut Request { group, operation, state: State::Message(_), .. }) =
-            self.requests.get(id)
-        {
-            let (peer, cause) = (self.groups[group].peer(rank), "has freed the window".into());
-            self.finish(id, Err(Box::new(Error::PeerLost { operation, peer, cause })));
         }
     }
 }

@@ -1,0 +1,79 @@
+//! One-sided accesses that need the engine.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+
+use allfold_transport::engine::{Engine, Owner, Place};
+use allfold_transport::{SignalAdd, UnboundBuffer};
+
+use super::Executor;
+use crate::execute::call::{Terms, unbound};
+use crate::execute::id::RequestId;
+use crate::execute::memory::copying_sink;
+use crate::execute::request::{Kind, Peers, Request, State, Waiting};
+use crate::execute::window::{Access, Direct, WindowMap};
+use crate::{Error, Operation};
+
+impl Executor {
+    #[inline(never)]
+    pub(super) fn begin_access(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        map: &WindowMap,
+        access: Access<'static>,
+    ) -> Option<RequestId> {
+        let (key, operation) = (terms.key, Operation::named(access.name()));
+        if let Err(reason) = map.check(&access) {
+            return Some(self.refuse(terms, operation, Error::Refused { operation, reason }));
+        }
+        let (owner, window) =
+            (Owner { token: self.requests.next_id().token(0), group: key }, map.id);
+        let place = |rank, offset| Place { window, rank, offset: offset * map.dtype.size() };
+        let peers = match access {
+            Access::Put { to: rank, .. } | Access::Get { from: rank, .. }
+                if map.parts.mapped(rank).is_some() =>
+            {
+                if let Some(region) = map.parts.ready(rank).or_else(|| {
+                    map.parts.mapped(rank).filter(|_| engine.vouch(owner, window, rank))
+                }) {
+                    if let Direct::Ring(rank) = map.copy(region, &access) {
+                        engine.ring(key, rank);
+                    }
+                    return None;
+                }
+                Peers::One([rank])
+            }
+            Access::Put { data, to, offset, bump } => {
+                // SAFETY: the promise of `begin_call`.
+                let source = data.map_or(UnboundBuffer::EMPTY, |data| unsafe { unbound(data) });
+                if engine.put(owner, place(to, offset), source, bump.unwrap_or(SignalAdd::NONE)) {
+                    return None;
+                }
+                Peers::One([to])
+            }
+            Access::Get { data, from, offset } => {
+                // SAFETY: the promise of `begin_call`, and the tensor came from an exclusive borrow.
+                let sink = copying_sink(unsafe { unbound(data.into()) }, map.dtype);
+                engine.get(owner, place(from, offset), sink);
+                Peers::One([from])
+            }
+            Access::Wait { signal, threshold, from } => {
+                engine.await_signal(owner, window, (signal, threshold), from);
+                if let [rank] = *from { Peers::One([rank]) } else { Peers::Any(from.into()) }
+            }
+            Access::Flush => {
+                fence(SeqCst);
+                Peers::Any(engine.await_landing(owner, window))
+            }
+        };
+        Some(self.track(terms, operation, State::Transfer(Waiting { kind: Kind::Access, peers })))
+    }
+
+    pub(super) fn handle_freed(&mut self, token: u64, rank: usize) {
+        if let Some((id, &mut Request { group, operation, .. })) = self.transfer(token) {
+            let (peer, cause) = (self.groups[group].peer(rank), "has freed the window".into());
+            self.finish(id, Err(Box::new(Error::PeerLost { operation, peer, cause })));
+        }
+    }
+}

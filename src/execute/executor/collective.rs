@@ -1,0 +1,160 @@
+//! Numbers collectives, and gives each its turn.
+
+use allfold_transport::engine::{CallId, Engine, GroupKey};
+
+use super::Executor;
+use crate::execute::call::{Terms, UniformCall, Work};
+use crate::execute::id::RequestId;
+use crate::execute::request::{Received, Request, State};
+use crate::execute::running::Running;
+use crate::execute::signature::Signature;
+use crate::execute::workspace::Resume;
+use crate::{Error, Operation};
+
+/// How many collectives of one group and tag run at once. More would only share the same links,
+/// finish later and need more scratch. All ranks start them in one order, so the rest can wait.
+const AT_ONCE: u64 = 4;
+
+fn operation(signature: Signature, call: CallId) -> Operation {
+    Operation { name: signature.method.name(), sequence: Some(call.sequence) }
+}
+
+impl Executor {
+    /// Like [`Self::begin_collective`], and quicker if the call repeats the last one.
+    #[inline(always)]
+    pub(super) fn begin_uniform(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut uniform: UniformCall<'static>,
+    ) -> Option<RequestId> {
+        let (Terms { key, tag, .. }, signature) = (terms, uniform.signature);
+        let group = &self.groups[key];
+        if self.unfinished == 0
+            && engine.failure(key).is_none()
+            && let Some(workspace) = self.workspaces.take_for_repeat(group, &mut uniform)
+        {
+            let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
+            return self.launch(engine, terms, Running::new(call, signature, Some(workspace)));
+        }
+        self.begin_collective(engine, terms, signature, uniform.into_work(group))
+    }
+
+    pub(super) fn begin_collective(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut signature: Signature,
+        work: Result<Work<'static>, String>,
+    ) -> Option<RequestId> {
+        let Terms { key, tag, .. } = terms;
+        signature.refused = work.is_err();
+        let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
+        let operation = operation(signature, call);
+        let work = match work {
+            Ok(work) => work,
+            Err(reason) => {
+                engine.finish(key, call);
+                return Some(self.refuse(terms, operation, Error::Refused { operation, reason }));
+            }
+        };
+        if let Some(error) = self.failure(engine, key, operation) {
+            return Some(self.refuse(terms, operation, error));
+        }
+        let mut running = Running::new(call, signature, None);
+        if call.sequence <= engine.completed(key, tag) + AT_ONCE {
+            running.begin(&self.groups[key], &mut self.workspaces, work);
+        } else {
+            running.enqueue(work);
+            self.queued.insert((key, call), self.requests.next_id());
+        }
+        self.launch(engine, terms, running)
+    }
+
+    /// Runs a new call as far as it goes, and makes it a request unless that is its end.
+    #[inline(always)]
+    fn launch(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut running: Running,
+    ) -> Option<RequestId> {
+        let (id, key) = (self.requests.next_id(), terms.key);
+        let ended = running.advance(engine, &self.groups[key], (id, key), Resume::All, terms.polls);
+        if let Ok(true) = ended {
+            self.end_call(key, State::Collective(running));
+            return None;
+        }
+        let signature = running.signature();
+        self.track(terms, operation(signature, running.call()), State::Collective(running));
+        self.conclude(engine, id, signature, ended);
+        Some(id)
+    }
+
+    /// Runs a collective further, and then those whose turn has come.
+    #[inline]
+    pub(super) fn resume(&mut self, engine: &mut Engine, id: RequestId, resume: Resume) {
+        let Some((key, tag)) = self.advance(engine, id, resume) else { return };
+        while let Some(id) = self.next_in_turn(engine, key, tag) {
+            if let Some(Request { state: State::Collective(running), .. }) = self.requests.get(id) {
+                running.begin_queued(&self.groups[key], &mut self.workspaces);
+                self.timers.add(id);
+                self.advance(engine, id, Resume::All);
+            }
+        }
+    }
+
+    /// Gives the collective's group and tag.
+    #[inline]
+    fn advance(
+        &mut self,
+        engine: &mut Engine,
+        id: RequestId,
+        resume: Resume,
+    ) -> Option<(GroupKey, u32)> {
+        let &mut Request { group: key, state: State::Collective(ref mut running), .. } =
+            self.requests.get(id).filter(|_| !self.callbacks.is_postponed(id))?
+        else {
+            return None;
+        };
+        let (tag, signature) = (running.call().tag, running.signature());
+        let ended = running.advance(engine, &self.groups[key], (id, key), resume, 0);
+        self.conclude(engine, id, signature, ended);
+        Some((key, tag))
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        engine: &mut Engine,
+        id: RequestId,
+        signature: Signature,
+        ended: Result<bool, String>,
+    ) {
+        match ended {
+            Ok(true) => self.finish(id, Ok(Received::NOTHING)),
+            Ok(false) if signature.has_function() => self.callbacks.reduce(id),
+            Ok(false) => {}
+            Err(reason) => self.give_up(engine, id, &reason),
+        }
+    }
+
+    /// Ends the group of a collective that this rank cannot finish.
+    #[cold]
+    pub(super) fn give_up(&mut self, engine: &mut Engine, id: RequestId, reason: &str) {
+        if let Some(&mut Request { group, operation, .. }) = self.requests.get(id) {
+            self.abort(engine, group, format!("in {operation}, {reason}"));
+        }
+    }
+
+    #[inline]
+    fn next_in_turn(&mut self, engine: &Engine, key: GroupKey, tag: u32) -> Option<RequestId> {
+        if self.queued.is_empty() {
+            return None;
+        }
+        let place = |sequence| (key, CallId { tag, sequence });
+        let due = place(0)..=place(engine.completed(key, tag) + AT_ONCE);
+        let first = *self.queued.range(due).next()?.0;
+        self.queued.remove(&first)
+    }
+}

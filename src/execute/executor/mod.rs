@@ -1,0 +1,158 @@
+//! The executor: starts calls, acts on the engine's events, and ends calls.
+
+mod access;
+mod callback;
+mod collective;
+mod message;
+mod request;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use allfold_transport::engine::{CallId, Engine, Event, GroupKey};
+use allfold_transport::progress::Scheduler;
+
+use self::callback::{Callback, Callbacks, Returned};
+use super::group::{Group, Groups};
+use super::id::RequestId;
+use super::request::{Request, Requests, State};
+use super::timer::{Due, Timers};
+use super::workspace::{Resume, Workspaces};
+use crate::Error;
+
+/// The requests of one device, and the memory that they work in.
+#[derive(Default)]
+pub(crate) struct Executor {
+    groups: Groups,
+    requests: Requests,
+    unfinished: usize,
+    /// A request has finished, and whoever waits for it has not been told.
+    has_news: bool,
+    /// Collectives that wait for earlier ones of their group and tag.
+    queued: BTreeMap<(GroupKey, CallId), RequestId>,
+    workspaces: Workspaces,
+    timers: Timers,
+    callbacks: Callbacks,
+}
+
+impl Executor {
+    pub fn join(&mut self, engine: &mut Engine, group: Arc<Group>) -> GroupKey {
+        let key = engine.join(group.id, group.rank, &group.endpoints);
+        self.groups.insert(key, group);
+        key
+    }
+
+    /// Ends the group's unfinished requests, and forgets it.
+    pub fn leave(&mut self, engine: &mut Engine, key: GroupKey) {
+        // First, because the engine copies half-written frames out of the requests' scratch.
+        engine.release(key);
+        self.end_requests(key, |_, operation| Error::Closed { operation });
+        // A shrink has no request, yet its caller must look again.
+        self.has_news = true;
+        self.groups.remove(key);
+    }
+
+    /// For a request that may not be driven at once.
+    pub fn start_timer(&mut self, id: RequestId, now: Instant) {
+        if let Some(request) = self.requests.get(id) {
+            request.timer.start(now);
+        }
+    }
+
+    fn run_timer(&mut self, engine: &mut Engine, id: RequestId, now: Instant) {
+        let Some(&mut Request { group, operation, ref mut timer, ref state, .. }) =
+            self.requests.get(id)
+        else {
+            return;
+        };
+        match state {
+            State::Finished(_) => {}
+            State::Transfer(waiting) => {
+                if self.timers.run(id, timer, false, now).expire {
+                    let (after, ranks) = (timer.limit(), waiting.peers.ranks().to_vec());
+                    engine.cancel(id.token(0));
+                    self.finish(id, Err(Box::new(Error::TimedOut { operation, after, ranks })));
+                }
+            }
+            State::Collective(running) => {
+                let Due { ask, expire } = self.timers.run(id, timer, running.has_begun(), now);
+                if ask {
+                    engine.ask(group, running.call(), running.signature().method.needs_all());
+                }
+                if expire {
+                    engine.call_the_roll(group, running.call(), timer.limit(), now);
+                }
+            }
+        }
+    }
+}
+
+impl Scheduler for Executor {
+    type Callback = Callback;
+    type Returned = Option<Returned>;
+
+    #[inline]
+    fn handle_events(&mut self, engine: &mut Engine) {
+        while let Some(event) = engine.poll_event() {
+            match event {
+                Event::Finished { token, rank, len } => {
+                    let (id, slot) = RequestId::from_token(token);
+                    match self.requests.get(id).map(|request| &request.state) {
+                        Some(State::Collective(_)) => {
+                            self.resume(engine, id, Resume::AfterTransfer(slot))
+                        }
+                        Some(State::Transfer(_)) => self.finish_transfer(id, rank, len),
+                        Some(State::Finished(_)) | None => {}
+                    }
+                }
+                Event::Lost { token, rank } => self.handle_lost(engine, token, rank),
+                Event::TooLong { token, rank, len } => self.handle_too_long(token, rank, len),
+                Event::Freed { token, rank } => self.handle_freed(token, rank),
+                Event::GroupFailed(key) => self.handle_group_failure(engine, key),
+                // It only wakes the caller, who reads the outcome from the engine.
+                Event::Shrunk(_) => {}
+            }
+        }
+        self.has_news = false;
+    }
+
+    fn handle_time(&mut self, engine: &mut Engine, now: Instant) -> Option<Instant> {
+        while let Some(id) = self.timers.poll(now) {
+            self.run_timer(engine, id, now);
+        }
+        self.timers.next()
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    #[inline]
+    fn is_busy(&self) -> bool {
+        self.unfinished > 0
+    }
+
+    #[inline]
+    fn has_callbacks(&self) -> bool {
+        self.callbacks.are_due()
+    }
+
+    fn poll_callback(&mut self) -> Option<Callback> {
+        self.callbacks.poll(&mut self.requests)
+    }
+
+    fn run_callback(callback: Callback) -> Option<Returned> {
+        callback.run()
+    }
+
+    fn handle_returned(&mut self, engine: &mut Engine, returned: Option<Returned>) {
+        let Some(Returned { id, slot, result }) = returned else { return };
+        match (self.callbacks.handle_returned(), result) {
+            (Some(outcome), _) => self.finish(id, outcome),
+            (None, Ok(())) => self.resume(engine, id, Resume::AfterFunction(slot)),
+            (None, Err(_)) => self.give_up(engine, id, "its reduction function panicked"),
+        }
+    }
+}
