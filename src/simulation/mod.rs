@@ -2,7 +2,7 @@
 //!
 //! A seed makes a [`Scenario`], a [`World`] runs it, and every rank must end with the right result
 //! or the right error. `SIMULATION_SEEDS=5000..6000` picks other seeds, and a single number shows
-//! all that happened in that run.
+//! all that happened in that run. `rare.rs` has written scenarios for what the seeds seldom reach.
 
 mod collective;
 mod dial;
@@ -12,6 +12,7 @@ mod network;
 mod program;
 mod random;
 mod rank;
+mod rare;
 mod scenario;
 mod survivors;
 mod task;
@@ -21,26 +22,49 @@ mod world;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::{random::Random, scenario::Scenario, world::World};
 
 /// How many failures are worth finding before the test gives up.
 const ENOUGH: usize = 20;
+const DEFAULT_SEEDS: Range<u64> = 0..1000;
+
+/// The [`highlights`] that the default seeds must produce: every plot, every error that the checks
+/// accept, and every outcome of a shrink. Otherwise a check could pass because it never ran.
+const COVERAGE: [&str; 21] = [
+    "a crash in a shrink",
+    "a rank finished",
+    "error Aborted",
+    "error Cancelled",
+    "error Closed",
+    "error Mismatch",
+    "error PeerLost",
+    "error Refused",
+    "error TimedOut",
+    "error TooLong",
+    "error Unreachable",
+    "plot Abort",
+    "plot Crash",
+    "plot Healthy",
+    "plot Leave",
+    "plot Mismatch",
+    "plot Partition",
+    "plot Pause",
+    "plot Straggle",
+    "shrink Decided",
+    "shrink NoMajority",
+];
 
 fn simulate<T>(seed: u64, look: impl FnOnce(&World<'_>, bool) -> T) -> T {
     let mut random = Random(seed);
     let scenario = Scenario::new(&mut random);
     let mut world = World::new(&scenario, random);
-    let run = catch_unwind(AssertUnwindSafe(|| {
-        world.run();
-        world.judge();
-    }));
-    look(&world, run.is_ok())
+    let passed = world.check(World::run).is_some();
+    look(&world, passed)
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return 0..1000 };
+    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
     let number =
         |text: &str| text.trim().parse::<u64>().expect("SIMULATION_SEEDS is a seed, or FIRST..END");
     text.split_once("..")
@@ -91,14 +115,8 @@ fn every_rank_gets_the_right_result_or_the_right_error() {
     }
     println!("runs of {seeds:?} with: {tally:#?}");
     assert_eq!(failed, [], "to see a run, set SIMULATION_SEEDS to its seed");
-}
-
-/// A flush after a failed put, two refusals that nobody waits for, and a call that is welcomed
-/// between a group's failure and its release.
-#[test]
-fn rare_runs_end_rightly_too() {
-    for seed in [25_277, 66_990, 88_229, 86_491] {
-        assert!(simulate(seed, |_, passed| passed), "seed {seed}");
+    if seeds == DEFAULT_SEEDS {
+        assert_eq!(Vec::from_iter(tally.keys()), COVERAGE, "the seeds' coverage has changed");
     }
 }
 

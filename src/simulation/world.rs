@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -75,7 +76,22 @@ impl<'a> World<'a> {
         }
     }
 
+    /// Runs the world with `run`, and checks every outcome. Returns `None` if a check fails.
+    pub fn check<T>(&mut self, run: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let checked = || {
+            let result = run(self);
+            self.judge();
+            result
+        };
+        catch_unwind(AssertUnwindSafe(checked)).ok()
+    }
+
     pub fn run(&mut self) {
+        self.run_watching(|_| {});
+    }
+
+    /// Calls `watch` after each turn of a rank, and each happening.
+    pub fn run_watching(&mut self, mut watch: impl FnMut(&Self)) {
         for rank in &mut self.ranks {
             rank.due = self.random.micros(2000);
         }
@@ -92,6 +108,7 @@ impl<'a> World<'a> {
                 Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now, None),
                 Some(Happening::Handshake(handshake)) => self.shake_hands(handshake),
             }
+            watch(self);
         }
     }
 

@@ -1,0 +1,157 @@
+//! Situations that random scenarios reach too rarely for the default seeds to cover.
+//!
+//! Each has a written scenario, which runs under many seeds of timing. Every run must pass the
+//! usual checks, and some runs must reach the situation.
+
+use std::collections::BTreeSet;
+
+use super::collective::{Collective, Kind};
+use super::network::Weather;
+use super::random::Random;
+use super::scenario::{Item, Plot, Scenario, Work};
+use super::task::Purpose;
+use super::window::{Step, Visit};
+use super::world::World;
+use crate::Error;
+use crate::algorithm::Algorithm;
+
+const SEEDS: u64 = 1000;
+
+/// `scenario` may draw the step of a crash from the seed, since any fixed step would suit only one
+/// timing. `run` runs the world, and returns whether the situation occurred.
+fn assert_occurs(scenario: impl Fn(&mut Random) -> Scenario, run: impl Fn(&mut World<'_>) -> bool) {
+    let occurs = |&seed: &u64| {
+        let mut random = Random(seed);
+        let scenario = scenario(&mut random);
+        let mut world = World::new(&scenario, random);
+        let occurred = world.check(&run);
+        occurred.unwrap_or_else(|| panic!("seed {seed} failed:\n{world}"))
+    };
+    let count = (0..SEEDS).filter(occurs).count();
+    println!("it occurred in {count} of {SEEDS} runs");
+    assert!(count > 0, "the scenario no longer reaches its situation");
+}
+
+/// A healthy job of `size` ranks on as many hosts, which does `work` in order.
+fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
+    Scenario {
+        weather: Weather { capacity: 400, latency: 5, stutter: 1000, lends_from: 64, streams: 1 },
+        hosts: (0..size).collect(),
+        shared_memory: false,
+        algorithm: None,
+        groups: vec![(0..size).collect()],
+        items: work.into_iter().map(|work| Item { group: 0, tag: 0, work }).collect(),
+        window: 1,
+        plot: Plot::Healthy,
+        recovery: None,
+        late_crash: None,
+    }
+}
+
+fn call(kind: Kind, len: usize, root: usize) -> Collective {
+    Collective { kind, len, root, maximum: false, salt: 1 }
+}
+
+/// A put that has reported its own failure does not also fail the flush.
+#[test]
+fn a_flush_succeeds_after_a_put_has_failed() {
+    let scenario = |random: &mut Random| {
+        let visit = |count| {
+            Work::Visit(Visit { origins: vec![0], target: 1, count, len: 1100, fickle: false })
+        };
+        // Zero-copy puts are acknowledged, so the flush has no earlier put to wait for. The second
+        // visit keeps rank 0 reading, so it can see the crash right after the first visit's get.
+        let job = job(2, [visit(2), visit(5)]);
+        Scenario {
+            weather: Weather { capacity: 100_000, ..job.weather },
+            window: 16,
+            plot: Plot::Crash(vec![(1, random.within(1..=10))]),
+            ..job
+        }
+    };
+    assert_occurs(scenario, |world| {
+        world.run();
+        let succeeded = |step| {
+            let mut tasks = world.ranks[0].program.tasks.iter();
+            let task = tasks.find(|task| task.purpose == Purpose::Access { item: 0, step })?;
+            Some(task.ended.as_ref()?.1.is_ok())
+        };
+        (succeeded(Step::PutSignal), succeeded(Step::Flush)) == (Some(false), Some(true))
+    });
+}
+
+#[test]
+fn a_scatter_that_one_rank_refuses_fails_no_rank_that_does_not_wait_for_it() {
+    assert_refusal_goes_unnoticed(3, 1, call(Kind::Scatter, 0, 2));
+}
+
+#[test]
+fn a_broadcast_that_one_rank_refuses_fails_no_rank_that_does_not_wait_for_it() {
+    assert_refusal_goes_unnoticed(5, 3, call(Kind::Broadcast, 3, 4));
+}
+
+/// `rank` gives `collective` a root that is out of range. No other rank needs its data.
+fn assert_refusal_goes_unnoticed(size: usize, rank: usize, collective: Collective) {
+    let scenario = |_: &mut Random| {
+        // The all-to-all links every pair, so the root's send needs no help from `rank`. The
+        // barrier goes through rank 0, so `rank` can finish before the root's data reaches it.
+        let job = job(
+            size,
+            [call(Kind::AllToAll, 1, 0), collective, call(Kind::Barrier, 0, 0)]
+                .map(Work::Collective),
+        );
+        Scenario {
+            weather: Weather { latency: 1000, ..job.weather },
+            algorithm: Algorithm::all().find(|algorithm| algorithm.name() == "star"),
+            plot: Plot::Mismatch { rank, item: 1, call: Collective { root: size, ..collective } },
+            ..job
+        }
+    };
+    assert_occurs(scenario, |world| {
+        world.run();
+        let outcome = &world.ranks[rank].program.tasks[1].ended;
+        let is_unaware =
+            |me: usize| matches!(world.ranks[me].program.group(0).left, Some((_, false)));
+        matches!(outcome, Some((_, Err(Error::Refused { .. }))))
+            && (0..size).all(|me| world.has_finished(me) && is_unaware(me))
+    });
+}
+
+/// A rank admits a caller after its group has failed, and leaves the group before that link is
+/// ready. The caller must still hear of the crash first, or it would blame the rank that left.
+#[test]
+fn a_caller_that_is_admitted_after_a_failure_blames_the_first_cause() {
+    let scenario = |random: &mut Random| {
+        let calls = [call(Kind::AllToAllUneven, 6, 0), call(Kind::AllReduceInto, 6, 0)];
+        Scenario {
+            window: 2,
+            plot: Plot::Crash(vec![(5, random.within(1..=10))]),
+            ..job(6, calls.map(Work::Collective))
+        }
+    };
+    assert_occurs(scenario, |world| {
+        // Each callee that admitted a caller in a failed group, and the pipe that it will read.
+        let mut admitted = BTreeSet::new();
+        let (mut seen_pipes, mut occurred) = (0, false);
+        world.run_watching(|world| {
+            let network = world.network.lock();
+            // An admission adds a pair of pipes, and the callee reads the second.
+            for pipe in (seen_pipes..network.pipes.len()).filter(|pipe| pipe % 2 == 1) {
+                let callee = network.pipes[pipe].reader;
+                let rank = &world.ranks[callee];
+                if let Some(Some(group)) = rank.program.groups.first()
+                    && group.left.is_none()
+                    && rank.engine.failure(group.key).is_some()
+                {
+                    admitted.insert((callee, pipe));
+                }
+            }
+            seen_pipes = network.pipes.len();
+            occurred |= admitted.iter().any(|(callee, pipe)| {
+                let rank = &world.ranks[*callee];
+                rank.program.group(0).left.is_some() && !rank.streams.contains_key(pipe)
+            });
+        });
+        occurred
+    });
+}
