@@ -13,7 +13,7 @@ use crate::options::MAX_RANKS;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct QueuedRegistration {
     pub registration: Registration,
-    /// The member with the highest value leaves the store last, so the store's host has it.
+    /// The member with the highest value leaves last. The rank that hosts the store has it.
     pub exit_order: u8,
     /// The sender's time limit, and how much of it is left.
     pub limit: Duration,

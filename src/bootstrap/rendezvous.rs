@@ -174,7 +174,7 @@ impl Member<'_> {
         let mut members = vec![(self.exit_order, self.registration.nonce)];
         // The earliest of all members' deadlines, and the limit that it comes from.
         let (mut deadline, mut limit) = (self.deadline, self.deadline.limit);
-        // A leader that takes over late must still give the others time to push again.
+        // A leader that takes over late must still give the others time to register again.
         let takeover_grace = Deadline::after(self.lease_timeout);
         let mut linger = Deadline::after(FAILURE_LINGER);
         let mut renewal = Deadline::after(self.lease_timeout / 4);

@@ -1,8 +1,8 @@
 //! Turns a collective's or a message's arguments into the library's.
 //!
 //! A refused collective must still take its number, or the other ranks would be given the next
-//! call's data. So a bad argument that only this crate can see is noted, and the call goes ahead with null
-//! tensors: the library refuses those, and our reason replaces its own.
+//! call's data. So a bad argument that only this crate can see is noted, and the call goes ahead
+//! with null tensors: the library refuses those, and our reason replaces its own.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;

@@ -185,7 +185,7 @@ async fn connect(address: SocketAddr, peer_timeout: Duration) -> io::Result<TcpS
             // The kernel's own timeout may be shorter than `peer_timeout`.
             Ok(Err(error))
                 if error.kind() == ErrorKind::TimedOut && start.elapsed() < peer_timeout => {}
-            // The listener closed with this connection in its backlog. The next attempt will be refused.
+            // The listener closed with this connection in its backlog. A retry is refused.
             Ok(Err(error)) if is_hang_up(&error) && resets < MAX_UNANSWERED => resets += 1,
             Ok(result) => return result,
         }
