@@ -141,7 +141,7 @@ fn a_caller_that_is_admitted_after_a_failure_blames_the_first_cause() {
                 let rank = &world.ranks[callee];
                 if let Some(Some(group)) = rank.program.groups.first()
                     && group.left.is_none()
-                    && rank.engine.failure(group.key).is_some()
+                    && rank.core.engine.failure(group.key).is_some()
                 {
                     admitted.insert((callee, pipe));
                 }
