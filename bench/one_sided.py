@@ -3,11 +3,10 @@
 
 import argparse
 import statistics
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import compare
+import network
 from compare import Job, Rank, Times
 
 MPI = "MPI_"
@@ -40,12 +39,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=120, help="limit on one program's run")
     args = parser.parse_args()
-    peers = Path(subprocess.check_output([Path(__file__).parent / "peers/setup"], text=True).strip())
-    job = Job(args.link, 2, "", "f32", args.sizes, peers, args.allfold)
+    job = Job(args.link, 2, "", "f32", args.sizes, network.peers(), args.allfold)
 
     runs: dict[tuple[str, str], list[Times]] = {(pattern, op): [] for pattern, *ops in CONTESTS for op in ops}
     order = list(runs)
-    with compare.network(0):
+    with network.network(0):
         for _ in range(args.rounds):
             for entry in order:
                 runs[entry].append(compare.measure(ranks(job, *entry), args.seconds, whole_run=False))

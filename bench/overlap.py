@@ -5,17 +5,17 @@ import os
 import subprocess
 import sys
 
-from compare import SUBNET, namespace, network
+from network import address, network, on_host
 
 RANKS = 2
 
 
 def main() -> None:
-    job = {"WORLD_SIZE": str(RANKS), "MASTER_ADDR": f"{SUBNET}.1", "MASTER_PORT": "29500", "ALLFOLD_TIMEOUT": "60s"}
+    job = {"WORLD_SIZE": str(RANKS), "MASTER_ADDR": address(0), "MASTER_PORT": "29500", "ALLFOLD_TIMEOUT": "60s"}
     with network(RANKS):
         ranks = [
             subprocess.Popen(
-                ["ip", "netns", "exec", namespace(rank), "target/release/examples/bench_overlap"],
+                [*on_host(rank), "target/release/examples/bench_overlap"],
                 env=os.environ | job | {"RANK": str(rank), "ALLFOLD_HOST_ID": str(rank)},
             )
             for rank in range(RANKS)

@@ -25,7 +25,7 @@ class Case(NamedTuple):
     dtype: str = "f32"
 
     def run(self, rounds: int) -> Results:
-        if self.link == "1gbit":
+        if self.link == "hosts":
             rounds = 1  # a shaped link is slow, and barely varies
         flags = ["--link", self.link, "-n", str(self.ranks), "--sizes", self.sizes, "-d", self.dtype]
         printed = subprocess.check_output([COMPARE, self.op, *flags, "--rounds", str(rounds), "--json"])
@@ -38,7 +38,7 @@ TABLES = {
     "All-reduce, 2 ranks": HEADLINE + [Case("all_reduce", "tcp", 2, "16M", dtype) for dtype in ("f16", "bf16")],
     "Other collectives, 2 ranks": [Case(op, link, 2, "1K,1M,16M") for link in LINKS for op in OTHERS],
     "More ranks than cores": [Case("all_reduce", link, n, "8,64K,1M,16M") for link in LINKS for n in (3, 8)],
-    "Between hosts": [Case(op, "1gbit", n, "8M") for n in (4, 5) for op in ("all_reduce", *OTHERS)],
+    "Between hosts": [Case(op, "hosts", n, "8M") for n in (4, 5) for op in ("all_reduce", *OTHERS)],
 }
 
 
