@@ -1,8 +1,8 @@
-//! Writes the steps of one pass, and applies the call's [`ReduceMode`] so that no algorithm has to.
+//! Writes the steps of one segment, and applies the call's [`ReduceMode`] so that no algorithm has to.
 
-use super::parts::Parts;
+use super::pieces::Pieces;
 use super::shape::{ReduceMode, Shape};
-use super::step::{Region, Schedule, Space, Step};
+use super::step::{Schedule, Space, Span, Step};
 
 /// Appends to a schedule. Each method is named for its [`Step`], and leaves out what does nothing.
 pub(super) struct Builder<'a> {
@@ -23,32 +23,32 @@ impl<'a> Builder<'a> {
         Self { schedule, rank: shape.rank, mode: shape.mode, reserved: 0, in_flight: None }
     }
 
-    /// Room for `len` elements as they travel, until the pass ends.
-    pub fn scratch(&mut self, len: usize) -> Region {
-        let region = self.room_at(self.reserved, len);
+    /// Room for `len` elements as they travel, until the segment ends.
+    pub fn scratch(&mut self, len: usize) -> Span {
+        let span = self.room_at(self.reserved, len);
         self.reserved += len;
-        region
+        span
     }
 
-    fn room_at(&mut self, start: usize, len: usize) -> Region {
+    fn room_at(&mut self, start: usize, len: usize) -> Span {
         let (space, used) = if self.mode.staged {
             (Space::Wide, &mut self.schedule.wide)
         } else {
             (Space::Scratch, &mut self.schedule.scratch)
         };
         *used = (start + len).max(*used);
-        Region { space, start, len }
+        Span { space, start, len }
     }
 
-    pub fn send(&mut self, to: usize, from: Region) {
+    pub fn send(&mut self, to: usize, from: Span) {
         self.start(Step::Send { to, from });
     }
 
-    pub fn recv(&mut self, from: usize, into: Region) {
+    pub fn recv(&mut self, from: usize, into: Span) {
         self.start(Step::Recv { from, into });
     }
 
-    pub fn recv_reduce(&mut self, from: usize, with: Region, into: Region) {
+    pub fn recv_reduce(&mut self, from: usize, with: Span, into: Span) {
         // An empty message needs no kernel, and a barrier has none.
         if into.len == 0 {
             self.recv(from, into);
@@ -57,7 +57,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn exchange(&mut self, peer: usize, with: Region, into: Region, spare: Region) {
+    pub fn exchange(&mut self, peer: usize, with: Span, into: Span, spare: Span) {
         if into.len == 0 || self.mode.unfused {
             self.send(peer, with);
         }
@@ -105,18 +105,18 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn copy(&mut self, from: Region, into: Region) {
+    pub fn copy(&mut self, from: Span, into: Span) {
         if from != into {
             self.compute(Step::Copy { from, into }, into);
         }
     }
 
-    pub fn reduce(&mut self, left: Region, right: Region, into: Region) {
+    pub fn reduce(&mut self, left: Span, right: Span, into: Span) {
         self.compute(Step::Reduce { left, right, into }, into);
     }
 
     /// `into` = `first` ⊕ each of `rest` in turn, in the accumulator's type.
-    pub fn fold(&mut self, first: Region, rest: impl Iterator<Item = Region>, into: Region) {
+    pub fn fold(&mut self, first: Span, rest: impl Iterator<Item = Span>, into: Span) {
         if self.mode.staged {
             let sum = self.scratch(into.len);
             self.copy(first, sum);
@@ -124,30 +124,30 @@ impl<'a> Builder<'a> {
             self.copy(sum, into);
         } else {
             self.schedule.wide = self.schedule.wide.max(into.len);
-            let sum = Region { space: Space::Wide, start: 0, len: into.len };
+            let sum = Span { space: Space::Wide, start: 0, len: into.len };
             self.load(first, sum);
             rest.for_each(|term| self.reduce(sum, term, sum));
             self.compute(Step::Finish { from: sum, into }, into);
         }
     }
 
-    pub fn round(&mut self, data: Region) {
+    pub fn round(&mut self, data: Span) {
         self.compute(Step::Round { from: data, into: data }, data);
     }
 
-    fn compute(&mut self, step: Step, into: Region) {
+    fn compute(&mut self, step: Step, into: Span) {
         if into.len > 0 {
             self.schedule.steps.push(step);
         }
     }
 
     /// Runs a reduction of `input`. `algorithm` gets this rank's contribution and a place for its
-    /// sum, which may be the same region. `output` is `None` on a rank that gets no result.
+    /// sum, which may be the same span. `output` is `None` on a rank that gets no result.
     pub fn reduction(
         &mut self,
-        input: Region,
-        output: Option<Region>,
-        algorithm: impl FnOnce(&mut Self, Region, Region),
+        input: Span,
+        output: Option<Span>,
+        algorithm: impl FnOnce(&mut Self, Span, Span),
     ) {
         let (own, sum) = if self.mode.staged {
             let wide = self.scratch(input.len);
@@ -162,17 +162,17 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Like [`Self::reduction`], where `output` is the sum of this rank's part of `input`.
+    /// Like [`Self::reduction`], where `output` is the sum of this rank's piece of `input`.
     pub fn scattered_reduction<'p>(
         &mut self,
-        input: Parts<'p>,
-        output: Region,
-        algorithm: impl FnOnce(&mut Self, Parts<'p>, Region),
+        input: Pieces<'p>,
+        output: Span,
+        algorithm: impl FnOnce(&mut Self, Pieces<'p>, Span),
     ) {
         let (own, sum) = if self.mode.staged {
             let wide = input.packed_in(self.scratch(input.len()));
             input.pair_with(wide, |from, into| self.load(from, into));
-            (wide, wide.part(self.rank))
+            (wide, wide.piece(self.rank))
         } else {
             (input, output)
         };
@@ -180,11 +180,11 @@ impl<'a> Builder<'a> {
         self.finish(sum, output);
     }
 
-    fn load(&mut self, from: Region, into: Region) {
+    fn load(&mut self, from: Span, into: Span) {
         self.compute(Step::Load { from, into }, into);
     }
 
-    fn finish(&mut self, from: Region, into: Region) {
+    fn finish(&mut self, from: Span, into: Span) {
         let ReduceMode { staged, finished, ordered, .. } = self.mode;
         if staged || finished && !ordered {
             self.wait();
@@ -192,7 +192,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Ends the pass, which waits without being told to.
+    /// Ends the segment, which waits without being told to.
     pub fn end(mut self) {
         self.wait();
         self.schedule.steps.pop_if(|step| *step == Step::Wait);

@@ -3,28 +3,28 @@
 use std::fmt;
 
 use super::builder::Builder;
-use super::parts::Parts;
+use super::pieces::Pieces;
 use super::shape::{Collective, Shape};
-use super::step::Region;
+use super::step::Span;
 use super::team::Team;
 
-/// Reduces `own`, the first region, into the second, which may be the same.
-pub(super) type Reduction = fn(&mut Builder, Team, Region, Region);
+/// Reduces `own`, the first span, into the second, which may be the same.
+pub(super) type Reduction = fn(&mut Builder, Team, Span, Span);
 
-/// How an algorithm does one pass of one collective. Regions come as source, then destination.
+/// How an algorithm does one segment of one collective. Spans come as source, then destination.
 /// Every function returns with nothing in flight, so that another can follow it.
 #[derive(Clone, Copy)]
 pub(super) enum Method {
     Barrier(fn(&mut Builder, Team)),
-    Broadcast(fn(&mut Builder, Team, Region)),
+    Broadcast(fn(&mut Builder, Team, Span)),
     AllReduce(Reduction),
-    /// Any rank may use the second region. The root gets back the one that holds the sum.
-    Reduce(fn(&mut Builder, Team, Region, Region) -> Region),
-    AllGather(fn(&mut Builder, Team, Region, Parts)),
-    Gather(fn(&mut Builder, Team, Region, Parts)),
-    Scatter(fn(&mut Builder, Team, Parts, Region)),
-    ReduceScatter(fn(&mut Builder, Team, Parts, Region)),
-    AllToAll(fn(&mut Builder, Team, Parts, Parts)),
+    /// Any rank may use the second span. The root gets back the one that holds the sum.
+    Reduce(fn(&mut Builder, Team, Span, Span) -> Span),
+    AllGather(fn(&mut Builder, Team, Span, Pieces)),
+    Gather(fn(&mut Builder, Team, Span, Pieces)),
+    Scatter(fn(&mut Builder, Team, Pieces, Span)),
+    ReduceScatter(fn(&mut Builder, Team, Pieces, Span)),
+    AllToAll(fn(&mut Builder, Team, Pieces, Pieces)),
     Scan(Reduction),
     ExclusiveScan(Reduction),
 }
@@ -47,7 +47,7 @@ impl Method {
     }
 }
 
-/// Into how many parts an algorithm splits a pass of a tensor that is one block.
+/// Into how many pieces an algorithm splits a segment of a tensor that is one block.
 #[derive(Clone, Copy)]
 pub(super) enum Split {
     Whole,

@@ -1,13 +1,13 @@
 //! Algorithms as schedules: a call's shape goes in, and steps come out. No I/O, clock or dtype.
 //!
-//! [`select`] picks an [`Algorithm`] from the catalog and cuts the call into passes. [`Plan::build`]
-//! hands the algorithm one pass's regions, and it writes its steps through a builder.
+//! [`select`] picks an [`Algorithm`] from the catalog and cuts the call into segments. [`Plan::build`]
+//! hands the algorithm one segment's spans, and it writes its steps through a builder.
 
 mod builder;
 mod catalog;
 mod method;
 mod narrow;
-mod parts;
+mod pieces;
 mod plan;
 mod select;
 mod shape;
@@ -21,4 +21,4 @@ pub(crate) use method::Algorithm;
 pub(crate) use plan::Plan;
 pub(crate) use select::select;
 pub(crate) use shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
-pub(crate) use step::{Region, Schedule, Space, Step};
+pub(crate) use step::{Schedule, Space, Span, Step};

@@ -1,6 +1,6 @@
 //! Rewrites any algorithm's steps so that their messages travel in `Space::Wire`.
 
-use super::step::{Region, Schedule, Space, Step};
+use super::step::{Schedule, Space, Span, Step};
 
 /// Narrows the messages to and from each peer that `is_slow`, which both ends must judge alike.
 pub(super) fn narrow_messages(schedule: &mut Schedule, is_slow: impl Fn(usize) -> bool) {
@@ -35,19 +35,19 @@ pub(super) fn narrow_messages(schedule: &mut Schedule, is_slow: impl Fn(usize) -
 
 struct Writer<'a> {
     schedule: &'a mut Schedule,
-    /// The last region that was narrowed since the last wait, and its copy.
-    last: Option<(Region, Region)>,
+    /// The last span that was narrowed since the last wait, and its copy.
+    last: Option<(Span, Span)>,
 }
 
 impl Writer<'_> {
     /// A copy of `from` that lasts until the next wait. A tree's children all get the same one.
-    fn narrow(&mut self, from: Region) -> Region {
+    fn narrow(&mut self, from: Span) -> Span {
         let start = match self.last {
             Some((original, copy)) if original == from => return copy,
             Some((_, copy)) => copy.start + copy.len,
             None => 0,
         };
-        let into = Region { space: Space::Wire, start, len: from.len };
+        let into = Span { space: Space::Wire, start, len: from.len };
         self.schedule.wire = self.schedule.wire.max(start + from.len);
         self.schedule.steps.push(Step::Narrow { from, into });
         self.last = Some((from, into));

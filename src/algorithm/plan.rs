@@ -1,9 +1,9 @@
-//! A call cut into passes, and the schedule of each.
+//! A call cut into segments, and the schedule of each.
 
 use super::builder::Builder;
 use super::method::{Algorithm, Method, Split};
 use super::narrow::narrow_messages;
-use super::parts::{Parts, Share};
+use super::pieces::{Pieces, Share};
 use super::shape::{Collective, Hosts, Shape};
 use super::step::{Schedule, Space};
 use super::team::Team;
@@ -13,21 +13,22 @@ use super::tuning::Tuning;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Plan {
     pub algorithm: Algorithm,
-    /// At least 1. Passes write disjoint parts of the output.
-    pub passes: usize,
-    /// How many passes run at once: pass `k` starts when pass `k - window` has finished.
-    pub window: usize,
+    /// At least 1. Segments write disjoint spans of the output.
+    pub segments: usize,
+    /// How many segments run at once: segment `k` starts when segment `k - depth` has finished.
+    pub depth: usize,
 }
 
 impl Plan {
-    /// Cuts a call that `algorithm` supports so that messages are about a segment long, and scratch
-    /// is bounded.
+    /// Cuts a call that `algorithm` supports so that messages are about `message_bytes` long, and
+    /// scratch is bounded.
     pub(super) fn new(algorithm: Algorithm, shape: &Shape, hosts: &Hosts, tuning: &Tuning) -> Self {
-        let passes = shape.agreed_blocks().map_or(1, |blocks| {
+        let segments = shape.agreed_blocks().map_or(1, |blocks| {
             let elements = |bytes: usize| (bytes / shape.element_bytes.max(1)).max(1);
-            let (segment, most) = (elements(tuning.segment), elements(tuning.pass_limit()));
+            let (message, most) =
+                (elements(tuning.message_bytes), elements(tuning.segment_limit()));
             let largest = blocks.largest();
-            let passes = if has_a_block_for_each_rank(shape.collective) {
+            let segments = if has_a_block_for_each_rank(shape.collective) {
                 let holds_all = algorithm.0.bundles || shape.mode.staged;
                 let held = match (shape.mode.ordered, holds_all) {
                     // The owner of the largest block holds every rank's term of it.
@@ -35,40 +36,40 @@ impl Plan {
                     (false, true) => blocks.block(shape.size - 1).end,
                     (false, false) => 0,
                 };
-                largest.div_ceil(segment).max(held.div_ceil(most))
+                largest.div_ceil(message).max(held.div_ceil(most))
             } else {
                 let run = match algorithm.0.split {
-                    Split::Whole => segment,
-                    Split::PerRank => segment.saturating_mul(shape.size),
-                    // A full window, so that the work within hosts hides behind the network's.
+                    Split::Whole => message,
+                    Split::PerRank => message.saturating_mul(shape.size),
+                    // Enough segments to overlap the work within hosts with the network's.
                     Split::PerHost => largest
-                        .div_ceil(tuning.window)
-                        .clamp(segment, segment.saturating_mul(hosts.members.len())),
+                        .div_ceil(tuning.depth)
+                        .clamp(message, message.saturating_mul(hosts.members.len())),
                 };
                 largest.div_ceil(run.min(most))
             };
-            passes.min(largest).max(1)
+            segments.min(largest).max(1)
         });
-        // Within a host an all-reduce is bound by memory, and a second pass only cools the first.
+        // Within a host, a second segment in flight evicts the first from the cache.
         let is_cache_bound = shape.collective == Collective::AllReduce && hosts.members.len() == 1;
         Self {
             algorithm,
-            passes,
-            window: if is_cache_bound { 1 } else { tuning.window.min(passes) },
+            segments,
+            depth: if is_cache_bound { 1 } else { tuning.depth.min(segments) },
         }
     }
 
-    /// Replaces `schedule` by this rank's steps in pass `pass`. Allocates only to grow it.
-    pub fn build(&self, shape: &Shape, hosts: &Hosts, pass: usize, schedule: &mut Schedule) {
+    /// Replaces `schedule` by this rank's steps in one segment. Allocates only to grow it.
+    pub fn build(&self, shape: &Shape, hosts: &Hosts, segment: usize, schedule: &mut Schedule) {
         let &Shape { rank, size, root, .. } = shape;
-        let pass = Share { index: pass, count: self.passes };
+        let segment = Share { index: segment, count: self.segments };
         let team = Team::everyone(hosts, rank, size, root);
         let source = if shape.in_place { Space::Output } else { Space::Input };
         // A side of the call is either one block or a block for each rank.
-        let input = || pass.of(source, shape.input.block(0).len());
-        let output = || pass.of(Space::Output, shape.output.block(0).len());
-        let inputs = Parts::slices(source, &shape.input, size, pass);
-        let outputs = Parts::slices(Space::Output, &shape.output, size, pass);
+        let input = || segment.of(source, shape.input.block(0).len());
+        let output = || segment.of(Space::Output, shape.output.block(0).len());
+        let inputs = Pieces::slices(source, &shape.input, size, segment);
+        let outputs = Pieces::slices(Space::Output, &shape.output, size, segment);
 
         let is_narrowed = shape.mode.narrowed && hosts.has_tcp();
         let mut builder = Builder::new(schedule, shape);
@@ -103,13 +104,13 @@ impl Plan {
                 });
             }
             Method::AllGather(run) if shape.in_place => {
-                run(steps, team, outputs.part(rank), outputs)
+                run(steps, team, outputs.piece(rank), outputs)
             }
-            Method::AllGather(run) => run(steps, team, outputs.part_alone(rank, source), outputs),
+            Method::AllGather(run) => run(steps, team, outputs.piece_alone(rank, source), outputs),
             Method::Gather(run) => run(steps, team, input(), outputs),
             Method::Scatter(run) => run(steps, team, inputs, output()),
             Method::ReduceScatter(run) => {
-                let output = inputs.part_alone(rank, Space::Output);
+                let output = inputs.piece_alone(rank, Space::Output);
                 steps.scattered_reduction(inputs, output, |steps, own, sum| {
                     run(steps, team, own, sum)
                 });

@@ -67,8 +67,11 @@ impl<'a> Choice<'a> {
             Collective::AllGather | Collective::ReduceScatter => {
                 // A ring crosses each host's link once, where the circulant's ranks all share it.
                 let sharing = if two_levels { ranks.div_ceil(hosts) } else { 1 };
-                let message =
-                    if shape.mode.staged { bytes.min(tuning.pass_limit() / ranks) } else { bytes };
+                let message = if shape.mode.staged {
+                    bytes.min(tuning.segment_limit() / ranks)
+                } else {
+                    bytes
+                };
                 if self.suits_ring(ranks, message.saturating_mul(sharing)) {
                     RING
                 } else {
@@ -98,7 +101,7 @@ impl<'a> Choice<'a> {
         let tuning = self.tuning;
         if bytes < if members <= 2 { tuning.exchange_below } else { tuning.doubling_below } {
             doubling
-        } else if self.suits_ring(members, bytes.min(tuning.pass_limit()) / members) {
+        } else if self.suits_ring(members, bytes.min(tuning.segment_limit()) / members) {
             ring
         } else {
             circulant
@@ -118,7 +121,7 @@ impl<'a> Choice<'a> {
     /// The quickest tree by the latency-bandwidth model.
     fn tree(&self, members: usize, bytes: usize, among: [Algorithm; 3]) -> Algorithm {
         let [binomial, binary, chain] = among;
-        if members <= 2 || bytes <= self.tuning.segment {
+        if members <= 2 || bytes <= self.tuning.message_bytes {
             return binomial;
         }
         let times = [
@@ -131,7 +134,7 @@ impl<'a> Choice<'a> {
 
     /// Seconds for `bytes` to flow in segments down `depth` levels, each sending `fan_out` copies.
     fn pipeline(&self, depth: usize, fan_out: usize, bytes: usize) -> f64 {
-        let first = bytes.min(self.tuning.segment);
+        let first = bytes.min(self.tuning.message_bytes);
         let rest = fan_out as f64 * (bytes - first) as f64 / self.tuning.bandwidth;
         depth as f64 * self.tuning.time(fan_out * first) + rest
     }

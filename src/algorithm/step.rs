@@ -1,7 +1,7 @@
 //! What a schedule is made of.
 //!
-//! A call is cut into passes, each over its own cache-sized part of the data. A few passes run at
-//! once, each with its own scratch, and the messages of one never match another's. Within a pass
+//! A call is cut into segments, each a cache-sized slice of the data. A few segments run at
+//! once, each with its own scratch, and the messages of one never match another's. Within a segment
 //! the steps start in order, and the messages from one rank to another match in order.
 
 /// One of the memories that a step can name.
@@ -11,27 +11,27 @@ pub(crate) enum Space {
     Input,
     /// The caller's output.
     Output,
-    /// The pass's own elements of the tensor's type.
+    /// The segment's own elements of the tensor's type.
     Scratch,
-    /// The pass's own elements of the accumulator's type, which may be wider than the tensor's.
+    /// The segment's own elements of the accumulator's type, which may be wider than the tensor's.
     Wide,
-    /// The pass's own `bf16` copies of `f32` elements, to be sent.
+    /// The segment's own `bf16` copies of `f32` elements, to be sent.
     Wire,
 }
 
 /// A run of elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Region {
+pub(crate) struct Span {
     pub space: Space,
     pub start: usize,
     pub len: usize,
 }
 
-impl Region {
+impl Span {
     /// No elements: what a barrier's messages carry.
     pub const EMPTY: Self = Self { space: Space::Scratch, start: 0, len: 0 };
 
-    /// The `len` elements that begin `offset` into this region.
+    /// The `len` elements that begin `offset` into this span.
     pub fn slice(self, offset: usize, len: usize) -> Self {
         debug_assert!(offset + len <= self.len);
         Self { space: self.space, start: self.start + offset, len }
@@ -40,36 +40,36 @@ impl Region {
 
 /// One thing that a rank does.
 ///
-/// Transfers only start, and own their regions until the next `Wait`; several steps may read
+/// Transfers only start, and own their spans until the next `Wait`; several steps may read
 /// one that none writes. A send may not finish until its receive has started. Local steps finish
 /// at once. `into` is either exactly an operand or apart from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Transfer: sends `from`.
-    Send { to: usize, from: Region },
+    Send { to: usize, from: Span },
     /// Transfer: `into` = the message.
-    Recv { from: usize, into: Region },
+    Recv { from: usize, into: Span },
     /// Transfer: `into` = `with` ⊕ the message, as it arrives.
-    RecvReduce { from: usize, with: Region, into: Region },
+    RecvReduce { from: usize, with: Span, into: Span },
     /// Transfer: sends `with` to `peer`, and `into` = `with` ⊕ its message. The message waits in
     /// `spare` if the send is slow to let go of `with`.
-    Exchange { peer: usize, with: Region, into: Region, spare: Region },
+    Exchange { peer: usize, with: Span, into: Span, spare: Span },
     /// Transfer: `into` = the message, which comes from `Wire`, plus `with` if there is one.
-    RecvWiden { from: usize, with: Option<Region>, into: Region },
-    /// Waits for every transfer started so far. The end of a pass does too.
+    RecvWiden { from: usize, with: Option<Span>, into: Span },
+    /// Waits for every transfer started so far. The end of a segment does too.
     Wait,
     /// `into` = `from`.
-    Copy { from: Region, into: Region },
+    Copy { from: Span, into: Span },
     /// `into` = `left` ⊕ `right`.
-    Reduce { left: Region, right: Region, into: Region },
+    Reduce { left: Span, right: Span, into: Span },
     /// Brings this rank's contribution to `Wide`, times its factor if it has one.
-    Load { from: Region, into: Region },
+    Load { from: Span, into: Span },
     /// Makes a result of a sum: divides it if it is an average, and narrows it if it is `Wide`.
-    Finish { from: Region, into: Region },
+    Finish { from: Span, into: Span },
     /// Rounds `from` into `Wire`.
-    Narrow { from: Region, into: Region },
+    Narrow { from: Span, into: Span },
     /// `into` = `from`, as it would arrive after a `Narrow`. Rounding again changes nothing.
-    Round { from: Region, into: Region },
+    Round { from: Span, into: Span },
 }
 
 impl Step {
@@ -86,7 +86,7 @@ impl Step {
     }
 }
 
-/// One rank's part in one pass.
+/// One rank's steps in one segment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Schedule {
     pub steps: Vec<Step>,

@@ -9,13 +9,13 @@ pub(super) struct Team<'a> {
     pub me: usize,
     pub size: usize,
     hosts: &'a Hosts,
-    roster: Roster<'a>,
-    /// Where member 0 stands in the roster.
+    members: Members<'a>,
+    /// Where member 0 stands in `members`.
     first: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Roster<'a> {
+enum Members<'a> {
     Everyone,
     Listed(&'a [usize]),
     /// The lowest rank of each host.
@@ -26,22 +26,22 @@ enum Roster<'a> {
 
 impl<'a> Team<'a> {
     pub fn everyone(hosts: &'a Hosts, rank: usize, size: usize, root: usize) -> Self {
-        Self::new(hosts, Roster::Everyone, size, rank, root)
+        Self::new(hosts, Members::Everyone, size, rank, root)
     }
 
-    /// `me` and `first` are places in the roster.
-    fn new(hosts: &'a Hosts, roster: Roster<'a>, size: usize, me: usize, first: usize) -> Self {
-        Self { me: (me + size - first) % size, size, hosts, roster, first }
+    /// `me` and `first` are places in `members`.
+    fn new(hosts: &'a Hosts, members: Members<'a>, size: usize, me: usize, first: usize) -> Self {
+        Self { me: (me + size - first) % size, size, hosts, members, first }
     }
 
     /// The group's rank for a member. Numbers past the end go round.
     pub fn rank(self, member: usize) -> usize {
         let place = (self.first + member) % self.size;
-        match self.roster {
-            Roster::Everyone => place,
-            Roster::Listed(ranks) => ranks[place],
-            Roster::Leaders => self.hosts.members[place][0],
-            Roster::Followers => place + 1,
+        match self.members {
+            Members::Everyone => place,
+            Members::Listed(ranks) => ranks[place],
+            Members::Leaders => self.hosts.members[place][0],
+            Members::Followers => place + 1,
         }
     }
 
@@ -66,11 +66,11 @@ impl<'a> Team<'a> {
 
     /// The same ranks, with those of a host next to each other.
     pub fn by_host(self) -> Self {
-        let Roster::Everyone = self.roster else { return self };
+        let Members::Everyone = self.members else { return self };
         let (hosts, rank) = (self.hosts, self.my_rank());
         let order = |rank: usize| (hosts.host_of[rank], rank);
         let me = hosts.by_host.partition_point(|&other| order(other) < order(rank));
-        Self::new(hosts, Roster::Listed(&hosts.by_host), self.size, me, 0)
+        Self::new(hosts, Members::Listed(&hosts.by_host), self.size, me, 0)
     }
 
     pub fn is_on_root_host(self) -> bool {
@@ -82,7 +82,7 @@ impl<'a> Team<'a> {
         let ranks = &self.hosts.members[self.hosts.host_of[self.my_rank()]];
         let place = |rank| ranks.binary_search(&rank).unwrap_or(0);
         let (me, root) = (place(self.my_rank()), place(self.rank(0)));
-        Self::new(self.hosts, Roster::Listed(ranks), ranks.len(), me, root)
+        Self::new(self.hosts, Members::Listed(ranks), ranks.len(), me, root)
     }
 
     /// The hosts' leaders, rooted at the root's host, if this rank is one of them.
@@ -90,12 +90,12 @@ impl<'a> Team<'a> {
         let Hosts { host_of, members, .. } = self.hosts;
         let (host, root_host) = (host_of[self.my_rank()], host_of[self.rank(0)]);
         (members[host][0] == self.my_rank())
-            .then(|| Self::new(self.hosts, Roster::Leaders, members.len(), host, root_host))
+            .then(|| Self::new(self.hosts, Members::Leaders, members.len(), host, root_host))
     }
 
     /// Every rank of the group but 0, if this rank is one of them.
     pub fn followers(self) -> Option<Self> {
         let me = self.my_rank().checked_sub(1)?;
-        Some(Self::new(self.hosts, Roster::Followers, self.size - 1, me, 0))
+        Some(Self::new(self.hosts, Members::Followers, self.size - 1, me, 0))
     }
 }

@@ -4,10 +4,10 @@ use super::shape::Hosts;
 
 const KIB: usize = 1 << 10;
 
-/// The scratch of all the passes that run at once.
+/// The scratch of all the segments that run at once.
 pub(super) const SCRATCH_LIMIT: usize = 16 << 20;
 
-/// No algorithm's scratch is more than this many times the data of its pass.
+/// No algorithm's scratch is more than this many times the data of its segment.
 const SCRATCH_COPIES: usize = 4;
 
 /// How many peers a rank sends to, or receives from, between two waits.
@@ -24,9 +24,9 @@ pub(super) struct Tuning {
     /// Bytes a second.
     pub bandwidth: f64,
     /// The length of a large call's messages.
-    pub segment: usize,
-    /// How many passes run at once, from 1 to 8.
-    pub window: usize,
+    pub message_bytes: usize,
+    /// How many segments run at once, from 1 to 8.
+    pub depth: usize,
     /// An all-reduce of two ranks is one exchange below this size.
     pub exchange_below: usize,
     /// An all-reduce of more ranks uses recursive doubling below this size.
@@ -48,8 +48,8 @@ pub(super) struct Tuning {
 const SHARED_MEMORY: Tuning = Tuning {
     latency: 0.3e-6,
     bandwidth: 8e9,
-    segment: 128 * KIB,
-    window: 2,
+    message_bytes: 128 * KIB,
+    depth: 2,
     exchange_below: 128 * KIB,
     doubling_below: 4 * KIB,
     star_below: 16 * KIB,
@@ -63,8 +63,8 @@ const SHARED_MEMORY: Tuning = Tuning {
 const LOOPBACK: Tuning = Tuning {
     latency: 6e-6,
     bandwidth: 4e9,
-    segment: 512 * KIB,
-    window: 2,
+    message_bytes: 512 * KIB,
+    depth: 2,
     exchange_below: 64 * KIB,
     doubling_below: 64 * KIB,
     star_below: 0,
@@ -75,12 +75,12 @@ const LOOPBACK: Tuning = Tuning {
     pairwise_from: 128 * KIB,
 };
 
-/// Short segments fill a chain quickly, and a wide window keeps the line busy between them.
+/// Short segments fill a chain quickly, and a deep pipeline keeps the line busy between them.
 pub(super) const NETWORK: Tuning = Tuning {
     latency: 30e-6,
     bandwidth: 1.25e9,
-    segment: 128 * KIB,
-    window: 4,
+    message_bytes: 128 * KIB,
+    depth: 4,
     exchange_below: 256 * KIB,
     doubling_below: 48 * KIB,
     star_below: 0,
@@ -101,9 +101,9 @@ impl Tuning {
         }
     }
 
-    /// The most data in a pass that may need scratch for all of it.
-    pub fn pass_limit(&self) -> usize {
-        SCRATCH_LIMIT / SCRATCH_COPIES / self.window
+    /// The most data in a segment that may need scratch for all of it.
+    pub fn segment_limit(&self) -> usize {
+        SCRATCH_LIMIT / SCRATCH_COPIES / self.depth
     }
 
     /// Seconds for one message.

@@ -1,6 +1,6 @@
-//! Turns a pass's regions into addresses, and does arithmetic on them.
+//! Turns a segment's spans into addresses, and does arithmetic on them.
 //!
-//! Every pointer here is a region of the stage's tensors or of the slot's scratch, checked against
+//! Every pointer here is a span of the stage's tensors or of the slot's scratch, checked against
 //! its bounds. That no two steps in flight conflict is the schedule's promise, which its checker proves.
 
 use std::ptr;
@@ -9,7 +9,7 @@ use allfold_transport::{Fold, Sink, UnboundBuffer};
 
 use super::call::Stage;
 use crate::DType;
-use crate::algorithm::{Region, Schedule, Space, Step};
+use crate::algorithm::{Schedule, Space, Span, Step};
 use crate::reduce::{Invocation, NORMALISE_BOOLS, Reducer, wire};
 
 /// Holds `Space::Scratch`, then `Space::Wide` from line `wide_at`, then `Space::Wire` from `wire_at`.
@@ -60,7 +60,7 @@ pub(super) fn copying_sink(into: UnboundBuffer, dtype: DType) -> Sink {
     }
 }
 
-/// All that one pass can reach.
+/// All that one segment can reach.
 pub(super) struct Memory<'a> {
     stage: &'a Stage<'a>,
     scratch: &'a Scratch,
@@ -75,39 +75,39 @@ impl<'a> Memory<'a> {
     }
 
     #[inline]
-    fn dtype(&self, region: Region) -> DType {
-        dtype(self.stage, region.space)
+    fn dtype(&self, span: Span) -> DType {
+        dtype(self.stage, span.space)
     }
 
-    /// The region's address, and its length in bytes.
+    /// The span's address, and its length in bytes.
     #[inline(always)]
-    fn locate(&self, region: Region) -> (*mut u8, usize) {
+    fn locate(&self, span: Span) -> (*mut u8, usize) {
         let Stage { input, output, .. } = self.stage;
         let Scratch { ref lines, wide_at, wire_at } = *self.scratch;
         let between = |first: usize, end: usize| {
             (self.lines.wrapping_add(first).cast(), (end - first) * size_of::<CacheLine>())
         };
-        let (start, room) = match region.space {
+        let (start, room) = match span.space {
             Space::Input => (input.as_ptr().cast_mut(), input.byte_len()),
             Space::Output => (output.as_ptr().cast_mut(), output.byte_len()),
             Space::Scratch => between(0, wide_at),
             Space::Wide => between(wide_at, wire_at),
             Space::Wire => between(wire_at, lines.len()),
         };
-        let size = self.dtype(region).size();
-        let (offset, len) = (region.start * size, region.len * size);
+        let size = self.dtype(span).size();
+        let (offset, len) = (span.start * size, span.len * size);
         assert!(len == 0 || offset + len <= room, "a schedule stays within its tensors");
         (start.wrapping_add(offset), len)
     }
 
     #[inline]
-    fn at(&self, region: Region) -> *mut u8 {
-        self.locate(region).0
+    fn at(&self, span: Span) -> *mut u8 {
+        self.locate(span).0
     }
 
     #[inline(always)]
-    pub fn unbound(&self, region: Region) -> UnboundBuffer {
-        let (start, len) = self.locate(region);
+    pub fn unbound(&self, span: Span) -> UnboundBuffer {
+        let (start, len) = self.locate(span);
         // SAFETY: see the top of the file. The request outlives its transfers.
         unsafe { UnboundBuffer::new(start, len) }
     }
@@ -118,15 +118,15 @@ impl<'a> Memory<'a> {
     }
 
     #[inline]
-    pub fn copying(&self, into: Region) -> Sink {
+    pub fn copying(&self, into: Span) -> Sink {
         copying_sink(self.unbound(into), self.dtype(into))
     }
 
     #[inline(always)]
-    pub fn reducing(&self, with: Region, into: Region) -> Sink {
+    pub fn reducing(&self, with: Span, into: Span) -> Sink {
         let kernel = self.reducer().kernel().expect("a user's function is never fused");
         let size = self.dtype(into).size() as u8;
-        // SAFETY: a built-in kernel takes any bytes, and both regions hold its type.
+        // SAFETY: a built-in kernel takes any bytes, and both spans hold its type.
         unsafe {
             Sink::fold(
                 self.unbound(into),
@@ -135,7 +135,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    pub fn widening(&self, with: Option<Region>, into: Region) -> Sink {
+    pub fn widening(&self, with: Option<Span>, into: Span) -> Sink {
         assert_eq!(self.dtype(into), DType::F32, "only sums of f32 are narrowed");
         let kernel = if with.is_some() { wire::ADD_WIDENED } else { wire::WIDEN };
         let operand = self.unbound(with.unwrap_or(into));
@@ -150,7 +150,7 @@ impl<'a> Memory<'a> {
         {
             return Some(function.bind(self.at(into), self.at(left), self.at(right), into.len));
         }
-        // SAFETY: see the top of the file. A step's regions have one length.
+        // SAFETY: see the top of the file. A step's spans have one length.
         unsafe {
             match step {
                 Step::Copy { from, into } if self.stage.dtype == DType::Bool => {

@@ -21,7 +21,7 @@ pub(super) struct Site {
 #[derive(Default)]
 pub(super) struct PipelineSlot {
     schedule: Schedule,
-    /// The pass whose steps `schedule` holds.
+    /// The segment whose steps `schedule` holds.
     built: Option<usize>,
     next_step: usize,
     in_flight: usize,
@@ -40,22 +40,22 @@ impl PipelineSlot {
     }
 
     #[inline]
-    pub fn pass(&self) -> usize {
+    pub fn segment(&self) -> usize {
         self.built.unwrap_or(0)
     }
 
     #[inline(always)]
-    pub fn load(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, pass: usize) {
-        if self.built != Some(pass) {
-            self.build(group, stage, plan, pass);
+    pub fn load(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, segment: usize) {
+        if self.built != Some(segment) {
+            self.build(group, stage, plan, segment);
         }
         (self.next_step, self.in_flight) = (0, 0);
         self.deferred.clear();
     }
 
-    fn build(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, pass: usize) {
-        plan.build(&stage.shape, &group.hosts, pass, &mut self.schedule);
-        self.built = Some(pass);
+    fn build(&mut self, group: &Group, stage: &Stage<'_>, plan: &Plan, segment: usize) {
+        plan.build(&stage.shape, &group.hosts, segment, &mut self.schedule);
+        self.built = Some(segment);
         self.scratch.fit(&self.schedule, stage);
     }
 
@@ -75,7 +75,7 @@ impl PipelineSlot {
         self.in_flight == 0 && !self.awaits_function
     }
 
-    /// Runs until it must wait. True once the pass is over.
+    /// Runs until it must wait. True once the segment is over.
     #[inline]
     pub fn run(
         &mut self,
@@ -83,10 +83,10 @@ impl PipelineSlot {
         stage: &Stage<'_>,
         site: &Site,
         slot: usize,
-        first_pass: usize,
+        first_segment: usize,
     ) -> bool {
         let mut envelope = site.envelope;
-        envelope.slot.segment = (first_pass + self.pass()) as u32;
+        envelope.slot.segment = (first_segment + self.segment()) as u32;
         let owner = Owner { token: site.id.token(slot), group: site.key };
         let memory = Memory::new(stage, &mut self.scratch);
         while let Some(step) = self.deferred.pop() {

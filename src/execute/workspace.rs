@@ -1,4 +1,4 @@
-//! Runs one stage's passes, a few at a time. It keeps its plan, steps and scratch for the next call,
+//! Runs one stage's segments, a few at a time. It keeps its plan, steps and scratch for the next call,
 //! which so often has the same shape.
 
 use allfold_transport::engine::Engine;
@@ -28,10 +28,10 @@ pub(super) struct Workspace {
     /// The latest stage, its group's id and its plan. Its tensors are not touched once it is over.
     stage: Option<(Stage<'static>, u64, Plan)>,
     slots: Vec<PipelineSlot>,
-    /// How many slots have passes left.
+    /// How many slots have segments left.
     busy: usize,
-    /// The numbers that this stage's passes have on the wire, after those of earlier stages.
-    passes: std::ops::Range<usize>,
+    /// The numbers that this stage's segments have on the wire, after those of earlier stages.
+    segments: std::ops::Range<usize>,
 }
 
 impl Workspace {
@@ -47,7 +47,7 @@ impl Workspace {
                 select(&stage.shape, &group.hosts, group.algorithm)
             }
         };
-        self.slots.resize_with(plan.window.max(self.slots.len()), PipelineSlot::default);
+        self.slots.resize_with(plan.depth.max(self.slots.len()), PipelineSlot::default);
         self.stage = Some((stage, group.id, plan));
         self.rewind(group);
     }
@@ -56,11 +56,11 @@ impl Workspace {
     #[inline(always)]
     fn rewind(&mut self, group: &Group) {
         let Some((stage, _, plan)) = &self.stage else { return };
-        for (pass, slot) in self.slots[..plan.window].iter_mut().enumerate() {
-            slot.load(group, stage, plan, pass);
+        for (segment, slot) in self.slots[..plan.depth].iter_mut().enumerate() {
+            slot.load(group, stage, plan, segment);
         }
-        self.busy = plan.window;
-        self.passes = self.passes.end..self.passes.end + plan.passes;
+        self.busy = plan.depth;
+        self.segments = self.segments.end..self.segments.end + plan.segments;
     }
 
     pub fn poll_invocation(&mut self) -> Option<(usize, Invocation)> {
@@ -86,13 +86,13 @@ impl Workspace {
                 self.slots[slot].finish_function();
                 slot..slot + 1
             }
-            Resume::All => 0..plan.window,
+            Resume::All => 0..plan.depth,
         };
         for index in slots {
             let slot = &mut self.slots[index];
-            while slot.run(engine, stage, site, index, self.passes.start) {
-                let next = slot.pass() + plan.window;
-                if next >= plan.passes {
+            while slot.run(engine, stage, site, index, self.segments.start) {
+                let next = slot.segment() + plan.depth;
+                if next >= plan.segments {
                     self.busy -= 1;
                     break;
                 }
@@ -139,7 +139,7 @@ impl Workspaces {
 
     #[inline(always)]
     pub fn keep(&mut self, mut workspace: Box<Workspace>) {
-        (workspace.busy, workspace.passes) = (0, 0..0);
+        (workspace.busy, workspace.segments) = (0, 0..0);
         if let Some((stage @ Stage { plan_key: None, .. }, ..)) = &mut workspace.stage {
             // The caller must hold the last reference to a user's function.
             stage.reducer = None;

@@ -18,7 +18,7 @@ on_both_links!(
 /// Elements repeat with this period. It is prime, so no block or segment is a multiple of it.
 const PERIOD: usize = 251;
 
-/// A world of any layout, and a count that may take several passes.
+/// A world of any layout, and a count that may take several segments.
 #[derive(Debug, Clone, Copy)]
 struct Job {
     link: Transport,

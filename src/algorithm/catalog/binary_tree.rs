@@ -4,7 +4,7 @@
 //!   delay that grows only with log p. Numbering in order keeps every distance a power of two.
 //! - Source: one of the two trees of Sanders, Speck and Träff, "Two-tree algorithms for full
 //!   bandwidth broadcast, reduction and scan", 2009.
-//! - Limits: pays only with many passes, among too many ranks for a chain.
+//! - Limits: pays only with many segments, among too many ranks for a chain.
 //! - Cost: ⌈log₂ p⌉(α + 2sβ) + 2nβ.
 
 use super::tree::{self, Tree, bits_below, lowest_bit};

@@ -12,15 +12,15 @@
 use super::tree::{self, Tree, bits_below, lowest_bit};
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::parts::Parts;
-use crate::algorithm::step::Region;
+use crate::algorithm::pieces::Pieces;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const BINOMIAL: Algorithm = Algorithm(&Definition {
     name: "binomial",
     methods: &[
         Method::Barrier(|steps, team| {
-            tree::all_reduce::<Binomial>(steps, team, Region::EMPTY, Region::EMPTY)
+            tree::all_reduce::<Binomial>(steps, team, Span::EMPTY, Span::EMPTY)
         }),
         Method::Broadcast(tree::broadcast::<Binomial>),
         Method::Reduce(tree::reduce::<Binomial>),
@@ -48,27 +48,27 @@ impl Tree for Binomial {
 /// The blocks of this member's subtree, in the team's order.
 struct Bundle<'a> {
     team: Team<'a>,
-    room: Region,
+    room: Span,
     block_len: usize,
 }
 
 impl<'a> Bundle<'a> {
     /// A leaf's bundle is its `own` block, where that lies.
-    fn new(steps: &mut Builder, team: Team<'a>, own: Region) -> Self {
+    fn new(steps: &mut Builder, team: Team<'a>, own: Span) -> Self {
         let blocks = subtree_size(team.me, team.size);
         let room = if blocks == 1 { own } else { steps.scratch(blocks * own.len) };
         Self { team, room, block_len: own.len }
     }
 
-    fn blocks(&self, first: usize, count: usize) -> Region {
+    fn blocks(&self, first: usize, count: usize) -> Span {
         self.room.slice((first - self.team.me) * self.block_len, count * self.block_len)
     }
 
-    fn block(&self, member: usize) -> Region {
+    fn block(&self, member: usize) -> Span {
         self.blocks(member, 1)
     }
 
-    fn subtree(&self, member: usize) -> Region {
+    fn subtree(&self, member: usize) -> Span {
         self.blocks(member, subtree_size(member, self.team.size))
     }
 }
@@ -77,7 +77,7 @@ fn subtree_size(member: usize, size: usize) -> usize {
     lowest_bit(member, size).min(size - member)
 }
 
-fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+fn gather(steps: &mut Builder, team: Team, own: Span, all: Pieces) {
     let bundle = Bundle::new(steps, team, own);
     for child in Binomial::children(team.me, team.size) {
         steps.recv(team.rank(child), bundle.subtree(child));
@@ -86,7 +86,7 @@ fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
     steps.wait();
     if team.me == 0 {
         for member in 0..team.size {
-            steps.copy(bundle.block(member), all.part(team.rank(member)));
+            steps.copy(bundle.block(member), all.piece(team.rank(member)));
         }
     } else {
         steps.send(team.rank(Binomial::parent(team.me, team.size)), bundle.room);
@@ -94,11 +94,11 @@ fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
     }
 }
 
-fn scatter(steps: &mut Builder, team: Team, all: Parts, own: Region) {
+fn scatter(steps: &mut Builder, team: Team, all: Pieces, own: Span) {
     let bundle = Bundle::new(steps, team, own);
     if team.me == 0 {
         for member in 0..team.size {
-            steps.copy(all.part(team.rank(member)), bundle.block(member));
+            steps.copy(all.piece(team.rank(member)), bundle.block(member));
         }
     } else {
         steps.recv(team.rank(Binomial::parent(team.me, team.size)), bundle.room);

@@ -10,7 +10,7 @@
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::parts::Parts;
+use crate::algorithm::pieces::Pieces;
 use crate::algorithm::team::Team;
 
 pub(crate) const BRUCK: Algorithm = Algorithm(&Definition {
@@ -20,20 +20,20 @@ pub(crate) const BRUCK: Algorithm = Algorithm(&Definition {
     bundles: true,
 });
 
-fn all_to_all(steps: &mut Builder, team: Team, input: Parts, output: Parts) {
-    let len = input.part(0).len;
+fn all_to_all(steps: &mut Builder, team: Team, input: Pieces, output: Pieces) {
+    let len = input.piece(0).len;
     let (outgoing, incoming) =
         (steps.scratch(team.size / 2 * len), steps.scratch(team.size / 2 * len));
-    steps.copy(input.part(team.my_rank()), output.part(team.my_rank()));
+    steps.copy(input.piece(team.my_rank()), output.piece(team.my_rank()));
     for hop in team.powers_of_two() {
         let journeys = (hop..team.size).filter(|distance| distance & hop != 0).enumerate();
         let mut bundle = 0;
         for (place, distance) in journeys.clone() {
             let is_first_hop = distance % hop == 0;
             let block = if is_first_hop {
-                input.part(team.ahead(distance))
+                input.piece(team.ahead(distance))
             } else {
-                output.part(team.behind(distance))
+                output.piece(team.behind(distance))
             };
             steps.copy(block, outgoing.slice(place * len, len));
             bundle += len;
@@ -42,7 +42,7 @@ fn all_to_all(steps: &mut Builder, team: Team, input: Parts, output: Parts) {
         steps.recv(team.behind(hop), incoming.slice(0, bundle));
         steps.wait();
         for (place, distance) in journeys {
-            steps.copy(incoming.slice(place * len, len), output.part(team.behind(distance)));
+            steps.copy(incoming.slice(place * len, len), output.piece(team.behind(distance)));
         }
     }
 }

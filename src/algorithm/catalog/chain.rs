@@ -4,13 +4,13 @@
 //!   links work at the same time.
 //! - Source: the linear pipeline, as in Chan, Heimlich, Purkayastha and van de Geijn, "Collective
 //!   communication: theory, practice, and experience", 2007.
-//! - Limits: pays only with many more passes than ranks.
+//! - Limits: pays only with many more segments than ranks.
 //! - Cost: (p−1)(α + sβ) + nβ.
 
 use super::tree::{self, Tree};
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const CHAIN: Algorithm = Algorithm(&Definition {
@@ -37,7 +37,7 @@ impl Tree for Chain {
     }
 }
 
-fn scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+fn scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let mut prefix = own;
     if team.me > 0 {
         steps.recv_reduce(team.behind(1), own, sum);
@@ -51,7 +51,7 @@ fn scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
     steps.wait();
 }
 
-fn exclusive_scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+fn exclusive_scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     match (team.me > 0, team.me + 1 < team.size) {
         (false, false) => {}
         (false, true) => steps.send(team.ahead(1), own),

@@ -1,20 +1,20 @@
 //! Reduce-scatter and all-gather on a circulant graph.
 //!
-//! - Idea: a member holds sums for a run of parts that starts at its own. Each round it sends the
-//!   far end of the run to the member where that end starts, until only its own part is left.
+//! - Idea: a member holds sums for a run of pieces that starts at its own. Each round it sends the
+//!   far end of the run to the member where that end starts, until only its own piece is left.
 //!   All-gather is the same backwards, and all-reduce is one after the other. Distances are powers
 //!   of two, so the links are those of the barrier and the trees.
 //! - Source: Träff, "Optimal, Non-pipelined Reduce-scatter and Allreduce Algorithms", 2024.
-//! - Limits: a run that wraps past the last part is two messages. Slices of blocks do not lie end
-//!   to end, so with several passes all-gather and reduce-scatter copy them through scratch.
+//! - Limits: a run that wraps past the last piece is two messages. Slices of blocks do not lie end
+//!   to end, so with several segments all-gather and reduce-scatter copy them through scratch.
 //! - Cost: ⌈log₂ p⌉α + nβ(p−1)/p for any p, and twice that to all-reduce.
 
 use std::ops::Range;
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::parts::Parts;
-use crate::algorithm::step::Region;
+use crate::algorithm::pieces::Pieces;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const CIRCULANT: Algorithm = Algorithm(&Definition {
@@ -28,14 +28,14 @@ pub(crate) const CIRCULANT: Algorithm = Algorithm(&Definition {
     bundles: true,
 });
 
-pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region) {
-    let sums = Parts::split(sum, team.size);
-    let mine = sums.part(team.me);
-    halve(steps, team, Parts::split(own, team.size), sums, mine);
+pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {
+    let sums = Pieces::split(sum, team.size);
+    let mine = sums.piece(team.me);
+    halve(steps, team, Pieces::split(own, team.size), sums, mine);
     double(steps, team, mine, sums);
 }
 
-fn reduce_scatter(steps: &mut Builder, team: Team, mut own: Parts, sum: Region) {
+fn reduce_scatter(steps: &mut Builder, team: Team, mut own: Pieces, sum: Span) {
     let partials = own.packed_in(steps.scratch(own.len()));
     if !own.is_packed() {
         own.pair_with(partials, |from, into| steps.copy(from, into));
@@ -44,7 +44,7 @@ fn reduce_scatter(steps: &mut Builder, team: Team, mut own: Parts, sum: Region) 
     halve(steps, team, own, partials, sum);
 }
 
-fn all_gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+fn all_gather(steps: &mut Builder, team: Team, own: Span, all: Pieces) {
     if all.is_packed() {
         double(steps, team, own, all);
     } else {
@@ -54,10 +54,10 @@ fn all_gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
     }
 }
 
-/// Leaves the sum of this member's part in `sum`, working in `partials`.
-fn halve(steps: &mut Builder, team: Team, own: Parts, partials: Parts, sum: Region) {
+/// Leaves the sum of this member's piece in `sum`, working in `partials`.
+fn halve(steps: &mut Builder, team: Team, own: Pieces, partials: Pieces, sum: Span) {
     if team.size == 1 {
-        steps.copy(own.part(0), sum);
+        steps.copy(own.piece(0), sum);
     }
     let mut held = own;
     for distance in team.powers_of_two().rev() {
@@ -69,7 +69,7 @@ fn halve(steps: &mut Builder, team: Team, own: Parts, partials: Parts, sum: Regi
             let into = if distance == 1 { sum } else { partials.run(run.clone()) };
             steps.recv_reduce(team.behind(distance), held.run(run), into);
         }
-        // Off a power of two, the first round leaves some parts alone.
+        // Off a power of two, the first round leaves some pieces alone.
         for run in runs(team, count, distance - count) {
             steps.copy(held.run(run.clone()), partials.run(run));
         }
@@ -79,12 +79,12 @@ fn halve(steps: &mut Builder, team: Team, own: Parts, partials: Parts, sum: Regi
 }
 
 /// Fills `all` with every member's `own`.
-fn double(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+fn double(steps: &mut Builder, team: Team, own: Span, all: Pieces) {
     if team.size > 1 {
         steps.send(team.behind(1), own);
-        steps.recv(team.ahead(1), all.part((team.me + 1) % team.size));
+        steps.recv(team.ahead(1), all.piece((team.me + 1) % team.size));
     }
-    steps.copy(own, all.part(team.me));
+    steps.copy(own, all.piece(team.me));
     steps.wait();
     for distance in team.powers_of_two().skip(1) {
         let count = distance.min(team.size - distance);
@@ -98,7 +98,7 @@ fn double(steps: &mut Builder, team: Team, own: Region, all: Parts) {
     }
 }
 
-/// The `count` parts that start `offset` after this member's: two runs if they wrap.
+/// The `count` pieces that start `offset` after this member's: two runs if they wrap.
 fn runs(team: Team, offset: usize, count: usize) -> impl Iterator<Item = Range<usize>> {
     let first = (team.me + offset) % team.size;
     let end = first + count;

@@ -10,8 +10,8 @@
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::parts::Parts;
-use crate::algorithm::step::Region;
+use crate::algorithm::pieces::Pieces;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 use crate::algorithm::tuning::PEERS_AT_ONCE;
 
@@ -33,37 +33,42 @@ pub(crate) const PAIRWISE: Algorithm = Algorithm(&Definition {
     bundles: false,
 });
 
-pub(super) fn gather(steps: &mut Builder, team: Team, own: Region, all: Parts) {
+pub(super) fn gather(steps: &mut Builder, team: Team, own: Span, all: Pieces) {
     if team.me == 0 {
         phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
-            steps.recv(team.ahead(phase), all.part(team.ahead(phase)));
+            steps.recv(team.ahead(phase), all.piece(team.ahead(phase)));
         });
-        steps.copy(own, all.part(team.my_rank()));
+        steps.copy(own, all.piece(team.my_rank()));
     } else {
         steps.send(team.rank(0), own);
     }
     steps.wait();
 }
 
-fn scatter(steps: &mut Builder, team: Team, all: Parts, own: Region) {
+fn scatter(steps: &mut Builder, team: Team, all: Pieces, own: Span) {
     if team.me == 0 {
         phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
-            steps.send(team.ahead(phase), all.part(team.ahead(phase)));
+            steps.send(team.ahead(phase), all.piece(team.ahead(phase)));
         });
-        steps.copy(all.part(team.my_rank()), own);
+        steps.copy(all.piece(team.my_rank()), own);
     } else {
         steps.recv(team.rank(0), own);
     }
     steps.wait();
 }
 
-fn all_to_all<const AT_ONCE: usize>(steps: &mut Builder, team: Team, input: Parts, output: Parts) {
+fn all_to_all<const AT_ONCE: usize>(
+    steps: &mut Builder,
+    team: Team,
+    input: Pieces,
+    output: Pieces,
+) {
     phases(steps, team, AT_ONCE, |steps, phase| {
         let (to, from) = (team.ahead(phase), team.behind(phase));
-        steps.send(to, input.part(to));
-        steps.recv(from, output.part(from));
+        steps.send(to, input.piece(to));
+        steps.recv(from, output.piece(from));
     });
-    steps.copy(input.part(team.my_rank()), output.part(team.my_rank()));
+    steps.copy(input.piece(team.my_rank()), output.piece(team.my_rank()));
     steps.wait();
 }
 

@@ -7,7 +7,7 @@
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const DISSEMINATION: Algorithm = Algorithm(&Definition {
@@ -19,8 +19,8 @@ pub(crate) const DISSEMINATION: Algorithm = Algorithm(&Definition {
 
 fn barrier(steps: &mut Builder, team: Team) {
     for distance in team.powers_of_two() {
-        steps.send(team.ahead(distance), Region::EMPTY);
-        steps.recv(team.behind(distance), Region::EMPTY);
+        steps.send(team.ahead(distance), Span::EMPTY);
+        steps.recv(team.behind(distance), Span::EMPTY);
         steps.wait();
     }
 }

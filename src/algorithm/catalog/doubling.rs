@@ -11,7 +11,7 @@
 
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const DOUBLING: Algorithm = Algorithm(&Definition {
@@ -25,7 +25,7 @@ pub(crate) const DOUBLING: Algorithm = Algorithm(&Definition {
     bundles: false,
 });
 
-pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let core = 1 << team.size.ilog2();
     if team.me >= core {
         steps.send(team.behind(core), own);
@@ -54,7 +54,7 @@ pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Regi
     }
 }
 
-fn scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+fn scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let spare = steps.scratch(own.len);
     let mut partial = own;
     for distance in team.powers_of_two() {
@@ -73,7 +73,7 @@ fn scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
 }
 
 /// Moves every contribution up one rank, and scans those.
-fn exclusive_scan(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+fn exclusive_scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     if team.me + 1 < team.size {
         steps.send(team.ahead(1), own);
     }

@@ -1,7 +1,8 @@
 //! The algorithms, a file each, and the one list of them.
 //!
-//! Costs are for p ranks and n bytes, where a message of m bytes takes α + mβ, and s is a segment.
-//! Each file describes one pass: pipelining comes from running several passes at once.
+//! Costs are for p ranks and n bytes, where a message of m bytes takes α + mβ, and s is the length of
+//! a large call's messages.
+//! Each file describes one segment: pipelining comes from running several segments at once.
 
 mod binary_tree;
 mod binomial;

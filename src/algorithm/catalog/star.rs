@@ -7,13 +7,13 @@
 
 use super::tree::{self, Tree};
 use crate::algorithm::method::{Algorithm, Definition, Method, Split};
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 
 pub(crate) const STAR: Algorithm = Algorithm(&Definition {
     name: "star",
     methods: &[
         Method::Barrier(|steps, team| {
-            tree::all_reduce::<Star>(steps, team, Region::EMPTY, Region::EMPTY)
+            tree::all_reduce::<Star>(steps, team, Span::EMPTY, Span::EMPTY)
         }),
         Method::AllReduce(tree::all_reduce::<Star>),
     ],

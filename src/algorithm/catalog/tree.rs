@@ -1,7 +1,7 @@
 //! Broadcast, reduce and all-reduce along any tree.
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 use crate::algorithm::tuning::PEERS_AT_ONCE;
 
@@ -14,7 +14,7 @@ pub(super) trait Tree {
     fn children(member: usize, size: usize) -> impl DoubleEndedIterator<Item = usize>;
 }
 
-pub(super) fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) {
+pub(super) fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Span) {
     if team.me > 0 {
         steps.recv(team.rank(T::parent(team.me, team.size)), data);
         steps.wait();
@@ -28,8 +28,8 @@ pub(super) fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) 
     steps.wait();
 }
 
-/// Returns the region that holds the sum over this member's subtree: `own` on a leaf.
-pub(super) fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum: Region) -> Region {
+/// Returns the span that holds the sum over this member's subtree: `own` on a leaf.
+pub(super) fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Span, sum: Span) -> Span {
     let mut partial = own;
     for child in T::children(team.me, team.size).rev() {
         steps.recv_reduce(team.rank(child), partial, sum);
@@ -43,7 +43,7 @@ pub(super) fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum:
     partial
 }
 
-pub(super) fn all_reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum: Region) {
+pub(super) fn all_reduce<T: Tree>(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let total = reduce::<T>(steps, team, own, sum);
     if team.me == 0 {
         steps.copy(total, sum);

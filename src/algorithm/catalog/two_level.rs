@@ -7,7 +7,7 @@
 //!   operations for clustered wide area systems", 1999.
 //! - Limits: one core of each host does all its network traffic.
 //! - Cost: that of the leaders' algorithm with a rank for each host, and a local tree on each side
-//!   of it, which later passes overlap.
+//!   of it, which later segments overlap.
 
 use super::binary_tree::BinaryTree;
 use super::binomial::Binomial;
@@ -16,14 +16,14 @@ use super::tree::{self, Tree};
 use super::{circulant, doubling, ring};
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Method, Reduction, Split};
-use crate::algorithm::step::Region;
+use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
 pub(crate) const HOST_DOUBLING: Algorithm = Algorithm(&Definition {
     name: "host_doubling",
     methods: &[
         Method::Barrier(|steps, team| {
-            all_reduce(steps, team, Region::EMPTY, Region::EMPTY, doubling::all_reduce);
+            all_reduce(steps, team, Span::EMPTY, Span::EMPTY, doubling::all_reduce);
         }),
         Method::AllReduce(|steps, team, own, sum| {
             all_reduce(steps, team, own, sum, doubling::all_reduce)
@@ -61,7 +61,7 @@ const fn rooted<T: Tree>(name: &'static str) -> Definition {
     Definition { name, methods, split: Split::Whole, bundles: false }
 }
 
-fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region, across: Reduction) {
+fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Reduction) {
     let local = team.local();
     let partial = tree::reduce::<Binomial>(steps, local, own, sum);
     if let Some(leaders) = team.leaders() {
@@ -70,7 +70,7 @@ fn all_reduce(steps: &mut Builder, team: Team, own: Region, sum: Region, across:
     tree::broadcast::<Binomial>(steps, local, sum);
 }
 
-fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) {
+fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Span) {
     if team.is_on_root_host() {
         tree::broadcast::<Binomial>(steps, team.local(), data);
     }
@@ -82,7 +82,7 @@ fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Region) {
     }
 }
 
-fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Region, sum: Region) -> Region {
+fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Span, sum: Span) -> Span {
     let mut partial = own;
     if !team.is_on_root_host() {
         partial = tree::reduce::<Binomial>(steps, team.local(), partial, sum);

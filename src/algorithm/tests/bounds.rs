@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::call::{COLLECTIVES, Call, algorithm, hosts, scrambled_hosts, treatments};
+use super::call::{COLLECTIVES, Call, algorithm, hosts, modes, scrambled_hosts};
 use crate::algorithm::Collective::*;
 use crate::algorithm::{Hosts, Plan, Step};
 
@@ -11,7 +11,9 @@ const MIB: usize = 1 << 20;
 /// Each message as its sender, receiver and length.
 fn messages(call: &Call, plan: Plan) -> Vec<(usize, usize, usize)> {
     let mut messages = Vec::new();
-    for (rank, schedule) in call.schedules(plan).iter().flat_map(|pass| pass.iter().enumerate()) {
+    for (rank, schedule) in
+        call.schedules(plan).iter().flat_map(|segment| segment.iter().enumerate())
+    {
         messages.extend(schedule.steps.iter().filter_map(|step| match *step {
             Step::Send { to, from } | Step::Exchange { peer: to, with: from, .. } => {
                 Some((rank, to, from.len))
@@ -35,8 +37,7 @@ fn scratch_and_transfers_in_flight_are_bounded() {
     for hosts in small.chain([hosts(65_536, 8)]) {
         let is_huge = hosts.host_of.len() > 100;
         for collective in COLLECTIVES.into_iter().filter(|&c| !is_huge || c == AllReduce) {
-            for (mode, count) in treatments(collective).flat_map(|t| [(t, 100_003), (t, 256 * MIB)])
-            {
+            for (mode, count) in modes(collective).flat_map(|t| [(t, 100_003), (t, 256 * MIB)]) {
                 let call =
                     Call { mode, element_bytes: 8, ..Call::new(collective, hosts.clone(), count) };
                 let call = Call {
@@ -51,7 +52,7 @@ fn scratch_and_transfers_in_flight_are_bounded() {
                         let widening = if mode.ordered && !mode.staged { 4 } else { 1 };
                         let elements =
                             schedule.scratch + schedule.wide * widening + schedule.wire / 2;
-                        let bytes = elements * 8 * plan.window;
+                        let bytes = elements * 8 * plan.depth;
                         assert!(bytes <= 16 * MIB, "{bytes} for {plan:?} {collective:?} {mode:?}");
                         for stretch in schedule.steps.split(|step| *step == Step::Wait) {
                             let transfers = stretch.iter().filter(|s| {
@@ -80,7 +81,7 @@ fn barrier_broadcast_and_all_reduce_share_few_peers() {
             let call = |collective| Call::new(collective, hosts.clone(), count);
             let broadcasts = (0..size).step_by(7).map(|root| Call { root, ..call(Broadcast) });
             for call in broadcasts.chain([call(Barrier), call(AllReduce)]) {
-                for (from, to, _) in messages(&call, Plan { passes: 1, ..call.plan(None) }) {
+                for (from, to, _) in messages(&call, Plan { segments: 1, ..call.plan(None) }) {
                     peers[from].insert(to);
                     peers[to].insert(from);
                 }
@@ -127,6 +128,6 @@ fn data_crosses_the_network_once_in_any_order_of_ranks() {
 fn a_small_all_reduce_of_two_ranks_is_one_exchange() {
     let call = Call::new(AllReduce, hosts(2, 2), 2);
     let plan = call.plan(None);
-    assert_eq!(plan, Plan { algorithm: algorithm("doubling"), passes: 1, window: 1 });
+    assert_eq!(plan, Plan { algorithm: algorithm("doubling"), segments: 1, depth: 1 });
     assert!(matches!(call.schedule(plan, 0, 0).steps[..], [Step::Exchange { peer: 1, .. }]));
 }

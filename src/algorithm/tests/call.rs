@@ -40,8 +40,8 @@ pub fn scrambled_hosts(size: usize) -> Hosts {
     Hosts::new((0..size).map(|rank| (rank * rank + rank / 3) % (2 + size / 5)), true)
 }
 
-/// The treatments that `collective` can be given.
-pub fn treatments(collective: Collective) -> impl Iterator<Item = ReduceMode> {
+/// The modes that `collective` can be given.
+pub fn modes(collective: Collective) -> impl Iterator<Item = ReduceMode> {
     let (combinations, has_precisions) = match collective {
         AllReduce | Reduce | ReduceScatter => (8, true),
         Scan | ExclusiveScan => (4, false),
@@ -142,15 +142,16 @@ impl Call {
         Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0))).collect()
     }
 
-    pub fn schedule(&self, plan: Plan, rank: usize, pass: usize) -> Schedule {
+    pub fn schedule(&self, plan: Plan, rank: usize, segment: usize) -> Schedule {
         let mut schedule = Schedule::default();
-        plan.build(&self.shape(rank), &self.hosts, pass, &mut schedule);
+        plan.build(&self.shape(rank), &self.hosts, segment, &mut schedule);
         schedule
     }
 
-    /// Each pass's schedule on each rank.
+    /// Each segment's schedule on each rank.
     pub fn schedules(&self, plan: Plan) -> Vec<Vec<Schedule>> {
-        let on_all = |pass| (0..self.size()).map(|rank| self.schedule(plan, rank, pass)).collect();
-        (0..plan.passes).map(on_all).collect()
+        let on_all =
+            |segment| (0..self.size()).map(|rank| self.schedule(plan, rank, segment)).collect();
+        (0..plan.segments).map(on_all).collect()
     }
 }

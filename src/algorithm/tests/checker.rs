@@ -1,21 +1,21 @@
 //! Runs all ranks' schedules on symbolic values, and compares the outputs with the definition of
 //! the collective.
 //!
-//! Every send waits for its receive. No step's effect depends on timing unless regions conflict,
-//! so one order of execution stands for all. Passes run one after another, which stands for any
-//! window, because they share no memory that either writes.
+//! Every send waits for its receive. No step's effect depends on timing unless spans conflict,
+//! so one order of execution stands for all. Segments run one after another, which stands for any
+//! depth, because they share no memory that either writes.
 
 use super::call::Call;
 use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};
 use crate::algorithm::Collective::*;
-use crate::algorithm::{ReduceMode, Region, Schedule, Space, Step};
+use crate::algorithm::{ReduceMode, Schedule, Space, Span, Step};
 
-/// `passes` has each pass's schedule on each rank.
-pub fn check(call: &Call, passes: &[Vec<Schedule>]) -> Result<(), Fault> {
+/// `segments` has each segment's schedule on each rank.
+pub fn check(call: &Call, segments: &[Vec<Schedule>]) -> Result<(), Fault> {
     let ranks = (0..call.size()).map(|rank| Rank::new(call, rank)).collect();
     let mut world = World { ranks, runnable: Vec::new(), mode: call.mode };
-    for schedules in passes {
-        world.run_pass(schedules)?;
+    for schedules in segments {
+        world.run_segment(schedules)?;
     }
     require(call.size() == 1 || world.ranks.iter().all(|rank| rank.has_spoken), Fault::Silent)?;
     let heard_all = world.ranks.iter().all(|rank| rank.heard.iter().all(|&heard| heard));
@@ -27,10 +27,10 @@ struct Rank {
     memory: Memory,
     next_step: usize,
     /// Transfers that have started and found no match yet, with their peers.
-    sends: Vec<(usize, Region)>,
+    sends: Vec<(usize, Span)>,
     receives: Vec<(usize, Step)>,
     /// Exchanges that end at the next wait.
-    exchanges: Vec<[Region; 3]>,
+    exchanges: Vec<[Span; 3]>,
     has_spoken: bool,
     /// In a barrier, who this rank knows to have entered; and who it will know of after a wait.
     heard: Vec<bool>,
@@ -103,8 +103,8 @@ impl Rank {
     /// Runs a local step.
     fn compute(
         &mut self,
-        [left, right]: [Region; 2],
-        into: Region,
+        [left, right]: [Span; 2],
+        into: Span,
         apply: impl Fn(Value, Value) -> Result<Value, Fault>,
     ) -> Result<(), Fault> {
         require(left.len == into.len && right.len == into.len, Fault::LengthMismatch)?;
@@ -126,15 +126,15 @@ struct World {
 }
 
 impl World {
-    fn run_pass(&mut self, schedules: &[Schedule]) -> Result<(), Fault> {
+    fn run_segment(&mut self, schedules: &[Schedule]) -> Result<(), Fault> {
         for (rank, schedule) in self.ranks.iter_mut().zip(schedules) {
-            rank.memory.begin_pass(schedule);
+            rank.memory.begin_segment(schedule);
             rank.next_step = 0;
         }
         self.runnable.extend(0..schedules.len());
         while let Some(me) = self.runnable.pop() {
             let steps = &schedules[me].steps;
-            // The end of a pass is one more wait.
+            // The end of a segment is one more wait.
             while self.ranks[me].next_step <= steps.len() {
                 let step = steps.get(self.ranks[me].next_step).unwrap_or(&Step::Wait);
                 if matches!(step, Step::Wait) && self.ranks[me].is_blocked() {
@@ -203,7 +203,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, me: usize, to: usize, from: Region) -> Result<(), Fault> {
+    fn send(&mut self, me: usize, to: usize, from: Span) -> Result<(), Fault> {
         require(to != me && to < self.ranks.len(), Fault::BadPeer)?;
         match take_first(&mut self.ranks[to].receives, me) {
             Some(receive) => self.deliver([me, to], from, receive)?,
@@ -223,7 +223,7 @@ impl World {
         Ok(())
     }
 
-    fn deliver(&mut self, pair: [usize; 2], message: Region, receive: Step) -> Result<(), Fault> {
+    fn deliver(&mut self, pair: [usize; 2], message: Span, receive: Step) -> Result<(), Fault> {
         let [sender, receiver] = self.ranks.get_disjoint_mut(pair).unwrap();
         let (with, into) = match receive {
             Step::Recv { into, .. } => (None, into),

@@ -10,9 +10,9 @@ const MIB: usize = 1 << 20;
 #[test]
 fn the_model_agrees_with_closed_forms() {
     let network = Link::network(8.0);
-    let time = |collective, name, passes, window| {
+    let time = |collective, name, segments, depth| {
         let call = Call::new(collective, hosts(8, 1), 200_000);
-        time_ns(&call, Plan { algorithm: algorithm(name), passes, window }, network)
+        time_ns(&call, Plan { algorithm: algorithm(name), segments, depth }, network)
     };
     assert_eq!(time(AllReduce, "doubling", 1, 1), 3 * (30_000 + 800_000));
     assert_eq!(time(AllReduce, "ring", 1, 1), 14 * (30_000 + 100_000));

@@ -1,6 +1,6 @@
 //! One rank's memories, holding for each element not a number but where it came from.
 
-use crate::algorithm::{ReduceMode, Region, Schedule, Space};
+use crate::algorithm::{ReduceMode, Schedule, Space, Span};
 
 /// What the checker can find wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,9 +14,9 @@ pub enum Fault {
     /// The input, or an output that is no result, was written.
     ReadOnly,
     Unwritten,
-    /// A region was used while a transfer owned it, or a step's operands overlap in part.
+    /// A span was used while a transfer owned it, or a step's operands overlap partly.
     Conflict,
-    PassesOverlap,
+    SegmentsOverlap,
     /// Elements of different places, types or stages were combined.
     Mixed,
     /// A reducing transfer in an unfused call.
@@ -97,13 +97,13 @@ struct Cell {
     /// The last stretches between waits in which a transfer read this, and wrote it.
     read_in: u32,
     written_in: u32,
-    /// The pass that uses this element of the output, or 0.
-    pass: u32,
+    /// The segment that uses this element of the output, or 0.
+    segment: u32,
 }
 
 impl Cell {
     fn new(value: Value) -> Self {
-        Self { value, read_in: 0, written_in: 0, pass: 0 }
+        Self { value, read_in: 0, written_in: 0, segment: 0 }
     }
 }
 
@@ -119,18 +119,18 @@ pub struct Memory {
     spaces: [Option<Vec<Cell>>; 5],
     has_result: bool,
     stretch: u32,
-    pass: u32,
+    segment: u32,
 }
 
 impl Memory {
     pub fn new(input: Option<Vec<Value>>, output: Option<Vec<Value>>, has_result: bool) -> Self {
         let spaces = [input, output, None, None, None]
             .map(|values| values.map(|values| values.into_iter().map(Cell::new).collect()));
-        Self { spaces, has_result, stretch: 1, pass: 0 }
+        Self { spaces, has_result, stretch: 1, segment: 0 }
     }
 
-    pub fn begin_pass(&mut self, schedule: &Schedule) {
-        self.pass += 1;
+    pub fn begin_segment(&mut self, schedule: &Schedule) {
+        self.segment += 1;
         for (space, len) in [
             (Space::Scratch, schedule.scratch),
             (Space::Wide, schedule.wide),
@@ -140,46 +140,46 @@ impl Memory {
         }
     }
 
-    /// Frees the regions of all transfers.
+    /// Frees the spans of all transfers.
     pub fn release(&mut self) {
         self.stretch += 1;
     }
 
-    fn cells(&mut self, region: Region) -> Result<&mut [Cell], Fault> {
-        let space = self.spaces[region.space as usize].as_mut();
-        let cells = space.and_then(|cells| cells.get_mut(region.start..region.start + region.len));
+    fn cells(&mut self, span: Span) -> Result<&mut [Cell], Fault> {
+        let space = self.spaces[span.space as usize].as_mut();
+        let cells = space.and_then(|cells| cells.get_mut(span.start..span.start + span.len));
         cells.ok_or(Fault::OutOfBounds)
     }
 
     /// Checks that a step may read `from` and write `into`.
-    pub fn claim(&mut self, from: &[Region], into: &[Region], kind: Use) -> Result<(), Fault> {
-        for &region in from {
+    pub fn claim(&mut self, from: &[Span], into: &[Span], kind: Use) -> Result<(), Fault> {
+        for &span in from {
             // An operand that is also the destination is held as the destination.
-            let holds = kind == Use::Transfer && !into.contains(&region);
-            self.claim_one(region, false, holds)?;
+            let holds = kind == Use::Transfer && !into.contains(&span);
+            self.claim_one(span, false, holds)?;
         }
-        for &region in into {
+        for &span in into {
             let writable =
-                region.space != Space::Input && (region.space != Space::Output || self.has_result);
+                span.space != Space::Input && (span.space != Space::Output || self.has_result);
             require(writable, Fault::ReadOnly)?;
             require(
-                from.iter().all(|&from| from == region || !overlap(from, region)),
+                from.iter().all(|&from| from == span || !overlap(from, span)),
                 Fault::Conflict,
             )?;
-            self.claim_one(region, true, kind == Use::Transfer)?;
+            self.claim_one(span, true, kind == Use::Transfer)?;
         }
         Ok(())
     }
 
-    fn claim_one(&mut self, region: Region, writes: bool, holds: bool) -> Result<(), Fault> {
-        let (stretch, pass) = (self.stretch, self.pass);
-        for cell in self.cells(region)? {
+    fn claim_one(&mut self, span: Span, writes: bool, holds: bool) -> Result<(), Fault> {
+        let (stretch, segment) = (self.stretch, self.segment);
+        for cell in self.cells(span)? {
             let is_owned = cell.written_in == stretch || writes && cell.read_in == stretch;
             require(!is_owned, Fault::Conflict)?;
             require(writes || cell.value.stage != Stage::Unwritten, Fault::Unwritten)?;
-            if region.space == Space::Output {
-                require(cell.pass == 0 || cell.pass == pass, Fault::PassesOverlap)?;
-                cell.pass = pass;
+            if span.space == Space::Output {
+                require(cell.segment == 0 || cell.segment == segment, Fault::SegmentsOverlap)?;
+                cell.segment = segment;
             }
             if holds {
                 *if writes { &mut cell.written_in } else { &mut cell.read_in } = stretch;
@@ -188,9 +188,9 @@ impl Memory {
         Ok(())
     }
 
-    /// Element `offset` of a claimed region.
-    pub fn at(&mut self, region: Region, offset: usize) -> &mut Value {
-        &mut self.spaces[region.space as usize].as_mut().unwrap()[region.start + offset].value
+    /// Element `offset` of a claimed span.
+    pub fn at(&mut self, span: Span, offset: usize) -> &mut Value {
+        &mut self.spaces[span.space as usize].as_mut().unwrap()[span.start + offset].value
     }
 
     pub fn results(&self) -> impl Iterator<Item = Value> {
@@ -199,6 +199,6 @@ impl Memory {
     }
 }
 
-fn overlap(a: Region, b: Region) -> bool {
+fn overlap(a: Span, b: Span) -> bool {
     a.space == b.space && a.start.max(b.start) < (a.start + a.len).min(b.start + b.len)
 }

@@ -30,7 +30,7 @@ impl Link {
     }
 }
 
-/// One rank's part in one pass.
+/// One rank's steps in one segment.
 struct Task {
     steps: std::vec::IntoIter<Step>,
     unmatched: usize,
@@ -41,10 +41,10 @@ struct Task {
 struct Model<'a> {
     call: &'a Call,
     network: Link,
-    /// By pass, then rank.
+    /// By segment, then rank.
     tasks: HashMap<(usize, usize), Task>,
     events: BinaryHeap<Reverse<(u64, usize, usize)>>,
-    /// The lengths posted by just one end, by pass, sender and receiver; and whether by the sender.
+    /// The lengths posted by just one end, by segment, sender and receiver; and whether by the sender.
     posted: HashMap<(usize, usize, usize), (bool, VecDeque<usize>)>,
     /// When each link is next free, outwards and inwards: the ranks', then the hosts'.
     free_at: Vec<[u64; 2]>,
@@ -52,8 +52,8 @@ struct Model<'a> {
 
 /// Nanoseconds until the last rank is done.
 pub fn time_ns(call: &Call, plan: Plan, network: Link) -> u64 {
-    let starts = (0..plan.window)
-        .flat_map(|pass| (0..call.size()).map(move |rank| Reverse((0, pass, rank))));
+    let starts = (0..plan.depth)
+        .flat_map(|segment| (0..call.size()).map(move |rank| Reverse((0, segment, rank))));
     let mut model = Model {
         call,
         network,
@@ -63,18 +63,18 @@ pub fn time_ns(call: &Call, plan: Plan, network: Link) -> u64 {
         free_at: vec![[0; 2]; 2 * call.size()],
     };
     let mut end = 0;
-    while let Some(Reverse((now, pass, rank))) = model.events.pop() {
+    while let Some(Reverse((now, segment, rank))) = model.events.pop() {
         end = now;
-        let task = model.tasks.entry((pass, rank)).or_insert_with(|| {
-            let steps = call.schedule(plan, rank, pass).steps.into_iter();
+        let task = model.tasks.entry((segment, rank)).or_insert_with(|| {
+            let steps = call.schedule(plan, rank, segment).steps.into_iter();
             Task { steps, unmatched: 0, ready_at: 0 }
         });
         if task.steps.len() > 0 {
-            model.run_to_wait(now, pass, rank);
+            model.run_to_wait(now, segment, rank);
         } else {
-            model.tasks.remove(&(pass, rank));
-            if pass + plan.window < plan.passes {
-                model.events.push(Reverse((now, pass + plan.window, rank)));
+            model.tasks.remove(&(segment, rank));
+            if segment + plan.depth < plan.segments {
+                model.events.push(Reverse((now, segment + plan.depth, rank)));
             }
         }
     }
@@ -83,31 +83,32 @@ pub fn time_ns(call: &Call, plan: Plan, network: Link) -> u64 {
 }
 
 impl Model<'_> {
-    fn task(&mut self, pass: usize, rank: usize) -> &mut Task {
-        self.tasks.get_mut(&(pass, rank)).unwrap()
+    fn task(&mut self, segment: usize, rank: usize) -> &mut Task {
+        self.tasks.get_mut(&(segment, rank)).unwrap()
     }
 
-    fn run_to_wait(&mut self, now: u64, pass: usize, rank: usize) {
+    fn run_to_wait(&mut self, now: u64, segment: usize, rank: usize) {
         // The wait itself counts as unmatched until it is reached.
-        self.task(pass, rank).unmatched += 1;
-        while let Some(step) = self.task(pass, rank).steps.next().filter(|step| *step != Step::Wait)
+        self.task(segment, rank).unmatched += 1;
+        while let Some(step) =
+            self.task(segment, rank).steps.next().filter(|step| *step != Step::Wait)
         {
             if let Step::Send { to, from } | Step::Exchange { peer: to, with: from, .. } = step {
-                self.post(now, (pass, rank, to), true, from.len);
+                self.post(now, (segment, rank, to), true, from.len);
             }
             if let Step::Recv { from, into }
             | Step::RecvReduce { from, into, .. }
             | Step::Exchange { peer: from, into, .. } = step
             {
-                self.post(now, (pass, from, rank), false, into.len);
+                self.post(now, (segment, from, rank), false, into.len);
             }
         }
-        self.settle(pass, rank, now);
+        self.settle(segment, rank, now);
     }
 
     fn post(&mut self, now: u64, key: (usize, usize, usize), by_sender: bool, len: usize) {
-        let (pass, from, to) = key;
-        self.task(pass, if by_sender { from } else { to }).unmatched += 1;
+        let (segment, from, to) = key;
+        self.task(segment, if by_sender { from } else { to }).unmatched += 1;
         let (side, lengths) = self.posted.entry(key).or_insert((by_sender, VecDeque::new()));
         if *side == by_sender {
             return lengths.push_back(len);
@@ -117,8 +118,8 @@ impl Model<'_> {
             self.posted.remove(&key);
         }
         let end = self.transmit(now, from, to, len * self.call.element_bytes);
-        self.settle(pass, from, end);
-        self.settle(pass, to, end);
+        self.settle(segment, from, end);
+        self.settle(segment, to, end);
     }
 
     fn transmit(&mut self, now: u64, from: usize, to: usize, bytes: usize) -> u64 {
@@ -132,13 +133,13 @@ impl Model<'_> {
         self.free_at[into][1] + link.latency_ns
     }
 
-    fn settle(&mut self, pass: usize, rank: usize, end: u64) {
-        let task = self.task(pass, rank);
+    fn settle(&mut self, segment: usize, rank: usize, end: u64) {
+        let task = self.task(segment, rank);
         task.ready_at = task.ready_at.max(end);
         task.unmatched -= 1;
         if task.unmatched == 0 {
             let at = task.ready_at;
-            self.events.push(Reverse((at, pass, rank)));
+            self.events.push(Reverse((at, segment, rank)));
         }
     }
 }

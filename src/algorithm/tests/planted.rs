@@ -4,7 +4,7 @@ use super::call::{Call, algorithm, hosts};
 use super::checker::check;
 use super::memory::Fault;
 use crate::algorithm::Collective::*;
-use crate::algorithm::{Plan, ReduceMode, Region, Schedule, Space, Step};
+use crate::algorithm::{Plan, ReduceMode, Schedule, Space, Span, Step};
 
 fn all_reduce(size: usize, mode: ReduceMode) -> Call {
     Call { mode, ..Call::new(AllReduce, hosts(size, size), 8) }
@@ -14,21 +14,24 @@ fn plain(size: usize) -> Call {
     all_reduce(size, ReduceMode::default())
 }
 
-fn schedules(call: &Call, name: &str, passes: usize) -> Vec<Vec<Schedule>> {
-    let schedules = call.schedules(Plan { algorithm: algorithm(name), passes, window: 1 });
+fn schedules(call: &Call, name: &str, segments: usize) -> Vec<Vec<Schedule>> {
+    let schedules = call.schedules(Plan { algorithm: algorithm(name), segments, depth: 1 });
     assert_eq!(check(call, &schedules), Ok(()));
     schedules
 }
 
 /// What the checker says once `plant` has changed the steps of each rank.
 fn fault(call: &Call, name: &str, plant: impl Fn(usize, &mut Vec<Step>)) -> Fault {
-    let mut passes = schedules(call, name, 1);
-    passes[0].iter_mut().enumerate().for_each(|(rank, schedule)| plant(rank, &mut schedule.steps));
-    check(call, &passes).unwrap_err()
+    let mut segments = schedules(call, name, 1);
+    segments[0]
+        .iter_mut()
+        .enumerate()
+        .for_each(|(rank, schedule)| plant(rank, &mut schedule.steps));
+    check(call, &segments).unwrap_err()
 }
 
-fn region(space: Space, start: usize, len: usize) -> Region {
-    Region { space, start, len }
+fn span(space: Space, start: usize, len: usize) -> Span {
+    Span { space, start, len }
 }
 
 #[test]
@@ -61,17 +64,17 @@ fn wrong_transfers_are_caught() {
     let first_sends = |to: usize, from| {
         fault(&plain(4), "ring", |rank, steps| steps[0] = Step::Send { to: (rank + to) % 4, from })
     };
-    assert_eq!(first_sends(0, region(Space::Input, 0, 2)), Fault::BadPeer);
-    assert_eq!(first_sends(1, region(Space::Input, 0, 3)), Fault::LengthMismatch);
-    assert_eq!(first_sends(1, region(Space::Input, 0, 2)), Fault::Mixed);
-    assert_eq!(first_sends(1, region(Space::Input, 7, 2)), Fault::OutOfBounds);
-    assert_eq!(first_sends(1, region(Space::Output, 0, 2)), Fault::Unwritten);
+    assert_eq!(first_sends(0, span(Space::Input, 0, 2)), Fault::BadPeer);
+    assert_eq!(first_sends(1, span(Space::Input, 0, 3)), Fault::LengthMismatch);
+    assert_eq!(first_sends(1, span(Space::Input, 0, 2)), Fault::Mixed);
+    assert_eq!(first_sends(1, span(Space::Input, 7, 2)), Fault::OutOfBounds);
+    assert_eq!(first_sends(1, span(Space::Output, 0, 2)), Fault::Unwritten);
 }
 
 #[test]
 fn wrong_local_steps_are_caught() {
     let [input, output, scratch] =
-        [Space::Input, Space::Output, Space::Scratch].map(|space| region(space, 0, 8));
+        [Space::Input, Space::Output, Space::Scratch].map(|space| span(space, 0, 8));
     let ending =
         |call: &Call, step| fault(call, "doubling", |_, steps| steps.extend([Step::Wait, step]));
     let call = plain(2);
@@ -102,13 +105,13 @@ fn ranks_that_order_operands_differently_are_caught() {
 #[test]
 fn a_fold_out_of_order_is_caught() {
     let call = all_reduce(4, ReduceMode { ordered: true, ..ReduceMode::default() });
-    let mut passes = call.schedules(call.plan(None));
-    assert_eq!(check(&call, &passes), Ok(()));
-    for Schedule { steps, .. } in &mut passes[0] {
+    let mut segments = call.schedules(call.plan(None));
+    assert_eq!(check(&call, &segments), Ok(()));
+    for Schedule { steps, .. } in &mut segments[0] {
         let last = steps.iter().rposition(|step| matches!(step, Step::Reduce { .. })).unwrap();
         steps.swap(last - 1, last);
     }
-    assert_eq!(check(&call, &passes), Err(Fault::OutOfOrder));
+    assert_eq!(check(&call, &segments), Err(Fault::OutOfOrder));
 }
 
 #[test]
@@ -121,10 +124,10 @@ fn a_rank_that_keeps_more_bits_than_it_sent_is_caught() {
 }
 
 #[test]
-fn overlapping_passes_are_caught() {
-    let mut passes = schedules(&plain(3), "ring", 2);
-    passes.push(passes[0].clone());
-    assert_eq!(check(&plain(3), &passes), Err(Fault::PassesOverlap));
+fn overlapping_segments_are_caught() {
+    let mut segments = schedules(&plain(3), "ring", 2);
+    segments.push(segments[0].clone());
+    assert_eq!(check(&plain(3), &segments), Err(Fault::SegmentsOverlap));
 }
 
 #[test]

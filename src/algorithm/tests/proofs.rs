@@ -1,6 +1,6 @@
 //! Every algorithm passes the checker.
 
-use super::call::{COLLECTIVES, Call, hosts, scrambled_hosts, treatments};
+use super::call::{COLLECTIVES, Call, hosts, modes, scrambled_hosts};
 use super::checker::check;
 use super::memory::mark;
 use crate::algorithm::Collective::{self, *};
@@ -16,8 +16,7 @@ fn forms(collective: Collective, size: usize) -> Vec<Call> {
     if has_blocks(collective) {
         forms.extend(forms.clone().into_iter().map(|form| Call { uneven: true, ..form }));
     }
-    let treated =
-        |form: Call| treatments(collective).map(move |mode| Call { mode, ..form.clone() });
+    let treated = |form: Call| modes(collective).map(move |mode| Call { mode, ..form.clone() });
     forms.into_iter().flat_map(treated).collect()
 }
 
@@ -25,7 +24,7 @@ fn has_blocks(collective: Collective) -> bool {
     matches!(collective, AllGather | Gather | Scatter | ReduceScatter | AllToAll)
 }
 
-/// Gives a form the hosts, root, count and number of passes that `seed` picks.
+/// Gives a form the hosts, root, count and number of segments that `seed` picks.
 fn vary(form: &Call, seed: u64) -> (Call, usize) {
     let pick = |salt: u64, among: usize| (mark(mark(seed) ^ salt) % among as u64) as usize;
     let size = form.size();
@@ -35,15 +34,17 @@ fn vary(form: &Call, seed: u64) -> (Call, usize) {
         2 => Hosts::new((0..size).map(|rank| rank % 3), true),
         _ => scrambled_hosts(size),
     };
-    let passes = [1, 1, 2, 3][pick(3, if size > 64 { 3 } else { 4 })];
+    let segments = [1, 1, 2, 3][pick(3, if size > 64 { 3 } else { 4 })];
     let count = match form.collective {
         Barrier => 0,
-        AllReduce => [0, 1, size - 1, size + 1, passes * size + 3, passes * size + 3][pick(4, 6)],
+        AllReduce => {
+            [0, 1, size - 1, size + 1, segments * size + 3, segments * size + 3][pick(4, 6)]
+        }
         _ => [0, 1, 2, 3, 5, 7][pick(4, if size > 64 { 3 } else { 6 })],
     };
     let has_root = matches!(form.collective, Broadcast | Reduce | Gather | Scatter);
     let root = if has_root { [0, size - 1, pick(5, size), pick(6, size)][pick(7, 4)] } else { 0 };
-    (Call { hosts, root, count, ..form.clone() }, passes)
+    (Call { hosts, root, count, ..form.clone() }, segments)
 }
 
 /// Checks each algorithm on `forms` of each collective, `variants` times each.
@@ -53,10 +54,10 @@ fn prove(size: usize, variants: usize, forms: impl Fn(Collective) -> Vec<Call>) 
         for algorithm in form.algorithms() {
             for _ in 0..variants {
                 seed += 1;
-                let (call, passes) = vary(&form, seed);
+                let (call, segments) = vary(&form, seed);
                 let can_be_cut = call.shape(0).agreed_blocks().is_some();
                 let plan =
-                    Plan { algorithm, passes: if can_be_cut { passes } else { 1 }, window: 1 };
+                    Plan { algorithm, segments: if can_be_cut { segments } else { 1 }, depth: 1 };
                 assert_eq!(check(&call, &call.schedules(plan)), Ok(()), "{plan:?} for {call:?}");
             }
         }
@@ -91,7 +92,7 @@ fn all_ranks_select_the_same_plan_and_it_is_right() {
                 let mut call = Call { element_bytes, ..vary(&form, seed).0 };
                 (call.hosts.crowded, call.hosts.shared_memory) = (seed % 3 == 0, seed % 5 > 1);
                 let plan = call.plan(None);
-                assert!(plan.passes >= 1 && (1..=8).contains(&plan.window), "{plan:?}");
+                assert!(plan.segments >= 1 && (1..=8).contains(&plan.depth), "{plan:?}");
                 for shape in (0..size).map(|rank| call.shape(rank)) {
                     assert!(plan.algorithm.supports(&shape));
                     assert_eq!(select(&shape, &call.hosts, None), plan, "{call:?}");
