@@ -1,6 +1,6 @@
 //! Prints each precision's error in a sum, against exact arithmetic, as a row of a table.
 //!
-//! Run it with `ALLFOLD_TRANSPORT=tcp allfold run -n N`, so that `bf16-wire` applies.
+//! Run it with `ALLFOLD_TRANSPORT=tcp allfold run -n N`, so that the `-wire` precisions apply.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -34,8 +34,10 @@ fn main() -> allfold::Result<()> {
         error::<f32>(&context, Precision::Fast)?,
         error::<f32>(&context, Precision::Reproducible)?,
         error::<f32>(&context, Precision::Bf16Wire)?,
+        error::<f32>(&context, Precision::Int8Wire)?,
         error::<bf16>(&context, Precision::Fast)?,
         error::<bf16>(&context, Precision::Reproducible)?,
+        error::<bf16>(&context, Precision::Int8Wire)?,
     ];
     if context.rank() == 0 {
         println!(

@@ -55,7 +55,10 @@ fn main() -> allfold::Result<()> {
     let all: Vec<_> = (0..SAMPLES).map(Sample::new).collect();
     let alone = train(&all, |_| Ok(()))?;
     // The sums are made in another order, so they round differently.
-    let tolerance = if context.precision() == Precision::Bf16Wire { 1e-3 } else { 1e-5 };
+    let tolerance = match context.precision() {
+        Precision::Bf16Wire | Precision::Int8Wire => 1e-3,
+        _ => 1e-5,
+    };
     let is_close =
         together.iter().zip(alone).all(|(ours, theirs)| (ours - theirs).abs() < tolerance);
     assert!(is_close, "{together:?} should be {alone:?}");

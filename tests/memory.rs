@@ -75,6 +75,7 @@ fn a_huge_all_reduce_needs_little_scratch(link: Transport) {
         (2, DType::F16, ReduceOp::Average.into(), Precision::Fast),
         (2, DType::U64, larger, Precision::Fast),
         (3, DType::F32, ReduceOp::Average.into(), Precision::Reproducible),
+        (2, DType::BF16, ReduceOp::Average.into(), Precision::Int8Wire),
     ];
     for (size, dtype, op, precision) in cases {
         // Two ranks get a ring. Large groups get this.

@@ -2,7 +2,7 @@
 
 use super::pieces::Pieces;
 use super::shape::{ReduceMode, Shape};
-use super::step::{Schedule, Space, Span, Step};
+use super::step::{Schedule, Space, Span, Step, WIRE_BLOCK};
 
 /// Appends to a schedule. Each method is named for its [`Step`], and leaves out what does nothing.
 pub(super) struct Builder<'a> {
@@ -11,6 +11,8 @@ pub(super) struct Builder<'a> {
     mode: ReduceMode,
     /// Elements handed out by `scratch`.
     reserved: usize,
+    /// Elements handed out by `wire`.
+    wire_reserved: usize,
     /// The index of the first transfer that no `Wait` follows.
     in_flight: Option<usize>,
 }
@@ -20,7 +22,14 @@ impl<'a> Builder<'a> {
     pub fn new(schedule: &'a mut Schedule, shape: &Shape) -> Self {
         schedule.steps.clear();
         (schedule.scratch, schedule.wide, schedule.wire) = (0, 0, 0);
-        Self { schedule, rank: shape.rank, mode: shape.mode, reserved: 0, in_flight: None }
+        Self {
+            schedule,
+            rank: shape.rank,
+            mode: shape.mode,
+            reserved: 0,
+            wire_reserved: 0,
+            in_flight: None,
+        }
     }
 
     /// Room for `len` elements as they travel, until the segment ends.
@@ -38,6 +47,19 @@ impl<'a> Builder<'a> {
         };
         *used = (start + len).max(*used);
         Span { space, start, len }
+    }
+
+    /// Room for `count` quantised messages of `len` elements, as a function of their index.
+    pub fn wire(&mut self, count: usize, len: usize) -> impl Fn(usize) -> Span + use<> {
+        let (first, stride) = (self.wire_reserved, len.next_multiple_of(WIRE_BLOCK));
+        self.wire_reserved += count * stride;
+        self.schedule.wire = self.schedule.wire.max(self.wire_reserved);
+        move |index| Span { space: Space::Wire, start: first + index * stride, len }
+    }
+
+    /// Takes back all that `wire` has handed out.
+    pub fn free_wire(&mut self) {
+        self.wire_reserved = 0;
     }
 
     pub fn send(&mut self, to: usize, from: Span) {
@@ -129,6 +151,14 @@ impl<'a> Builder<'a> {
             rest.for_each(|term| self.reduce(sum, term, sum));
             self.compute(Step::Finish { from: sum, into }, into);
         }
+    }
+
+    pub fn encode(&mut self, from: Span, into: Span) {
+        self.compute(Step::Encode { from, into }, into);
+    }
+
+    pub fn decode(&mut self, from: Span, with: Option<Span>, into: Span) {
+        self.compute(Step::Decode { from, with, into }, into);
     }
 
     pub fn round(&mut self, data: Span) {

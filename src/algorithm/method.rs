@@ -11,6 +11,10 @@ use super::team::Team;
 /// Reduces `own`, the first span, into the second, which may be the same.
 pub(super) type Reduction = fn(&mut Builder, Team, Span, Span);
 
+/// Like a [`Reduction`], but any rank may use the second span. The root gets back the span that
+/// holds the sum.
+pub(super) type RootedReduction = fn(&mut Builder, Team, Span, Span) -> Span;
+
 /// How an algorithm does one segment of one collective. Spans come as source, then destination.
 /// Every function returns with nothing in flight, so that another can follow it.
 #[derive(Clone, Copy)]
@@ -18,8 +22,7 @@ pub(super) enum Method {
     Barrier(fn(&mut Builder, Team)),
     Broadcast(fn(&mut Builder, Team, Span)),
     AllReduce(Reduction),
-    /// Any rank may use the second span. The root gets back the one that holds the sum.
-    Reduce(fn(&mut Builder, Team, Span, Span) -> Span),
+    Reduce(RootedReduction),
     AllGather(fn(&mut Builder, Team, Span, Pieces)),
     Gather(fn(&mut Builder, Team, Span, Pieces)),
     Scatter(fn(&mut Builder, Team, Pieces, Span)),
@@ -55,6 +58,19 @@ pub(super) enum Split {
     PerHost,
 }
 
+/// What a rank may hold in scratch, which limits the length of a segment.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holds {
+    /// A few messages.
+    Own,
+    /// Messages that carry the blocks of many ranks. Every rank must then know their sizes.
+    Bundles,
+    /// In a reduction, every rank's term of what this rank adds up.
+    Terms,
+    /// Every host's quantised term of all the pieces of this rank's host.
+    HostTerms,
+}
+
 /// An entry of the catalog.
 #[derive(Clone, Copy)]
 pub(crate) struct Algorithm(pub(super) &'static Definition);
@@ -63,9 +79,7 @@ pub(super) struct Definition {
     pub name: &'static str,
     pub methods: &'static [Method],
     pub split: Split,
-    /// A message may carry the blocks of many ranks. Every rank must then know their sizes, and
-    /// have room for them.
-    pub bundles: bool,
+    pub holds: Holds,
 }
 
 impl Algorithm {
@@ -77,7 +91,7 @@ impl Algorithm {
     /// Whether it can do this call. Every rank gives the same answer.
     pub fn supports(self, shape: &Shape) -> bool {
         self.method(shape.collective).is_some()
-            && (!self.0.bundles || shape.agreed_blocks().is_some())
+            && (self.0.holds != Holds::Bundles || shape.agreed_blocks().is_some())
     }
 
     pub(super) fn method(self, collective: Collective) -> Option<Method> {

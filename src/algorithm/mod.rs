@@ -21,4 +21,4 @@ pub(crate) use method::Algorithm;
 pub(crate) use plan::Plan;
 pub(crate) use select::select;
 pub(crate) use shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
-pub(crate) use step::{Schedule, Space, Span, Step};
+pub(crate) use step::{Schedule, Space, Span, Step, WIRE_BLOCK};

@@ -10,10 +10,10 @@ pub(super) fn narrow_messages(schedule: &mut Schedule, is_slow: impl Fn(usize) -
         let narrowed = match step {
             Step::Send { to, from } if is_slow(to) => Step::Send { to, from: writer.narrow(from) },
             Step::Recv { from, into } if is_slow(from) => {
-                Step::RecvWiden { from, with: None, into }
+                Step::RecvDecode { from, with: None, into }
             }
             Step::RecvReduce { from, with, into } if is_slow(from) => {
-                Step::RecvWiden { from, with: Some(with), into }
+                Step::RecvDecode { from, with: Some(with), into }
             }
             // Both ends must add the same two numbers, and so must every pair that holds their
             // operands, whatever its link.
@@ -21,7 +21,7 @@ pub(super) fn narrow_messages(schedule: &mut Schedule, is_slow: impl Fn(usize) -
                 let from = writer.narrow(with);
                 let own_half = [Step::Send { to: peer, from }, Step::Round { from: with, into }];
                 writer.schedule.steps.extend(own_half);
-                Step::RecvWiden { from: peer, with: Some(into), into }
+                Step::RecvDecode { from: peer, with: Some(into), into }
             }
             Step::Wait => {
                 writer.last = None;
@@ -49,7 +49,7 @@ impl Writer<'_> {
         };
         let into = Span { space: Space::Wire, start, len: from.len };
         self.schedule.wire = self.schedule.wire.max(start + from.len);
-        self.schedule.steps.push(Step::Narrow { from, into });
+        self.schedule.steps.push(Step::Encode { from, into });
         self.last = Some((from, into));
         into
     }

@@ -1,7 +1,7 @@
 //! A call cut into segments, and the schedule of each.
 
 use super::builder::Builder;
-use super::method::{Algorithm, Method, Split};
+use super::method::{Algorithm, Holds, Method, Split};
 use super::narrow::narrow_messages;
 use super::pieces::{Pieces, Share};
 use super::shape::{Collective, Hosts, Shape};
@@ -29,12 +29,19 @@ impl Plan {
                 (elements(tuning.message_bytes), elements(tuning.segment_limit()));
             let largest = blocks.largest();
             let segments = if has_a_block_for_each_rank(shape.collective) {
-                let holds_all = algorithm.0.bundles || shape.mode.staged;
-                let held = match (shape.mode.ordered, holds_all) {
-                    // The owner of the largest block holds every rank's term of it.
-                    (true, _) => largest.saturating_mul(shape.size),
-                    (false, true) => blocks.block(shape.size - 1).end,
-                    (false, false) => 0,
+                let all_blocks = blocks.block(shape.size - 1).end;
+                let held = match algorithm.0.holds {
+                    Holds::Terms if shape.collective == Collective::ReduceScatter => {
+                        largest.saturating_mul(shape.size)
+                    }
+                    Holds::HostTerms => {
+                        let most_ranks = hosts.members.iter().map(Vec::len).max().unwrap_or(1);
+                        // A quantised term takes about a quarter of the room.
+                        all_blocks.max(largest.saturating_mul(hosts.members.len() * most_ranks) / 4)
+                    }
+                    Holds::Bundles => all_blocks,
+                    _ if shape.mode.staged => all_blocks,
+                    _ => 0,
                 };
                 largest.div_ceil(message).max(held.div_ceil(most))
             } else {
@@ -71,7 +78,6 @@ impl Plan {
         let inputs = Pieces::slices(source, &shape.input, size, segment);
         let outputs = Pieces::slices(Space::Output, &shape.output, size, segment);
 
-        let is_narrowed = shape.mode.narrowed && hosts.has_tcp();
         let mut builder = Builder::new(schedule, shape);
         let steps = &mut builder;
         match self.algorithm.method(shape.collective).expect("a plan is for its own call") {
@@ -81,7 +87,7 @@ impl Plan {
                 steps.reduction(input(), Some(output()), |steps, own, sum| {
                     run(steps, team, own, sum);
                     // Some ranks have had the sum only by a narrowed message.
-                    if is_narrowed {
+                    if shape.mode.narrowed {
                         steps.round(sum);
                     }
                 });
@@ -118,7 +124,7 @@ impl Plan {
             Method::AllToAll(run) => run(steps, team, inputs, outputs),
         }
         builder.end();
-        if is_narrowed {
+        if shape.mode.narrowed {
             narrow_messages(schedule, |peer| hosts.is_tcp(rank, peer));
         }
     }

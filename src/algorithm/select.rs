@@ -3,14 +3,20 @@
 use super::catalog::*;
 use super::method::Algorithm;
 use super::plan::Plan;
-use super::shape::{Blocks, Collective, Hosts, Shape};
+use super::shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
 use super::tuning::{STAR_RANKS, Tuning};
 
-/// Plans a call, with the `forced` algorithm if that supports it and the order is free.
+/// Plans a call, with the `forced` algorithm if that supports it and the precision allows.
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
     let tuning = Tuning::of(hosts);
-    let forced = forced.filter(|algorithm| algorithm.supports(shape));
-    let forced = if shape.mode.ordered { Some(ORDERED) } else { forced };
+    let forced = match shape.mode {
+        ReduceMode { ordered: true, .. } => Some(ORDERED),
+        ReduceMode { quantised: true, .. } if hosts.shared_memory && hosts.has_two_levels() => {
+            Some(HOST_QUANTISED)
+        }
+        ReduceMode { quantised: true, .. } => Some(QUANTISED),
+        _ => forced.filter(|algorithm| algorithm.supports(shape)),
+    };
     let algorithm = forced.unwrap_or_else(|| Choice::new(shape, hosts, tuning).best(shape));
     Plan::new(algorithm, shape, hosts, tuning)
 }
@@ -20,6 +26,7 @@ struct Choice<'a> {
     tuning: &'a Tuning,
     ranks: usize,
     hosts: usize,
+    two_levels: bool,
     /// Ranks outnumber the cores of their one host. Between hosts the network matters more.
     crowded: bool,
     /// Bytes in the largest block, if every rank knows that.
@@ -33,15 +40,15 @@ impl<'a> Choice<'a> {
             tuning,
             ranks: shape.size,
             hosts: hosts.members.len(),
+            two_levels: hosts.has_two_levels(),
             crowded: hosts.crowded && hosts.members.len() == 1 && shape.size > 2,
             block: largest.map(|len| len.saturating_mul(shape.element_bytes)),
         }
     }
 
     fn best(&self, shape: &Shape) -> Algorithm {
-        let Self { tuning, ranks, hosts, crowded, .. } = *self;
+        let Self { tuning, ranks, hosts, two_levels, crowded, .. } = *self;
         let bytes = self.block.unwrap_or(0);
-        let two_levels = 1 < hosts && hosts < ranks;
         let suits_star = crowded && ranks <= STAR_RANKS && bytes < tuning.star_below;
         match shape.collective {
             Collective::Barrier if two_levels => HOST_DOUBLING,

@@ -113,8 +113,10 @@ pub(crate) struct ReduceMode {
     /// The operands of every result are folded in the order of ranks, in `Space::Wide`. Unless the
     /// call is staged, that fold is also what loads and finishes them.
     pub ordered: bool,
-    /// Messages that cross TCP travel in `Space::Wire`. Never with `staged`, `unfused` or `ordered`.
+    /// Messages that cross TCP travel as `bf16`. Never with `staged`, `unfused` or `ordered`.
     pub narrowed: bool,
+    /// Messages that cross TCP travel as 8-bit blocks. Never with `unfused`, `ordered` or `narrowed`.
+    pub quantised: bool,
 }
 
 /// Which ranks of a group share a host. Every rank has the same view.
@@ -157,6 +159,11 @@ impl Hosts {
         }
         hosts.by_host = hosts.members.concat();
         hosts
+    }
+
+    /// Whether there are several hosts, and some host has several ranks.
+    pub fn has_two_levels(&self) -> bool {
+        1 < self.members.len() && self.members.len() < self.host_of.len()
     }
 
     /// Whether two ranks are set to talk over TCP.

@@ -15,9 +15,13 @@ pub(crate) enum Space {
     Scratch,
     /// The segment's own elements of the accumulator's type, which may be wider than the tensor's.
     Wide,
-    /// The segment's own `bf16` copies of `f32` elements, to be sent.
+    /// The segment's own `f32` elements, encoded to cross a link. A span here starts at a multiple
+    /// of [`WIRE_BLOCK`] if the call is quantised.
     Wire,
 }
+
+/// How many quantised elements share a scale.
+pub(crate) const WIRE_BLOCK: usize = 64;
 
 /// A run of elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,8 +58,8 @@ pub(crate) enum Step {
     /// Transfer: sends `with` to `peer`, and `into` = `with` ⊕ its message. The message waits in
     /// `spare` if the send is slow to let go of `with`.
     Exchange { peer: usize, with: Span, into: Span, spare: Span },
-    /// Transfer: `into` = the message, which comes from `Wire`, plus `with` if there is one.
-    RecvWiden { from: usize, with: Option<Span>, into: Span },
+    /// Transfer: `into` = the narrowed message, plus `with` if there is one.
+    RecvDecode { from: usize, with: Option<Span>, into: Span },
     /// Waits for every transfer started so far. The end of a segment does too.
     Wait,
     /// `into` = `from`.
@@ -66,9 +70,11 @@ pub(crate) enum Step {
     Load { from: Span, into: Span },
     /// Makes a result of a sum: divides it if it is an average, and narrows it if it is `Wide`.
     Finish { from: Span, into: Span },
-    /// Rounds `from` into `Wire`.
-    Narrow { from: Span, into: Span },
-    /// `into` = `from`, as it would arrive after a `Narrow`. Rounding again changes nothing.
+    /// Encodes `from` into `Wire`.
+    Encode { from: Span, into: Span },
+    /// `into` = `from`, which is in `Wire`, plus `with` if there is one.
+    Decode { from: Span, with: Option<Span>, into: Span },
+    /// `into` = `from`, as it would arrive in a narrowed message. Rounding again changes nothing.
     Round { from: Span, into: Span },
 }
 
@@ -81,7 +87,7 @@ impl Step {
                 | Self::Recv { .. }
                 | Self::RecvReduce { .. }
                 | Self::Exchange { .. }
-                | Self::RecvWiden { .. }
+                | Self::RecvDecode { .. }
         )
     }
 }

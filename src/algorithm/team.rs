@@ -59,6 +59,20 @@ impl<'a> Team<'a> {
         self.rank(self.me + self.size - distance)
     }
 
+    /// The number of the member that [`Self::ahead`] names.
+    pub fn member_ahead(self, distance: usize) -> usize {
+        (self.me + distance) % self.size
+    }
+
+    /// The number of the member that [`Self::behind`] names.
+    pub fn member_behind(self, distance: usize) -> usize {
+        self.member_ahead(self.size - distance)
+    }
+
+    pub fn hosts(self) -> &'a Hosts {
+        self.hosts
+    }
+
     /// 1, 2, 4 and so on, below the team's size.
     pub fn powers_of_two(self) -> impl DoubleEndedIterator<Item = usize> {
         (0..self.size.next_power_of_two().ilog2()).map(|power| 1 << power)

@@ -9,8 +9,9 @@ use allfold_transport::{Fold, Sink, UnboundBuffer};
 
 use super::call::Stage;
 use crate::DType;
-use crate::algorithm::{Schedule, Space, Span, Step};
-use crate::reduce::{Invocation, NORMALISE_BOOLS, Reducer, wire};
+use crate::algorithm::{Schedule, Space, Span, Step, WIRE_BLOCK};
+use crate::reduce::wire::{self, WireCodec};
+use crate::reduce::{Invocation, Kernel, NORMALISE_BOOLS, Reducer};
 
 /// Holds `Space::Scratch`, then `Space::Wide` from line `wide_at`, then `Space::Wire` from `wire_at`.
 #[derive(Default)]
@@ -26,8 +27,7 @@ struct CacheLine(#[allow(dead_code, reason = "reached through pointers")] [u8; 6
 
 impl Scratch {
     pub fn fit(&mut self, schedule: &Schedule, stage: &Stage<'_>) {
-        let lines =
-            |len: usize, space| (len * dtype(stage, space).size()).div_ceil(size_of::<CacheLine>());
+        let lines = |len, space| bytes(stage, space, len).div_ceil(size_of::<CacheLine>());
         self.wide_at = lines(schedule.scratch, Space::Scratch);
         self.wire_at = self.wide_at + lines(schedule.wide, Space::Wide);
         let needed = self.wire_at + lines(schedule.wire, Space::Wire);
@@ -44,8 +44,31 @@ fn dtype(stage: &Stage<'_>, space: Space) -> DType {
     match space {
         Space::Input | Space::Output | Space::Scratch => stage.dtype,
         Space::Wide => stage.reducer.as_ref().map_or(stage.dtype, Reducer::accumulator),
-        Space::Wire => DType::BF16,
+        // Messages in `Wire` are moved as bytes.
+        Space::Wire => DType::U8,
     }
+}
+
+const _: () = assert!(wire::INT8.block_len == WIRE_BLOCK);
+
+fn codec(stage: &Stage<'_>) -> &'static WireCodec {
+    if stage.shape.mode.quantised { &wire::INT8 } else { &wire::BF16 }
+}
+
+/// The room that `count` elements take in `space`.
+#[inline(always)]
+fn bytes(stage: &Stage<'_>, space: Space, count: usize) -> usize {
+    match space {
+        Space::Wire => encoded_bytes(stage, count),
+        _ => count * dtype(stage, space).size(),
+    }
+}
+
+/// Out of line, to keep it out of a small call's code.
+#[cold]
+#[inline(never)]
+fn encoded_bytes(stage: &Stage<'_>, count: usize) -> usize {
+    codec(stage).encoded_len(count)
 }
 
 /// Receives elements of `dtype` unchanged, except that no byte but 0 or 1 may reach a `bool`.
@@ -94,8 +117,8 @@ impl<'a> Memory<'a> {
             Space::Wide => between(wide_at, wire_at),
             Space::Wire => between(wire_at, lines.len()),
         };
-        let size = self.dtype(span).size();
-        let (offset, len) = (span.start * size, span.len * size);
+        let offset = bytes(self.stage, span.space, span.start);
+        let len = bytes(self.stage, span.space, span.len);
         assert!(len == 0 || offset + len <= room, "a schedule stays within its tensors");
         (start.wrapping_add(offset), len)
     }
@@ -135,12 +158,21 @@ impl<'a> Memory<'a> {
         }
     }
 
-    pub fn widening(&self, with: Option<Span>, into: Span) -> Sink {
-        assert_eq!(self.dtype(into), DType::F32, "only sums of f32 are narrowed");
-        let kernel = if with.is_some() { wire::ADD_WIDENED } else { wire::WIDEN };
-        let operand = self.unbound(with.unwrap_or(into));
-        // SAFETY: both kernels take any bytes, and make an `f32` of each two.
-        unsafe { Sink::fold(self.unbound(into), Fold { kernel, operand, size: 4, wire_size: 2 }) }
+    /// The kernel that decodes into `into`, adding `with` if there is one, and its left operand.
+    fn decoder(&self, with: Option<Span>, into: Span) -> (Kernel, Span) {
+        assert_eq!(self.dtype(into), DType::F32, "only sums in f32 are encoded");
+        let codec = codec(self.stage);
+        with.map_or((codec.decode, into), |with| (codec.decode_and_add, with))
+    }
+
+    /// Decodes a message as it arrives, which only a codec without blocks can.
+    pub fn decoding(&self, with: Option<Span>, into: Span) -> Sink {
+        let codec = codec(self.stage);
+        assert_eq!(codec.block_len, 1, "blocks are received into `Wire`");
+        let ((kernel, operand), wire_size) = (self.decoder(with, into), codec.element_bytes as u8);
+        let fold = Fold { kernel, operand: self.unbound(operand), size: 4, wire_size };
+        // SAFETY: both kernels take any bytes, and make an `f32` of each `wire_size`.
+        unsafe { Sink::fold(self.unbound(into), fold) }
     }
 
     /// Carries out a local step, unless it needs a user's function, which must run without the lock.
@@ -179,14 +211,19 @@ impl<'a> Memory<'a> {
                 Step::Finish { from, into } => {
                     self.reducer().finish(self.at(into), self.at(from), into.len)
                 }
-                Step::Narrow { from, into } => {
-                    wire::NARROW(self.at(into), ptr::null(), self.at(from), into.len)
+                Step::Encode { from, into } => {
+                    assert_eq!(self.dtype(from), DType::F32, "only sums in f32 are encoded");
+                    (codec(self.stage).encode)(self.at(into), ptr::null(), self.at(from), into.len)
+                }
+                Step::Decode { from, with, into } => {
+                    let (kernel, operand) = self.decoder(with, into);
+                    kernel(self.at(into), self.at(operand), self.at(from), into.len)
                 }
                 Step::Round { from, into } => {
-                    wire::ROUND(self.at(into), ptr::null(), self.at(from), into.len)
+                    wire::ROUND_TO_BF16(self.at(into), ptr::null(), self.at(from), into.len)
                 }
                 Step::Send { .. }
-                | Step::RecvWiden { .. }
+                | Step::RecvDecode { .. }
                 | Step::Recv { .. }
                 | Step::RecvReduce { .. }
                 | Step::Exchange { .. }

@@ -104,7 +104,7 @@ impl PipelineSlot {
                 }
                 Step::Recv { from, into } => (from, memory.copying(into)),
                 Step::RecvReduce { from, with, into } => (from, memory.reducing(with, into)),
-                Step::RecvWiden { from, with, into } => (from, memory.widening(with, into)),
+                Step::RecvDecode { from, with, into } => (from, memory.decoding(with, into)),
                 Step::Exchange { peer, with, into, spare } => {
                     let sent = engine.send(owner, peer, envelope, memory.unbound(with));
                     self.in_flight += usize::from(!sent);
@@ -119,7 +119,8 @@ impl PipelineSlot {
                 | Step::Reduce { .. }
                 | Step::Load { .. }
                 | Step::Finish { .. }
-                | Step::Narrow { .. }
+                | Step::Encode { .. }
+                | Step::Decode { .. }
                 | Step::Round { .. } => {
                     if let Some(invocation) = memory.compute(step) {
                         (self.awaits_function, self.invocation) = (true, Some(invocation));

@@ -178,7 +178,7 @@ fn parse_transport(text: &str) -> Result<Transport, Expected> {
 }
 
 fn parse_precision(text: &str) -> Result<Precision, Expected> {
-    text.parse().map_err(|_| "fast, reproducible or bf16-wire")
+    text.parse().map_err(|_| "fast, reproducible, bf16-wire or int8-wire")
 }
 
 fn read_tls(variables: &Variables) -> Result<Option<Tls>> {

@@ -9,7 +9,7 @@ use crate::dtype::parse_name;
 /// How the all-reduces, reduces and reduce-scatters of floats round. Scans always round as
 /// [`Fast`](Self::Fast) does. With any choice, all ranks of a call get the same bits.
 ///
-/// It parses from its name in any case: `fast`, `reproducible`, `bf16-wire`.
+/// It parses from its name in any case: `fast`, `reproducible`, `bf16-wire`, `int8-wire`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -23,11 +23,15 @@ pub enum Precision {
     /// Sums and averages of `f32` cross TCP links as `bf16`, which halves their bytes, and are added
     /// in `f32`. All else is as with [`Fast`](Self::Fast).
     Bf16Wire,
+    /// Sums and averages of `f32` and `bf16` cross TCP links as blocks of 64 8-bit integers with one
+    /// scale, and are added in `f32`. A value is quantised at most twice. It needs a connection to
+    /// every other host. All else is as with [`Fast`](Self::Fast).
+    Int8Wire,
 }
 
 impl Precision {
     /// Every choice.
-    pub const ALL: &[Self] = &[Self::Fast, Self::Reproducible, Self::Bf16Wire];
+    pub const ALL: &[Self] = &[Self::Fast, Self::Reproducible, Self::Bf16Wire, Self::Int8Wire];
 
     /// The name, as in `bf16-wire`.
     pub const fn name(self) -> &'static str {
@@ -39,6 +43,7 @@ impl Precision {
             Self::Fast => &["fast"],
             Self::Reproducible => &["reproducible"],
             Self::Bf16Wire => &["bf16-wire", "bf16wire", "bfloat16wire"],
+            Self::Int8Wire => &["int8-wire", "int8wire", "i8wire"],
         }
     }
 

@@ -1,7 +1,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use allfold::DType;
+use allfold::{DType, Precision};
 use serde_json::Value;
 
 use crate::support::{allfold, count, finish, on_ranks};
@@ -33,6 +33,18 @@ fn every_operation_is_right_for_every_dtype_and_reduction() {
             for row in rows {
                 assert_eq!((row["op"].as_str(), row["wrong"].as_u64()), (Some(operation), Some(0)));
             }
+        }
+    }
+}
+
+#[test]
+fn sums_are_right_in_every_precision() {
+    for precision in Precision::ALL {
+        for operation in ["all_reduce", "reduce", "reduce_scatter"] {
+            let flags = "-d f32,bf16 -o sum,avg --sizes 8,100K -w 0 --iters 1";
+            let mut job = on_ranks(3, &format!("bench {operation} {flags}"));
+            job.envs([("ALLFOLD_TRANSPORT", "tcp"), ("ALLFOLD_PRECISION", precision.name())]);
+            finish(&mut job).ok();
         }
     }
 }

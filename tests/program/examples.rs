@@ -38,15 +38,20 @@ fn data_parallel() {
 }
 
 #[test]
-fn data_parallel_ends_at_the_same_loss_with_bf16_on_the_wire() {
+fn data_parallel_ends_at_the_same_loss_with_fewer_bits_on_the_wire() {
     let loss = |precision| {
         let mut job = allfold("run -n 4 --");
         job.args(words(example("data_parallel")));
         job.envs([("ALLFOLD_TRANSPORT", "tcp"), ("ALLFOLD_PRECISION", precision)]);
         finish(&mut job).ok()[0].split([' ', ',']).nth(3).unwrap().parse::<f64>().unwrap()
     };
-    let (exact, narrowed) = (loss("fast"), loss("bf16-wire"));
-    assert!(narrowed != exact && (narrowed / exact - 1.0).abs() < 0.01, "{narrowed} for {exact}");
+    let exact = loss("fast");
+    for narrowed in [loss("bf16-wire"), loss("int8-wire")] {
+        assert!(
+            narrowed != exact && (narrowed / exact - 1.0).abs() < 0.01,
+            "{narrowed} for {exact}"
+        );
+    }
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn be_a_rank(options: &Options) {
     check_short(&context, EVERY_FAMILY);
     check_sample(&context, EVERY_FAMILY, 200_000, 0);
     check_sample(&context, EVERY_FAMILY, 3 * MIB, 0);
-    for precision in [Precision::Fast, Precision::Reproducible, Precision::Bf16Wire] {
+    for &precision in Precision::ALL {
         check_inexact_results(&context.with_precision(precision), options);
     }
     for (seed, count) in [1, 2, 11, 251, 1000, 2999, 200_003].into_iter().enumerate() {

@@ -1,6 +1,6 @@
-//! `reproducible` against a serial loop, and `bf16-wire` against its error bound.
+//! `reproducible` against a serial loop, and the `-wire` precisions against their error bounds.
 
-use allfold::{Context, DType, Precision, ReduceOp, Reduction, Transport};
+use allfold::{Context, DType, Precision, ReduceOp, Reduction, Transport, bf16};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -172,6 +172,41 @@ fn check_narrowed(job: Job, algorithm: &str) {
     sums.iter().for_each(|sum| assert_same(sum, &sums[0], "the ranks' sums"));
 }
 
+fn check_quantised(job: Job, dtype: DType) {
+    let float = Float::of(dtype).unwrap();
+    let op = pick(&[ReduceOp::Sum, ReduceOp::Average], &[job.seed]);
+    let divisor = if op == ReduceOp::Average { job.size as f64 } else { 1.0 };
+    let element = |rank, index| float.encode(job.value(rank, index));
+    let term = |rank, index| float.decode(element(rank, index)) / divisor;
+    let exact = |index| (0..job.size).map(|rank| term(rank, index)).sum::<f64>();
+    let half_step = |of: &dyn Fn(usize) -> f64| {
+        (0..PERIOD).map(|index| of(index).abs()).fold(0.0, f64::max) / 254.0
+    };
+    // Half a step for each rank's term, half a step for their sum, and the roundings of `f32`.
+    let terms: f64 = (0..job.size).map(|rank| half_step(&|index| term(rank, index))).sum();
+    let bound = 1.01 * (terms + half_step(&exact));
+    let last_rounding = if dtype == DType::BF16 { 1.0 / 256.0 } else { 0.0 };
+    let expected: Vec<_> = (0..PERIOD).map(exact).collect();
+
+    let sums = job.world(Precision::Int8Wire).run_together(|context| {
+        let period = to_bytes(dtype, (0..PERIOD).map(|index| element(context.rank(), index)));
+        let input = Guarded::new(dtype, &tiled(&period, dtype, 0, job.count * dtype.size()));
+        let mut results = job.results(context, &input, &op.into());
+        // With one host over shared memory nothing is quantised, and `bf16` rounds at every step.
+        let is_quantised = job.hosts.min(job.size) > 1 || job.link == Transport::Tcp;
+        for (first, got) in results.iter().filter(|_| is_quantised || dtype == DType::F32) {
+            for (index, bytes) in got.chunks(dtype.size()).enumerate() {
+                let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                let (got, exact) = (float.decode(bits), expected[(first + index) % PERIOD]);
+                let allowed = bound + last_rounding * got.abs();
+                assert!((got - exact).abs() <= allowed, "{got} for {exact} at {index}");
+            }
+        }
+        results.swap_remove(0).1
+    });
+    sums.iter().for_each(|sum| assert_same(sum, &sums[0], "the ranks' sums"));
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 48,
@@ -191,6 +226,11 @@ proptest! {
     fn bf16_wire_is_within_its_bound_and_alike_on_every_rank(job in jobs()) {
         let algorithms = ["doubling", "circulant", "ring", "binomial", "host_doubling", "host_ring"];
         check_narrowed(job, pick(&algorithms, &[job.seed]));
+    }
+
+    #[test]
+    fn int8_wire_is_within_its_bound_and_alike_on_every_rank(job in jobs()) {
+        check_quantised(job, pick(&[DType::F32, DType::BF16], &[job.seed, 1]));
     }
 }
 
@@ -231,7 +271,7 @@ fn new_groups_keep_the_precision(link: Transport) {
 }
 
 fn the_precision_is_part_of_the_call(link: Transport) {
-    for odd in [Precision::Reproducible, Precision::Bf16Wire] {
+    for odd in [Precision::Reproducible, Precision::Bf16Wire, Precision::Int8Wire] {
         World::new(link, 2).run_together(|context| {
             let context = context.with_precision([Precision::Fast, odd][context.rank()]);
             assert_eq!(
@@ -250,7 +290,8 @@ fn a_precision_parses_as_people_type_it() {
     for text in ["bf16-wire", " BF16_Wire ", "bfloat16 wire"] {
         assert_eq!(text.parse(), Ok(Precision::Bf16Wire));
     }
-    assert_says("exact".parse::<Precision>(), "one of fast, reproducible, bf16-wire");
+    assert_eq!("Int8_Wire".parse(), Ok(Precision::Int8Wire));
+    assert_says("exact".parse::<Precision>(), "one of fast, reproducible, bf16-wire, int8-wire");
 }
 
 fn narrowed(link: Transport, size: usize) -> World {
@@ -301,5 +342,79 @@ fn only_sums_of_f32_over_tcp_are_narrowed() {
         assert!(sums.iter().all(|&sum| sum == 2.0));
         let bytes_an_element = (sent() - before) as f64 / sums.len() as f64;
         assert!((2.0..2.01).contains(&bytes_an_element), "{bytes_an_element}");
+    });
+}
+
+fn quantised(link: Transport, size: usize) -> World {
+    World::new(link, size).with(|_, options| options.precision = Precision::Int8Wire)
+}
+
+#[test]
+fn special_values_survive_quantising_and_harm_no_other_element() {
+    let special = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
+    for count in [3000, 1_000_000] {
+        quantised(Transport::Tcp, 3).run_together(|context| {
+            let mut sums = vec![1.0; count];
+            let places = |rank| (rank * 10..count - 3).step_by(997);
+            places(context.rank()).for_each(|at| sums[at..at + 3].copy_from_slice(&special));
+            context.all_reduce(&mut sums, ReduceOp::Sum).unwrap();
+            for at in (0..3).flat_map(places) {
+                assert!(sums[at].is_nan());
+                assert_eq!(sums[at + 1..at + 3], special[1..]);
+                sums[at..at + 3].fill(3.0);
+            }
+            assert!(sums.iter().all(|&sum| sum == 3.0));
+        });
+    }
+}
+
+#[test]
+fn a_huge_value_stays_finite_and_coarsens_only_its_own_block() {
+    quantised(Transport::Tcp, 3).run_together(|context| {
+        let mut sums = vec![1e-30; 3000];
+        sums[700] = if context.rank() == 1 { f32::MAX } else { 0.0 };
+        context.all_reduce(&mut sums, ReduceOp::Sum).unwrap();
+        assert_eq!(sums[700], f32::MAX);
+        let mut others = sums[..700 - 63].iter().chain(&sums[700 + 64..]);
+        assert!(others.all(|&sum| sum == 1e-30 + 1e-30 + 1e-30));
+    });
+}
+
+#[test]
+fn quantised_bf16_is_added_in_f32() {
+    // Added in `bf16`, 256 + 1 is 256. The last two layouts add within hosts first.
+    for hosts in [5, 3, 2] {
+        let world = quantised(Transport::Auto, 5)
+            .with(|rank, options| options.host_id = Some((rank % hosts).to_string()));
+        world.run_together(|context| {
+            let mut sums = [bf16::from_f32(if context.rank() == 0 { 256.0 } else { 1.0 }); 500];
+            context.all_reduce(&mut sums, ReduceOp::Sum).unwrap();
+            assert_eq!(sums, [bf16::from_f32(260.0); 500]);
+        });
+    }
+}
+
+#[test]
+fn only_sums_of_f32_and_bf16_over_tcp_are_quantised() {
+    let given: Vec<f32> = (0..1 << 20).map(|index| (index % 1000) as f32).collect();
+    let times = |factor: usize| given.iter().map(|it| it * factor as f32).collect::<Vec<_>>();
+    quantised(Transport::Auto, 2).run_together(|context| {
+        let mut sums = given.clone();
+        context.all_reduce(&mut sums, ReduceOp::Sum).unwrap();
+        assert!(sums == times(2));
+    });
+    quantised(Transport::Tcp, 2).run_together(|context| {
+        let (mut largest, mut prefix, mut scaled) = (given.clone(), given.clone(), given.clone());
+        context.all_reduce(&mut largest, ReduceOp::Max).unwrap();
+        context.scan(&mut prefix, ReduceOp::Sum).unwrap();
+        context.all_reduce(&mut scaled, Reduction::premultiplied_sum(2.0)).unwrap();
+        assert!(largest == given && prefix == times(context.rank() + 1) && scaled == times(4));
+
+        let sent = || context.traffic()[1 - context.rank()].sent as usize;
+        let before = sent();
+        context.all_reduce(&mut given.clone(), ReduceOp::Sum).unwrap();
+        context.all_reduce(&mut vec![bf16::ONE; given.len()], ReduceOp::Average).unwrap();
+        let bytes_an_element = (sent() - before) as f64 / (2 * given.len()) as f64;
+        assert!((1.0625..1.07).contains(&bytes_an_element), "{bytes_an_element}");
     });
 }

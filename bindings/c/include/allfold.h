@@ -167,6 +167,9 @@ enum allfold_precision
     ALLFOLD_PRECISION_REPRODUCIBLE = 2,
     // Sums and averages of F32 cross TCP links as BF16, which halves their bytes.
     ALLFOLD_PRECISION_BF16_WIRE = 3,
+    // Sums and averages of F32 and BF16 cross TCP links as blocks of 8-bit integers, each with its
+    // own scale. It needs a connection to every other host.
+    ALLFOLD_PRECISION_INT8_WIRE = 4,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

@@ -14,12 +14,16 @@ pub enum Precision {
     Reproducible = 2,
     /// Sums and averages of F32 cross TCP links as BF16, which halves their bytes.
     Bf16Wire = 3,
+    /// Sums and averages of F32 and BF16 cross TCP links as blocks of 8-bit integers, each with its
+    /// own scale. It needs a connection to every other host.
+    Int8Wire = 4,
 }
 
 const CODES: [(i32, allfold::Precision); allfold::Precision::ALL.len()] = [
     (Precision::Fast as i32, allfold::Precision::Fast),
     (Precision::Reproducible as i32, allfold::Precision::Reproducible),
     (Precision::Bf16Wire as i32, allfold::Precision::Bf16Wire),
+    (Precision::Int8Wire as i32, allfold::Precision::Int8Wire),
 ];
 
 pub(crate) unsafe fn read_precision(

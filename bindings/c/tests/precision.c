@@ -20,7 +20,7 @@ static float sum_of_fine_values(allfold_context *c) {
 static void choose(void *store, int r) {
     allfold_options *options = local_options();
     allfold_device *device;
-    allfold_context *c, *fast, *narrow, *again;
+    allfold_context *c, *fast, *narrow, *quantised, *again;
     OK(allfold_options_set(options, "transport", "tcp"));
     OK(allfold_options_set(options, "precision", "Reproducible"));
     OK(allfold_device_create(options, &device));
@@ -28,11 +28,18 @@ static void choose(void *store, int r) {
     REFUSED(allfold_with_precision(c, 0, &fast), "`precision` is 0");
     OK(allfold_with_precision(c, ALLFOLD_PRECISION_FAST, &fast));
     OK(allfold_with_precision(c, ALLFOLD_PRECISION_BF16_WIRE, &narrow));
+    OK(allfold_with_precision(c, ALLFOLD_PRECISION_INT8_WIRE, &quantised));
     OK(allfold_with_precision(fast, ALLFOLD_PRECISION_REPRODUCIBLE, &again));
 
     CHECK(sums_that_keep_their_one(c, r) == 3 && sums_that_keep_their_one(again, r) == 3);
     CHECK(sums_that_keep_their_one(fast, r) < 3);
     CHECK(sum_of_fine_values(fast) == 3 + 0x3p-12f && sum_of_fine_values(narrow) == 3);
+
+    // Beside a 1, a thousandth is less than half of a block's step.
+    float terms[2 * RANKS];
+    for (int i = 0; i < 2 * RANKS; i++) terms[i] = i % 2 ? 0.001f : 1;
+    OK(allfold_all_reduce(quantised, terms, terms, 2 * RANKS, ALLFOLD_DTYPE_F32, SUM, NULL));
+    for (int i = 0; i < 2 * RANKS; i++) CHECK(terms[i] == (i % 2 ? 0 : RANKS));
 
     // The mismatch may reach a rank that is still in the barrier.
     float value = 1;
@@ -41,8 +48,8 @@ static void choose(void *store, int r) {
               "reproducible");
     FAILS(allfold_check(c), ALLFOLD_MISMATCH, "reproducible");
 
-    allfold_context *handles[] = {c, fast, narrow, again};
-    for (int i = 0; i < 4; i++) allfold_context_free(handles[i]);
+    allfold_context *handles[] = {c, fast, narrow, quantised, again};
+    for (int i = 0; i < 5; i++) allfold_context_free(handles[i]);
     allfold_device_free(device);
     allfold_options_free(options);
 }

@@ -103,7 +103,7 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
 
     @property
     def precision(self) -> str:
-        """How reductions of floats round: `"fast"`, `"reproducible"` or `"bf16-wire"`."""
+        """How reductions of floats round: `"fast"`, `"reproducible"`, `"bf16-wire"` or `"int8-wire"`."""
         return self._group.precision
 
     @cached_property

@@ -78,6 +78,22 @@ def test_one_variable_sends_pytorch_s_sums_as_bf16():
     assert 2**-12 < error <= SIZE * 2**-8
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_one_variable_sends_pytorch_s_sums_as_int8(dtype):
+    def body(rank):
+        os.environ.update(ALLFOLD_PRECISION="int8-wire", ALLFOLD_TRANSPORT="tcp")
+        torch_ranks.join()
+        return summed(dist.all_reduce, rank.id, dtype).double().numpy()
+
+    first, *others = map(torch.from_numpy, run(body, SIZE))
+    assert_same(others, [first] * (SIZE - 1))
+    terms = [values_of(rank, dtype).double() for rank in range(SIZE)]
+    exact = sum(terms)
+    steps = sum(it.abs().max() for it in [*terms, exact]) / 127
+    excess = (first - exact).abs() - exact.abs() * torch.finfo(dtype).eps / 2
+    assert steps / 20 < excess.max() <= steps / 2
+
+
 def test_pytorch_hears_of_a_misspelt_precision():
     def body(_):
         os.environ["ALLFOLD_PRECISION"] = "exact"

@@ -8,7 +8,7 @@
 //! - Cost: ⌈log₂ p⌉(α + 2sβ) + 2nβ.
 
 use super::tree::{self, Tree, bits_below, lowest_bit};
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 
 pub(crate) const BINARY_TREE: Algorithm = Algorithm(&Definition {
     name: "binary_tree",
@@ -17,7 +17,7 @@ pub(crate) const BINARY_TREE: Algorithm = Algorithm(&Definition {
         Method::Reduce(tree::reduce::<BinaryTree>),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 /// A member's height is its lowest set bit. The root has one child.

@@ -11,7 +11,7 @@
 
 use super::tree::{self, Tree, bits_below, lowest_bit};
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
@@ -29,7 +29,7 @@ pub(crate) const BINOMIAL: Algorithm = Algorithm(&Definition {
         Method::Scatter(scatter),
     ],
     split: Split::Whole,
-    bundles: true,
+    holds: Holds::Bundles,
 });
 
 pub(super) struct Binomial;

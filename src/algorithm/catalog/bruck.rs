@@ -9,7 +9,7 @@
 //! - Cost: ⌈log₂ p⌉(α + nβ/2).
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::team::Team;
 
@@ -17,7 +17,7 @@ pub(crate) const BRUCK: Algorithm = Algorithm(&Definition {
     name: "bruck",
     methods: &[Method::AllToAll(all_to_all)],
     split: Split::Whole,
-    bundles: true,
+    holds: Holds::Bundles,
 });
 
 fn all_to_all(steps: &mut Builder, team: Team, input: Pieces, output: Pieces) {

@@ -9,7 +9,7 @@
 
 use super::tree::{self, Tree};
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
@@ -22,7 +22,7 @@ pub(crate) const CHAIN: Algorithm = Algorithm(&Definition {
         Method::ExclusiveScan(exclusive_scan),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(super) struct Chain;

@@ -12,7 +12,7 @@
 use std::ops::Range;
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
@@ -25,7 +25,7 @@ pub(crate) const CIRCULANT: Algorithm = Algorithm(&Definition {
         Method::ReduceScatter(reduce_scatter),
     ],
     split: Split::PerRank,
-    bundles: true,
+    holds: Holds::Bundles,
 });
 
 pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {

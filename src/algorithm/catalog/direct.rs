@@ -9,7 +9,7 @@
 //! - Cost: (p−1)(α + nβ/p), where `direct` overlaps the latencies.
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
@@ -23,14 +23,14 @@ pub(crate) const DIRECT: Algorithm = Algorithm(&Definition {
         Method::AllToAll(all_to_all::<PEERS_AT_ONCE>),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(crate) const PAIRWISE: Algorithm = Algorithm(&Definition {
     name: "pairwise",
     methods: &[Method::AllToAll(all_to_all::<1>)],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(super) fn gather(steps: &mut Builder, team: Team, own: Span, all: Pieces) {
@@ -78,7 +78,7 @@ pub(super) fn phases(
     steps: &mut Builder,
     team: Team,
     at_once: usize,
-    start: impl Fn(&mut Builder, usize),
+    mut start: impl FnMut(&mut Builder, usize),
 ) {
     for phase in 1..team.size {
         if (phase - 1) % at_once == 0 {

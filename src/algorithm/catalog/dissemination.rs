@@ -6,7 +6,7 @@
 //! - Cost: ⌈log₂ p⌉α.
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
@@ -14,7 +14,7 @@ pub(crate) const DISSEMINATION: Algorithm = Algorithm(&Definition {
     name: "dissemination",
     methods: &[Method::Barrier(barrier)],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 fn barrier(steps: &mut Builder, team: Team) {

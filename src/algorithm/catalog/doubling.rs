@@ -10,7 +10,7 @@
 //!   ⌈log₂ p⌉(α + nβ) to scan, and up to one round more if exclusive.
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
@@ -22,7 +22,7 @@ pub(crate) const DOUBLING: Algorithm = Algorithm(&Definition {
         Method::ExclusiveScan(exclusive_scan),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {

@@ -13,6 +13,7 @@ mod direct;
 mod dissemination;
 mod doubling;
 mod ordered;
+mod quantised;
 mod ring;
 mod star;
 mod tree;
@@ -27,6 +28,7 @@ pub(super) use direct::{DIRECT, PAIRWISE};
 pub(super) use dissemination::DISSEMINATION;
 pub(super) use doubling::DOUBLING;
 pub(super) use ordered::ORDERED;
+pub(super) use quantised::{HOST_QUANTISED, QUANTISED};
 pub(super) use ring::RING;
 pub(super) use star::STAR;
 pub(super) use two_level::{
@@ -35,7 +37,7 @@ pub(super) use two_level::{
 
 use super::method::Algorithm;
 
-/// Those that a user can force. `ORDERED` comes only with the precision that needs it.
+/// Those that a user can force. The others come only with the precision that needs them.
 const CATALOG: &[Algorithm] = &[
     DOUBLING,
     CIRCULANT,

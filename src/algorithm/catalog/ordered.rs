@@ -8,7 +8,7 @@
 
 use super::direct::{self, phases};
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
@@ -22,7 +22,7 @@ pub(crate) const ORDERED: Algorithm = Algorithm(&Definition {
         Method::ReduceScatter(reduce_scatter),
     ],
     split: Split::PerRank,
-    bundles: false,
+    holds: Holds::Terms,
 });
 
 fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {

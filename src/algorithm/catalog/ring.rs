@@ -9,7 +9,7 @@
 //! - Cost: (p−1)(α + nβ/p) to all-gather or reduce-scatter, and twice that to all-reduce.
 
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::pieces::Pieces;
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
@@ -22,7 +22,7 @@ pub(crate) const RING: Algorithm = Algorithm(&Definition {
         Method::ReduceScatter(reduce_scatter),
     ],
     split: Split::PerRank,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {

@@ -6,7 +6,7 @@
 //! - Cost: 2α + 2(p−1)nβ to all-reduce.
 
 use super::tree::{self, Tree};
-use crate::algorithm::method::{Algorithm, Definition, Method, Split};
+use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
 use crate::algorithm::step::Span;
 
 pub(crate) const STAR: Algorithm = Algorithm(&Definition {
@@ -18,7 +18,7 @@ pub(crate) const STAR: Algorithm = Algorithm(&Definition {
         Method::AllReduce(tree::all_reduce::<Star>),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 struct Star;

@@ -15,7 +15,9 @@ use super::chain::Chain;
 use super::tree::{self, Tree};
 use super::{circulant, doubling, ring};
 use crate::algorithm::builder::Builder;
-use crate::algorithm::method::{Algorithm, Definition, Method, Reduction, Split};
+use crate::algorithm::method::{
+    Algorithm, Definition, Holds, Method, Reduction, RootedReduction, Split,
+};
 use crate::algorithm::step::Span;
 use crate::algorithm::team::Team;
 
@@ -30,7 +32,7 @@ pub(crate) const HOST_DOUBLING: Algorithm = Algorithm(&Definition {
         }),
     ],
     split: Split::Whole,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(crate) const HOST_CIRCULANT: Algorithm = Algorithm(&Definition {
@@ -39,7 +41,7 @@ pub(crate) const HOST_CIRCULANT: Algorithm = Algorithm(&Definition {
         all_reduce(steps, team, own, sum, circulant::all_reduce)
     })],
     split: Split::PerHost,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(crate) const HOST_RING: Algorithm = Algorithm(&Definition {
@@ -48,7 +50,7 @@ pub(crate) const HOST_RING: Algorithm = Algorithm(&Definition {
         all_reduce(steps, team, own, sum, ring::all_reduce)
     })],
     split: Split::PerHost,
-    bundles: false,
+    holds: Holds::Own,
 });
 
 pub(crate) const HOST_BINOMIAL: Algorithm = Algorithm(&rooted::<Binomial>("host_binomial"));
@@ -57,11 +59,20 @@ pub(crate) const HOST_CHAIN: Algorithm = Algorithm(&rooted::<Chain>("host_chain"
 
 /// Broadcast and reduce, with the tree `T` between hosts.
 const fn rooted<T: Tree>(name: &'static str) -> Definition {
-    let methods = const { &[Method::Broadcast(broadcast::<T>), Method::Reduce(reduce::<T>)] };
-    Definition { name, methods, split: Split::Whole, bundles: false }
+    let methods = const {
+        &[
+            Method::Broadcast(|steps, team, data| {
+                broadcast(steps, team, data, tree::broadcast::<T>)
+            }),
+            Method::Reduce(|steps, team, own, sum| {
+                reduce(steps, team, own, sum, tree::reduce::<T>)
+            }),
+        ]
+    };
+    Definition { name, methods, split: Split::Whole, holds: Holds::Own }
 }
 
-fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Reduction) {
+pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Reduction) {
     let local = team.local();
     let partial = tree::reduce::<Binomial>(steps, local, own, sum);
     if let Some(leaders) = team.leaders() {
@@ -70,25 +81,31 @@ fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Red
     tree::broadcast::<Binomial>(steps, local, sum);
 }
 
-fn broadcast<T: Tree>(steps: &mut Builder, team: Team, data: Span) {
+fn broadcast(steps: &mut Builder, team: Team, data: Span, across: fn(&mut Builder, Team, Span)) {
     if team.is_on_root_host() {
         tree::broadcast::<Binomial>(steps, team.local(), data);
     }
     if let Some(leaders) = team.leaders() {
-        tree::broadcast::<T>(steps, leaders, data);
+        across(steps, leaders, data);
     }
     if !team.is_on_root_host() {
         tree::broadcast::<Binomial>(steps, team.local(), data);
     }
 }
 
-fn reduce<T: Tree>(steps: &mut Builder, team: Team, own: Span, sum: Span) -> Span {
+pub(super) fn reduce(
+    steps: &mut Builder,
+    team: Team,
+    own: Span,
+    sum: Span,
+    across: RootedReduction,
+) -> Span {
     let mut partial = own;
     if !team.is_on_root_host() {
         partial = tree::reduce::<Binomial>(steps, team.local(), partial, sum);
     }
     if let Some(leaders) = team.leaders() {
-        partial = tree::reduce::<T>(steps, leaders, partial, sum);
+        partial = across(steps, leaders, partial, sum);
     }
     if team.is_on_root_host() {
         partial = tree::reduce::<Binomial>(steps, team.local(), partial, sum);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::call::{COLLECTIVES, Call, algorithm, hosts, modes, scrambled_hosts};
 use crate::algorithm::Collective::*;
-use crate::algorithm::{Hosts, Plan, Step};
+use crate::algorithm::{Hosts, Plan, ReduceMode, Step};
 
 const MIB: usize = 1 << 20;
 
@@ -50,15 +50,19 @@ fn scratch_and_transfers_in_flight_are_bounded() {
                         let schedule = call.schedule(plan, rank, 0);
                         // Only an ordered fold is wider than what travels: four times, for 8 bits.
                         let widening = if mode.ordered && !mode.staged { 4 } else { 1 };
-                        let elements =
-                            schedule.scratch + schedule.wide * widening + schedule.wire / 2;
-                        let bytes = elements * 8 * plan.depth;
+                        let wire = if mode.quantised {
+                            schedule.wire / 16 * 17
+                        } else {
+                            schedule.wire * 4
+                        };
+                        let elements = schedule.scratch + schedule.wide * widening;
+                        let bytes = (elements * 8 + wire) * plan.depth;
                         assert!(bytes <= 16 * MIB, "{bytes} for {plan:?} {collective:?} {mode:?}");
                         for stretch in schedule.steps.split(|step| *step == Step::Wait) {
                             let transfers = stretch.iter().filter(|s| {
                                 matches!(
                                     s,
-                                    Step::Send { .. } | Step::Recv { .. } | Step::RecvWiden { .. }
+                                    Step::Send { .. } | Step::Recv { .. } | Step::RecvDecode { .. }
                                 )
                             });
                             assert!(transfers.count() <= 128, "{plan:?} {collective:?}");
@@ -121,6 +125,20 @@ fn data_crosses_the_network_once_in_any_order_of_ranks() {
         // One link of the ring leaves each host, and carries every block but one.
         assert_eq!(crossing(AllGather, 0), (others + 1) * (size - 1) * count);
         assert_eq!(crossing(ReduceScatter, 0), (others + 1) * (size - 1) * count);
+    }
+}
+
+#[test]
+fn only_one_quantised_term_leaves_each_host() {
+    for hosts in [hosts(8, 4), hosts(10, 3), scrambled_hosts(23)] {
+        let (size, others) = (hosts.host_of.len(), hosts.members.len() - 1);
+        let crossing = |collective| {
+            let mode = ReduceMode { quantised: true, ..ReduceMode::default() };
+            let call = Call { mode, ..Call::new(collective, hosts.clone(), MIB) };
+            traffic(&call, |from, to| hosts.host_of[from] != hosts.host_of[to])
+        };
+        assert_eq!(crossing(AllReduce), 2 * others * MIB);
+        assert_eq!(crossing(ReduceScatter), others * size * MIB);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A call as the whole group makes it.
 
 use crate::algorithm::Collective::{self, *};
+use crate::algorithm::catalog::{HOST_QUANTISED, QUANTISED};
 use crate::algorithm::{Algorithm, Blocks, Hosts, Plan, ReduceMode, Schedule, Shape, select};
 
 pub const COLLECTIVES: [Collective; 11] = [
@@ -55,6 +56,8 @@ pub fn modes(collective: Collective) -> impl Iterator<Item = ReduceMode> {
         ReduceMode { ordered: true, unfused: true, ..fast },
         ReduceMode { narrowed: true, ..fast },
         ReduceMode { narrowed: true, finished: true, ..fast },
+        ReduceMode { quantised: true, finished: true, ..fast },
+        ReduceMode { quantised: true, staged: true, ..fast },
     ];
     let each = move |bits: u8| ReduceMode {
         unfused: bits & 1 > 0,
@@ -136,7 +139,10 @@ impl Call {
 
     /// Every algorithm that the call can be made to use.
     pub fn algorithms(&self) -> Vec<Algorithm> {
-        if self.mode.ordered {
+        if self.mode.quantised {
+            // Each form is right for any hosts.
+            return vec![QUANTISED, HOST_QUANTISED];
+        } else if self.mode.ordered {
             return vec![self.plan(None).algorithm];
         }
         Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0))).collect()

@@ -8,7 +8,7 @@
 use super::call::Call;
 use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};
 use crate::algorithm::Collective::*;
-use crate::algorithm::{ReduceMode, Schedule, Space, Span, Step};
+use crate::algorithm::{ReduceMode, Schedule, Space, Span, Step, WIRE_BLOCK};
 
 /// `segments` has each segment's schedule on each rank.
 pub fn check(call: &Call, segments: &[Vec<Schedule>]) -> Result<(), Fault> {
@@ -112,7 +112,8 @@ impl Rank {
         for i in 0..into.len {
             let value = apply(*self.memory.at(left, i), *self.memory.at(right, i))?;
             // Loaded values, and no others, have the accumulator's type.
-            require((value.stage == Stage::Loaded) == (into.space == Space::Wide), Fault::Mixed)?;
+            let fits = (value.stage == Stage::Loaded) == (into.space == Space::Wide);
+            require(fits || into.space == Space::Wire, Fault::Mixed)?;
             *self.memory.at(into, i) = value;
         }
         Ok(())
@@ -169,7 +170,7 @@ impl World {
                 rank.memory.claim(&[with], &[into], Use::Transfer)?;
                 self.receive(me, from, step)
             }
-            Step::RecvWiden { from, with, into } => {
+            Step::RecvDecode { from, with, into } => {
                 require(with.is_none_or(|with| with.len == into.len), Fault::LengthMismatch)?;
                 rank.memory.claim(with.as_slice(), &[into], Use::Transfer)?;
                 self.receive(me, from, step)
@@ -191,8 +192,18 @@ impl World {
             Step::Load { from, into } => {
                 rank.compute([from; 2], into, advance(Stage::Plain, Stage::Loaded))
             }
-            Step::Narrow { from, into } | Step::Round { from, into } => {
-                let narrows = matches!(step, Step::Narrow { .. });
+            Step::Encode { from, into } if mode.quantised => {
+                require(from.space != Space::Wire && starts_a_block(into), Fault::Mixed)?;
+                rank.compute([from; 2], into, |value, _| value.quantised())
+            }
+            Step::Decode { from, with, into } => {
+                require(starts_a_block(from) && into.space != Space::Wire, Fault::Mixed)?;
+                rank.compute([with.unwrap_or(from), from], into, |left, right| {
+                    if with.is_some() { left.combine(right, mode) } else { Ok(right) }
+                })
+            }
+            Step::Encode { from, into } | Step::Round { from, into } => {
+                let narrows = matches!(step, Step::Encode { .. });
                 require(mode.narrowed && narrows == (into.space == Space::Wire), Fault::Mixed)?;
                 rank.compute([from; 2], into, |value, _| Ok(value.rounded()))
             }
@@ -228,13 +239,13 @@ impl World {
         let (with, into) = match receive {
             Step::Recv { into, .. } => (None, into),
             Step::RecvReduce { with, into, .. } => (Some(with), into),
-            Step::RecvWiden { with, into, .. } => (with, into),
+            Step::RecvDecode { with, into, .. } => (with, into),
             _ => unreachable!("only receives are matched"),
         };
         require(message.len == into.len, Fault::LengthMismatch)?;
         require((message.space == Space::Wide) == (into.space == Space::Wide), Fault::Mixed)?;
-        let widens = matches!(receive, Step::RecvWiden { .. });
-        require((message.space == Space::Wire) == widens, Fault::Mixed)?;
+        let is_encoded = matches!(receive, Step::RecvDecode { .. }) || starts_a_block(into);
+        require((message.space == Space::Wire) == is_encoded, Fault::Mixed)?;
         for i in 0..into.len {
             let mut value = *sender.memory.at(message, i);
             if let Some(with) = with {
@@ -246,6 +257,10 @@ impl World {
         receiver.hearing.iter_mut().zip(&sender.heard).for_each(|(mine, theirs)| *mine |= theirs);
         Ok(())
     }
+}
+
+fn starts_a_block(span: Span) -> bool {
+    span.space == Space::Wire && span.start.is_multiple_of(WIRE_BLOCK)
 }
 
 fn take_first<T>(transfers: &mut Vec<(usize, T)>, peer: usize) -> Option<T> {

@@ -25,6 +25,7 @@ pub enum Fault {
     BitsDiffer,
     /// An ordered result is not the fold of the ranks from first to last.
     OutOfOrder,
+    QuantisedTooOften,
     LeftBarrierEarly,
 }
 
@@ -52,6 +53,8 @@ pub struct Value {
     pub stage: Stage,
     /// Narrowing it would change nothing.
     pub is_rounded: bool,
+    /// How often its most quantised term has been.
+    pub quantisations: u8,
 }
 
 /// A hash that no sum of other hashes is likely to equal.
@@ -62,17 +65,37 @@ pub fn mark(x: u64) -> u64 {
 }
 
 impl Value {
-    pub const UNWRITTEN: Self =
-        Self { ranks: 0, expression: 0, index: 0, stage: Stage::Unwritten, is_rounded: false };
+    pub const UNWRITTEN: Self = Self {
+        ranks: 0,
+        expression: 0,
+        index: 0,
+        stage: Stage::Unwritten,
+        is_rounded: false,
+        quantisations: 0,
+    };
 
     pub fn input(rank: usize, index: usize) -> Self {
         let ranks = mark(rank as u64);
-        Self { ranks, expression: ranks, index, stage: Stage::Plain, is_rounded: false }
+        Self {
+            ranks,
+            expression: ranks,
+            index,
+            stage: Stage::Plain,
+            is_rounded: false,
+            quantisations: 0,
+        }
     }
 
     pub fn rounded(self) -> Self {
         let expression = if self.is_rounded { self.expression } else { mark(!self.expression) };
         Self { expression, is_rounded: true, ..self }
+    }
+
+    /// Unlike rounding, this can change a value that has been through it before.
+    pub fn quantised(self) -> Result<Self, Fault> {
+        let quantisations = self.quantisations + 1;
+        require(quantisations <= 2, Fault::QuantisedTooOften)?;
+        Ok(Self { expression: mark(!self.expression), quantisations, ..self })
     }
 
     /// Never associative, and commutative only for the kernels that can be fused.
@@ -86,6 +109,7 @@ impl Value {
             ranks: self.ranks.wrapping_add(right.ranks),
             expression,
             is_rounded: false,
+            quantisations: self.quantisations.max(right.quantisations),
             ..self
         })
     }

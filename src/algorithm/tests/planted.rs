@@ -124,6 +124,23 @@ fn a_rank_that_keeps_more_bits_than_it_sent_is_caught() {
 }
 
 #[test]
+fn wrong_quantising_is_caught() {
+    let call = all_reduce(2, ReduceMode { quantised: true, ..ReduceMode::default() });
+    let right = call.schedules(call.plan(None));
+    assert_eq!(check(&call, &right), Ok(()));
+
+    let mut thrice = right.clone();
+    let again = Step::Encode { from: span(Space::Output, 0, 4), into: span(Space::Wire, 0, 4) };
+    thrice[0][0].steps.push(again);
+    assert_eq!(check(&call, &thrice), Err(Fault::QuantisedTooOften));
+
+    // Rank 1 keeps the sum that it computed, and not the one that it sent.
+    let mut kept = right;
+    assert!(matches!(kept[0][1].steps.pop(), Some(Step::Decode { with: None, .. })));
+    assert_eq!(check(&call, &kept), Err(Fault::BitsDiffer));
+}
+
+#[test]
 fn overlapping_segments_are_caught() {
     let mut segments = schedules(&plain(3), "ring", 2);
     segments.push(segments[0].clone());

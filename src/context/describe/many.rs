@@ -48,7 +48,7 @@ fn check(group: &Group, tensors: &[TensorMut<'_>], dtype: DType, op: &Reduction)
         }
     }
     if !tensors.is_empty() {
-        whole(group, Collective::AllReduce, absent(dtype))?.by(op.clone())?;
+        whole(group, Collective::AllReduce, absent(dtype))?.by(group, op.clone())?;
     }
     Ok(())
 }
@@ -108,7 +108,7 @@ impl Stages for Buckets<'_> {
         } else {
             self.visit(|tensor, place| place.copy_from_slice(tensor))
         };
-        whole(&group, Collective::AllReduce, data)?.by(op).map(Some)
+        whole(&group, Collective::AllReduce, data)?.by(&group, op).map(Some)
     }
 
     fn function(&self) -> Option<&Custom> {

@@ -88,19 +88,23 @@ impl<'a> Stage<'a> {
         Ok(self)
     }
 
-    fn by(mut self, reduction: Reduction) -> Checked<Self> {
+    fn by(mut self, group: &Group, reduction: Reduction) -> Checked<Self> {
         let is_scan = matches!(self.shape.collective, Collective::Scan | Collective::ExclusiveScan);
         let precision = if is_scan { Precision::Fast } else { reduction.precision };
         let ordered =
             precision == Precision::Reproducible && reduction.depends_on_order(self.dtype);
-        let narrowed = precision == Precision::Bf16Wire
-            && self.dtype == DType::F32
-            && reduction.is_plain_sum();
-        let reducer = Reducer::new(self.dtype, reduction, self.shape.size, ordered)?;
+        let encodes = reduction.is_plain_sum() && group.hosts.has_tcp();
+        let narrowed = precision == Precision::Bf16Wire && encodes && self.dtype == DType::F32;
+        let quantised = precision == Precision::Int8Wire
+            && encodes
+            && matches!(self.dtype, DType::F32 | DType::BF16);
+        // Quantised terms are added in `f32`.
+        let widened = quantised && self.dtype == DType::BF16;
+        let reducer = Reducer::new(self.dtype, reduction, self.shape.size, ordered || widened)?;
         // An ordered fold widens the terms where they arrive, unless they carry their rank's factor.
-        let staged = if ordered { reducer.has_factor() } else { reducer.is_staged() };
+        let staged = if ordered { reducer.has_factor() } else { widened || reducer.is_staged() };
         let (finished, unfused) = (reducer.is_finished(), reducer.kernel().is_none());
-        self.shape.mode = ReduceMode { staged, finished, unfused, ordered, narrowed };
+        self.shape.mode = ReduceMode { staged, finished, unfused, ordered, narrowed, quantised };
         self.shape.element_bytes = if staged { reducer.accumulator() } else { self.dtype }.size();
         self.reducer = Some(reducer);
         if self.dtype == DType::Bool && self.is_own_result() {

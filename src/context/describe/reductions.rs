@@ -11,7 +11,9 @@ pub(crate) fn all_reduce<'a>(_: &Group, data: TensorMut<'a>, op: Reduction) -> C
     uniform(
         signature,
         Operands { op, ..Operands::in_place(data) },
-        |group, Operands { output, op, .. }| whole(group, Collective::AllReduce, output)?.by(op),
+        |group, Operands { output, op, .. }| {
+            whole(group, Collective::AllReduce, output)?.by(group, op)
+        },
     )
 }
 
@@ -28,7 +30,7 @@ pub(crate) fn all_reduce_into<'a>(
         Operands { op, ..Operands::new(input, output) },
         |group, Operands { input, output, op, .. }| {
             check_len("output", output.len(), input.len())?;
-            even(group, Collective::AllReduce, input, output, input.len())?.by(op)
+            even(group, Collective::AllReduce, input, output, input.len())?.by(group, op)
         },
     )
 }
@@ -49,7 +51,7 @@ pub(crate) fn reduce<'a>(
         signature,
         Operands { op, root, ..Operands::in_place(data) },
         |group, Operands { output, op, root, .. }| {
-            whole(group, Collective::Reduce, output)?.rooted(root)?.by(op)
+            whole(group, Collective::Reduce, output)?.rooted(root)?.by(group, op)
         },
     )
 }
@@ -72,7 +74,7 @@ pub(crate) fn reduce_into<'a>(
             if group.rank == root {
                 check_len("output", output.len(), input.len())?;
             }
-            even(group, Collective::Reduce, input, output, input.len())?.rooted(root)?.by(op)
+            even(group, Collective::Reduce, input, output, input.len())?.rooted(root)?.by(group, op)
         },
     )
 }
@@ -91,7 +93,7 @@ pub(crate) fn reduce_scatter<'a>(
         |group, Operands { input, output, op, .. }| {
             let len = share("input", input.len(), group)?;
             check_len("output", output.len(), len)?;
-            even(group, Collective::ReduceScatter, input, output, len)?.by(op)
+            even(group, Collective::ReduceScatter, input, output, len)?.by(group, op)
         },
     )
 }
@@ -110,7 +112,7 @@ pub(crate) fn reduce_scatter_uneven<'a>(
         let blocks = cut("input", input.len(), counts, group)?;
         check_len("output", output.len(), counts[group.rank])?;
         let own = Blocks::uneven(&[output.len()]);
-        Stage::new(group, Collective::ReduceScatter, (input, blocks), (output, own))?.by(op)
+        Stage::new(group, Collective::ReduceScatter, (input, blocks), (output, own))?.by(group, op)
     })
 }
 
@@ -136,5 +138,5 @@ fn prefix<'a>(
     if op.code() == Reduction::from(ReduceOp::Average).code() {
         return Err("a scan cannot average: scan a sum, and divide it".into());
     }
-    whole(group, collective, output)?.by(op)
+    whole(group, collective, output)?.by(group, op)
 }

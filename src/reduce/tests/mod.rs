@@ -1,6 +1,7 @@
 //! Every kernel, on every instruction set of this CPU, against a naive oracle.
 
 mod exhaustive;
+mod int8;
 mod oracle;
 mod properties;
 mod rules;

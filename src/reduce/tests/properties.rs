@@ -23,7 +23,7 @@ fn cases() -> impl Strategy<Value = Case> {
 }
 
 /// Random bits rarely are special, or near enough to each other to round, so this favours both.
-fn element(dtype: DType, seed: u64) -> u64 {
+pub(super) fn element(dtype: DType, seed: u64) -> u64 {
     let (style, sign) = (seed % 8, oracle::sign_bit(dtype) * (seed >> 3 & 1));
     let noise = oracle::truncate(dtype, seed.rotate_right(8));
     let magnitude = match (style, dtype.is_float()) {
@@ -155,9 +155,11 @@ proptest! {
     #[test]
     fn the_wire_kernels_match_the_oracle(case in cases()) {
         use DType::{BF16, F32};
+        use wire::bf16::{add_widened, narrow, round, widen};
         let kernels = instruction_sets()
-            .map(|cpu| [wire::narrow, wire::widen, wire::add_widened, wire::round].map(|of| of(cpu)));
-        let chosen = [wire::NARROW, wire::WIDEN, wire::ADD_WIDENED, wire::ROUND];
+            .map(|cpu| [narrow, widen, add_widened, round].map(|of| of(cpu)));
+        let codec = wire::BF16;
+        let chosen = [codec.encode, codec.decode, codec.decode_and_add, wire::ROUND_TO_BF16];
         let narrowed = |bits| oracle::round_finite(BF16, oracle::value(F32, bits));
         for [narrow, widen, add_widened, round] in kernels.into_iter().chain([chosen]) {
             case.check_kernel(narrow, [BF16, F32, F32], |_, right| narrowed(right));

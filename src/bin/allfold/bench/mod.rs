@@ -62,7 +62,11 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
     for (dtype, operator) in variants {
         // Values must stay exact in the narrowest type that they may travel in.
         let may_narrow = dtype == DType::F32 && context.precision() == Precision::Bf16Wire;
-        let values = Values::new(if may_narrow { DType::BF16 } else { dtype }, operator, ranks)?;
+        let mut values =
+            Values::new(if may_narrow { DType::BF16 } else { dtype }, operator, ranks)?;
+        if context.precision() == Precision::Int8Wire && matches!(dtype, DType::F32 | DType::BF16) {
+            values.survive_quantising();
+        }
         for bytes in arguments.sizes() {
             let mut case = Case::new(context, arguments, (dtype, operator), bytes)?;
             let repeat = |case: &mut Case, calls| device.repeat(case, operator, calls);

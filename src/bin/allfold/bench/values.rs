@@ -74,6 +74,14 @@ impl Values {
         Ok(Self { rule, ranks, contributors, neutral, low: least.max(-high), high })
     }
 
+    /// Keeps every partial sum at −1, 0 or 1. A quantised block is exact only for zero and for its
+    /// largest magnitude.
+    pub fn survive_quantising(&mut self) {
+        if matches!(self.rule, Rule::Sum | Rule::Average) {
+            (self.contributors, self.low, self.high) = (1, -1, 1);
+        }
+    }
+
     /// The segment's values, up to where they repeat.
     pub fn pattern(&self, Segment { source, positions }: &Segment) -> Vec<f64> {
         let at = |position| match source {
