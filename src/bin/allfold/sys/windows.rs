@@ -75,7 +75,7 @@ impl Signals {
         Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
-    pub async fn next(&mut self, _family: &ProcessTree) -> Signal {
+    pub async fn next(&mut self, _tree: &ProcessTree) -> Signal {
         tokio::select! {
             _ = self.0.recv() => Signal::INTERRUPT,
             _ = self.1.recv() => Signal::TERMINATE,
