@@ -1,9 +1,9 @@
-//! Frame headers, and the signals that follow them.
+//! Frame headers, and the control messages that follow them.
 #![no_main]
 
-use allfold_transport::engine::fuzzing;
+use allfold_transport::fuzzing;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     fuzzing::header(input);
-    fuzzing::signal(input);
+    fuzzing::control(input);
 });

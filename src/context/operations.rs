@@ -146,7 +146,7 @@ operations! {
     /// waiting for its receive, while the receiver has room for it. A send that times out or is
     /// cancelled arrives whole or not at all, and harms nothing else.
     ///
-    /// Once 16,384 sends to one rank are waiting for their receives, all later traffic to it waits too.
+    /// A group takes 1,048,576 unfinished sends. One more is [`Error::Limit`](crate::Error::Limit).
     fn send(data: impl Into<Tensor<'a>>, to: usize, tag: u32) -> ()
         = Call::Message { tag, direction: Direction::Send { tensor: data.into(), to } };
 

@@ -27,8 +27,8 @@ impl Context {
     /// [`MissingSetting`](crate::Error::MissingSetting) if nothing says where to meet.
     pub fn from_options(options: &Options) -> Result<Self> {
         let device = TcpDevice::new(options)?;
-        let roster = bootstrap::from_launcher(&**device.endpoint(), options)?;
-        Self::from_roster(device, roster)
+        let table = bootstrap::from_launcher(&**device.endpoint(), options)?;
+        Self::from_table(device, table)
     }
 
     /// Meets the other ranks of a group of `size` in `store`, which is not needed afterwards.
@@ -64,7 +64,7 @@ impl Context {
         size: usize,
     ) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        Self::from_roster(
+        Self::from_table(
             device.clone(),
             bootstrap::through_store(endpoint, store, rank, size, &endpoint.options)?,
         )
@@ -85,9 +85,9 @@ impl Context {
         all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
     ) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        let roster =
+        let table =
             bootstrap::through_all_gather(endpoint, rank, size, &endpoint.options, all_gather)?;
-        Self::from_roster(device.clone(), roster)
+        Self::from_table(device.clone(), table)
     }
 
     /// Waits in `store` until a running group admits this process with [`grow`](Self::grow).
@@ -98,10 +98,10 @@ impl Context {
     /// settings differ from the group's, and the store's own errors.
     pub fn join(store: &dyn Store, device: &TcpDevice) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        Self::from_roster(device.clone(), bootstrap::apply(endpoint, store, &endpoint.options)?)
+        Self::from_table(device.clone(), bootstrap::apply(endpoint, store, &endpoint.options)?)
     }
 
-    fn from_roster(
+    fn from_table(
         device: TcpDevice,
         AddressTable { group, rank, endpoints, notes }: AddressTable,
     ) -> Result<Self> {

@@ -154,7 +154,7 @@ impl Locked<'_> {
     }
 
     pub fn open_window(&mut self, key: GroupKey, map: &WindowMap) {
-        self.0.engine.open_window(key, map.id, map.parts.clone());
+        self.0.engine.open_window(key, map.id, map.regions.clone());
     }
 
     pub fn close_window(&mut self, map: &WindowMap) {
@@ -162,8 +162,8 @@ impl Locked<'_> {
     }
 
     /// Wakes `rank`, whose signal this rank has raised through shared memory.
-    pub fn ring(&mut self, key: GroupKey, rank: usize) {
-        self.0.engine.ring(key, rank);
+    pub fn notify_signal(&mut self, key: GroupKey, rank: usize) {
+        self.0.engine.notify_signal(key, rank);
     }
 
     pub fn traffic(&self, key: GroupKey, rank: usize) -> Traffic {

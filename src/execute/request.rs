@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use allfold_transport::engine::GroupKey;
+use allfold_transport::engine::{GroupKey, Transfer};
 
 use super::id::RequestId;
 use super::running::Running;
@@ -47,6 +47,7 @@ pub(super) enum State {
 pub(super) struct Waiting {
     pub kind: Kind,
     pub peers: Peers,
+    pub transfer: Transfer,
 }
 
 #[derive(Clone, Copy)]

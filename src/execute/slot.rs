@@ -98,15 +98,16 @@ impl PipelineSlot {
                 Step::Wait if self.in_flight > 0 => return false,
                 Step::Wait => continue,
                 Step::Send { to, from } => {
-                    self.in_flight +=
-                        usize::from(!engine.send(owner, to, envelope, memory.unbound(from)));
+                    self.in_flight += usize::from(
+                        engine.send(owner, to, envelope, memory.unbound(from)).is_some(),
+                    );
                     continue;
                 }
                 Step::Recv { from, into } => (from, memory.copying(into)),
                 Step::RecvReduce { from, with, into } => (from, memory.reducing(with, into)),
                 Step::RecvDecode { from, with, into } => (from, memory.decoding(with, into)),
                 Step::Exchange { peer, with, into, spare } => {
-                    let sent = engine.send(owner, peer, envelope, memory.unbound(with));
+                    let sent = engine.send(owner, peer, envelope, memory.unbound(with)).is_none();
                     self.in_flight += usize::from(!sent);
                     if sent || with != into {
                         (peer, memory.reducing(with, into))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use allfold_transport::{Extent, Part, Parts, SignalAdd};
+use allfold_transport::{Extent, Region, Regions, SignalAdd};
 
 use crate::reduce::NORMALISE_BOOLS;
 use crate::{DType, Tensor, TensorMut};
@@ -18,17 +18,17 @@ pub(crate) struct WindowMap {
     pub rank: usize,
     /// By rank.
     pub extents: Vec<Extent>,
-    pub parts: Arc<Parts>,
+    pub regions: Arc<Regions>,
 }
 
 /// A call on a window. Offsets count elements.
 pub(crate) enum Access<'a> {
-    /// Writes `data`, if there is any, and then adds `bump`, if there is one.
+    /// Writes `data`, if there is any, and then adds `add`, if there is one.
     Put {
         data: Option<Tensor<'a>>,
         to: usize,
         offset: usize,
-        bump: Option<SignalAdd>,
+        add: Option<SignalAdd>,
     },
     Get {
         data: TensorMut<'a>,
@@ -47,7 +47,7 @@ pub(crate) enum Access<'a> {
 pub(crate) enum Direct {
     Done,
     /// Done, but this rank may be asleep, waiting for the signal.
-    Ring(usize),
+    Notify(usize),
     Declined,
 }
 
@@ -55,7 +55,7 @@ impl Access<'_> {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Put { data: None, .. } => "signal",
-            Self::Put { bump: None, .. } => "put",
+            Self::Put { add: None, .. } => "put",
             Self::Put { .. } => "put_signal",
             Self::Get { .. } => "get",
             Self::Wait { .. } => "wait_signal",
@@ -70,12 +70,12 @@ impl WindowMap {
     pub fn attempt(&self, access: &Access<'_>) -> Direct {
         match *access {
             Access::Put { to: rank, .. } | Access::Get { from: rank, .. } => {
-                match self.parts.ready(rank) {
-                    Some(part) if self.check(access).is_ok() => self.copy(part, access),
+                match self.regions.ready(rank) {
+                    Some(region) if self.check(access).is_ok() => self.copy(region, access),
                     _ => Direct::Declined,
                 }
             }
-            Access::Wait { signal, threshold, .. } => match self.parts.ready(self.rank) {
+            Access::Wait { signal, threshold, .. } => match self.regions.ready(self.rank) {
                 Some(own)
                     if self.check(access).is_ok()
                         && own.signal(signal).load(SeqCst) >= threshold =>
@@ -84,7 +84,7 @@ impl WindowMap {
                 }
                 _ => Direct::Declined,
             },
-            Access::Flush if self.parts.is_whole() => {
+            Access::Flush if self.regions.is_whole() => {
                 fence(SeqCst);
                 Direct::Done
             }
@@ -94,17 +94,17 @@ impl WindowMap {
 
     /// Carries out a put or a get that has passed its check.
     #[inline(always)]
-    pub(super) fn copy(&self, part: &Part, access: &Access<'_>) -> Direct {
+    pub(super) fn copy(&self, region: &Region, access: &Access<'_>) -> Direct {
         match *access {
-            Access::Put { data, to, offset, bump } => {
+            Access::Put { data, to, offset, add } => {
                 if let Some(data) = data {
                     // SAFETY: the tensor has passed its check.
                     unsafe {
-                        part.write(offset * self.dtype.size(), data.as_ptr(), data.byte_len())
+                        region.write(offset * self.dtype.size(), data.as_ptr(), data.byte_len())
                     };
                 }
-                if bump.is_some_and(|bump| part.bump(bump)) {
-                    return Direct::Ring(to);
+                if add.is_some_and(|add| region.add_to_signal(add)) {
+                    return Direct::Notify(to);
                 }
             }
             Access::Get { ref data, offset, .. } => {
@@ -112,7 +112,7 @@ impl WindowMap {
                 // SAFETY: the tensor has passed its check, and is an exclusive borrow. Any bytes are
                 // elements of its dtype, once those of bools are normalised.
                 unsafe {
-                    part.read(offset * self.dtype.size(), into, len);
+                    region.read(offset * self.dtype.size(), into, len);
                     if self.dtype == DType::Bool {
                         NORMALISE_BOOLS(into, ptr::null(), into, len);
                     }
@@ -127,9 +127,9 @@ impl WindowMap {
     #[inline(always)]
     pub(super) fn check(&self, access: &Access<'_>) -> Result<(), String> {
         match *access {
-            Access::Put { data, to, offset, bump } => {
+            Access::Put { data, to, offset, add } => {
                 data.map_or(Ok(()), |data| self.check_range(data, to, offset))?;
-                bump.map_or(Ok(()), |bump| self.check_signal(to, bump.signal))
+                add.map_or(Ok(()), |add| self.check_signal(to, add.signal))
             }
             Access::Get { ref data, from, offset } => {
                 self.check_range(data.as_tensor(), from, offset)

@@ -1,7 +1,7 @@
 //! Checks settings, whether they came from variables or from code.
 
 use allfold_transport::address::Filter;
-use allfold_transport::engine::MAX_STREAMS;
+use allfold_transport::link::MAX_STREAMS;
 
 use super::text::{A_PORT, PORTS, parse_host_port};
 use super::variables::invalid;

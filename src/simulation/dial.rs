@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allfold_transport::engine::Admission;
+use allfold_transport::engine::{Admission, Engine};
 use allfold_transport::link::LinkKind;
 use allfold_transport::{EndpointInfo, Loss};
 
@@ -105,11 +105,11 @@ impl World<'_> {
             Step::Attach { mut pipes, first } => {
                 let Some(pipe) = pipes.pop() else { return };
                 let link = Box::new(End::new(&network, pipe));
-                if is_alive
-                    && let Some(stream) =
-                        if first { engine.attach(id, link) } else { engine.attach_stream(id, link) }
-                {
-                    rank.streams.insert(pipe, stream);
+                if let Some(link_id) = engine.link_id(id).filter(|_| is_alive) {
+                    (if first { Engine::attach } else { Engine::attach_stream })(
+                        engine, link_id, link,
+                    );
+                    rank.streams.insert(pipe, link_id);
                 }
                 tell(Duration::ZERO, at, peer, Step::Attach { pipes, first: false });
             }

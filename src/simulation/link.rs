@@ -2,9 +2,10 @@
 
 use std::io;
 
-use allfold_transport::link::{Link, LinkKind};
+use allfold_transport::RawBytes;
+use allfold_transport::link::{Capabilities, Link, LinkKind};
 
-use super::network::{Happening, Network, PEER_TIMEOUT, Segment, Shared};
+use super::network::{Happening, Network, PEER_TIMEOUT, Piece, Shared};
 
 /// Reads one pipe, and writes its twin.
 pub struct End {
@@ -22,7 +23,7 @@ impl End {
         Self { network: network.clone(), kind, inbound, outbound: inbound ^ 1, window: Vec::new() }
     }
 
-    fn take(&mut self, head: &[u8], body: &[u8], lent: bool) -> io::Result<usize> {
+    fn take(&mut self, head: &[u8], body: &[u8], zero_copy: bool) -> io::Result<usize> {
         let network = &mut *self.network.lock();
         if self.kind == LinkKind::Tcp && network.pipes[self.inbound].ends <= network.now {
             return Err(io::ErrorKind::BrokenPipe.into());
@@ -31,14 +32,15 @@ impl End {
         let len = network.stutter((head.len() + body.len()).min(room));
         let (head, body) = (&head[..len.min(head.len())], &body[..len.saturating_sub(head.len())]);
         let place = body.as_ptr() as usize..body.as_ptr_range().end as usize;
-        let lent = lent && network.lendable.iter().any(|buffer| buffer.contains(&place.start));
+        let zero_copy =
+            zero_copy && network.caller_buffers.iter().any(|buffer| buffer.contains(&place.start));
         let pipe = &mut network.pipes[self.outbound];
-        let segments = if lent {
-            [Segment::Copied(head.to_vec()), Segment::Lent(place)]
+        let pieces = if zero_copy {
+            [Piece::Copied(head.to_vec()), Piece::ZeroCopy(place)]
         } else {
-            [Segment::Copied([head, body].concat()), Segment::Copied(Vec::new())]
+            [Piece::Copied([head, body].concat()), Piece::Copied(Vec::new())]
         };
-        pipe.held.extend(segments.into_iter().filter(|segment| !segment.bytes().is_empty()));
+        pipe.held.extend(pieces.into_iter().filter(|piece| !piece.bytes().is_empty()));
         pipe.unread += len;
         pipe.writer_waits |= len == 0 && self.kind == LinkKind::Tcp;
         if len == 0 || self.kind != LinkKind::Tcp || !network.random.one_in(network.weather.stutter)
@@ -62,26 +64,27 @@ impl Network {
         if !self.pipes[index].held.is_empty() {
             let at = self.dispatch(index);
             let pipe = &mut self.pipes[index];
-            pipe.sent.extend(pipe.held.drain(..).map(|segment| (at, segment)));
+            pipe.sent.extend(pipe.held.drain(..).map(|piece| (at, piece)));
         }
     }
 }
 
 impl Link for End {
-    fn kind(&self) -> LinkKind {
-        self.kind
+    fn capabilities(&self) -> Capabilities {
+        if self.kind != LinkKind::Tcp {
+            return Capabilities::in_memory(self.kind);
+        }
+        let zero_copy_from = self.network.lock().weather.zero_copy_from;
+        Capabilities { zero_copy_from, ..Capabilities::socket(self.kind) }
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
         self.take(head, body, false)
     }
 
-    fn lends(&self, len: usize) -> bool {
-        self.kind == LinkKind::Tcp && len >= self.network.lock().weather.lends_from
-    }
-
-    fn lend(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
-        self.take(head, body, true)
+    fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        // SAFETY: the simulation has one thread, so nothing changes the bytes during this call.
+        self.take(head, unsafe { std::slice::from_raw_parts(body.as_ptr(), body.len()) }, true)
     }
 
     fn flush(&mut self) -> io::Result<bool> {
@@ -100,8 +103,8 @@ impl Link for End {
         let pipe = &mut network.pipes[self.inbound];
         self.window.clear();
         let mut offset = pipe.offset;
-        for (_, segment) in pipe.sent.iter().take_while(|(at, _)| *at <= now) {
-            let bytes = &segment.bytes()[std::mem::take(&mut offset)..];
+        for (_, piece) in pipe.sent.iter().take_while(|(at, _)| *at <= now) {
+            let bytes = &piece.bytes()[std::mem::take(&mut offset)..];
             self.window.extend_from_slice(&bytes[..bytes.len().min(limit - self.window.len())]);
             if self.window.len() == limit {
                 break;

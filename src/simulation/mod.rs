@@ -6,7 +6,7 @@
 
 mod collective;
 mod dial;
-mod judge;
+mod errors;
 mod link;
 mod network;
 mod program;
@@ -81,12 +81,11 @@ fn highlights(world: &World<'_>) -> BTreeSet<String> {
         let errors =
             rank.program.tasks.iter().filter_map(|task| task.ended.as_ref()?.1.as_ref().err());
         seen.extend(errors.map(|error| name("error", error)));
-        let outcomes =
-            rank.program.elections.iter().filter_map(|election| election.outcome.as_ref());
+        let outcomes = rank.program.shrinks.iter().filter_map(|shrink| shrink.outcome.as_ref());
         seen.extend(outcomes.map(|(_, outcome)| name("shrink", outcome)));
         seen.extend(world.has_finished(me).then(|| "a rank finished".to_owned()));
         seen.extend(
-            (rank.crashed && !rank.program.elections.is_empty())
+            (rank.crashed && !rank.program.shrinks.is_empty())
                 .then(|| "a crash in a shrink".to_owned()),
         );
     }

@@ -23,9 +23,11 @@ pub struct Weather {
     pub latency: usize,
     /// One read or write in this many is cut short, and one flush is held back.
     pub stutter: usize,
-    /// The shortest body that a TCP link lends.
-    pub lends_from: usize,
+    /// The shortest body that a TCP link sends without a copy.
+    pub zero_copy_from: usize,
     pub streams: usize,
+    /// The bytes of unexpected messages that a rank holds.
+    pub budget: usize,
 }
 
 #[derive(Debug)]
@@ -37,18 +39,18 @@ pub enum Happening {
     Handshake(Handshake),
 }
 
-pub enum Segment {
+pub enum Piece {
     Copied(Vec<u8>),
     /// Addresses in a caller's buffer, read only when the peer gets to them.
-    Lent(Range<usize>),
+    ZeroCopy(Range<usize>),
 }
 
-impl Segment {
+impl Piece {
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Copied(bytes) => bytes,
-            // SAFETY: only `Network::lendable` memory is lent, which lives until the run is over.
-            Self::Lent(place) => unsafe {
+            // SAFETY: only `Network::caller_buffers` memory is zero_copy, which lives until the run is over.
+            Self::ZeroCopy(place) => unsafe {
                 std::slice::from_raw_parts(place.start as *const u8, place.len())
             },
         }
@@ -61,9 +63,9 @@ pub struct Pipe {
     pub writer: usize,
     pub reader: usize,
     /// Taken by the link, but still in the writer's process.
-    pub held: Vec<Segment>,
+    pub held: Vec<Piece>,
     /// With the time at which each arrives.
-    pub sent: VecDeque<(Duration, Segment)>,
+    pub sent: VecDeque<(Duration, Piece)>,
     /// How much of the first has been read.
     pub offset: usize,
     pub unread: usize,
@@ -80,7 +82,7 @@ pub struct Network {
     pub weather: Weather,
     pub pipes: Vec<Pipe>,
     /// The callers' buffers. The executor's own may be freed, so links copy those.
-    pub lendable: Vec<Range<usize>>,
+    pub caller_buffers: Vec<Range<usize>>,
     /// From when, and the ranks on one side.
     pub partition: Option<(Duration, Vec<usize>)>,
     agenda: BTreeMap<(Duration, u64), Happening>,
@@ -97,7 +99,7 @@ impl Shared {
             random,
             weather,
             pipes: Vec::new(),
-            lendable: Vec::new(),
+            caller_buffers: Vec::new(),
             partition: None,
             agenda: BTreeMap::new(),
             scheduled: 0,

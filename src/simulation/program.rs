@@ -14,7 +14,7 @@ use super::world::World;
 use crate::algorithm::Hosts;
 use crate::execute::Group;
 
-const FAREWELL: Duration = Duration::from_millis(500);
+const FINAL_NOTICES: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Program {
@@ -23,7 +23,7 @@ pub struct Program {
     pub groups: Vec<Option<Membership>>,
     pub next_item: usize,
     pub tasks: Vec<Task>,
-    pub elections: Vec<Election>,
+    pub shrinks: Vec<Shrink>,
     /// Its step count when it first shrank.
     pub shrank_at_step: Option<usize>,
     /// When the first call failed.
@@ -37,7 +37,7 @@ pub struct Program {
 pub enum Phase {
     #[default]
     Working,
-    Electing,
+    Shrinking,
     /// Tries out the group that a shrink has made.
     Trying,
     Closing(Duration),
@@ -54,7 +54,7 @@ pub struct Membership {
 }
 
 #[derive(Debug)]
-pub struct Election {
+pub struct Shrink {
     /// An index into `Program::groups`.
     pub group: usize,
     pub entered: Duration,
@@ -100,9 +100,9 @@ impl World<'_> {
             let program = &self.ranks[me].program;
             let wait = match program.phase {
                 Phase::Working => self.work(me),
-                Phase::Electing => self.await_verdict(me),
+                Phase::Shrinking => self.await_decision(me),
                 Phase::Trying => self.await_trial(me),
-                Phase::Closing(began) => Some(self.await_farewell(me, began)),
+                Phase::Closing(began) => Some(self.await_goodbyes(me, began)),
             };
             if let Some(until) = wait {
                 return until.min(next_cancellation);
@@ -166,20 +166,20 @@ impl World<'_> {
             self.epoch + self.now,
         );
         rank.program.shrank_at_step.get_or_insert(rank.steps);
-        rank.program.elections.push(Election { group, entered: self.now, outcome: None });
-        rank.program.phase = Phase::Electing;
+        rank.program.shrinks.push(Shrink { group, entered: self.now, outcome: None });
+        rank.program.phase = Phase::Shrinking;
         None
     }
 
-    fn await_verdict(&mut self, me: usize) -> Option<Duration> {
+    fn await_decision(&mut self, me: usize) -> Option<Duration> {
         let rank = &mut self.ranks[me];
-        let old = rank.program.group(rank.program.elections.last()?.group).clone();
+        let old = rank.program.group(rank.program.shrinks.last()?.group).clone();
         let Some(outcome) = rank.core.engine.shrink_outcome(old.key).cloned() else {
             return Some(NEVER);
         };
-        rank.program.elections.last_mut()?.outcome = Some((self.now, outcome.clone()));
-        let Outcome::Decided(verdict) = outcome else { return self.close(me) };
-        let members: Vec<_> = verdict.ranks().into_iter().map(|rank| old.members[rank]).collect();
+        rank.program.shrinks.last_mut()?.outcome = Some((self.now, outcome.clone()));
+        let Outcome::Decided(decision) = outcome else { return self.close(me) };
+        let members: Vec<_> = decision.ranks().into_iter().map(|rank| old.members[rank]).collect();
         if !members.contains(&me) {
             return self.close(me);
         }
@@ -220,11 +220,11 @@ impl World<'_> {
         None
     }
 
-    fn await_farewell(&mut self, me: usize, began: Duration) -> Duration {
+    fn await_goodbyes(&mut self, me: usize, began: Duration) -> Duration {
         let rank = &mut self.ranks[me];
         rank.program.unconfirmed = rank.core.engine.unconfirmed().count();
-        if !rank.core.engine.is_flushed() && self.now < began + FAREWELL {
-            return began + FAREWELL;
+        if !rank.core.engine.is_flushed() && self.now < began + FINAL_NOTICES {
+            return began + FINAL_NOTICES;
         } else if rank.program.unconfirmed > 0 && self.now < began + PEER_TIMEOUT {
             return began + PEER_TIMEOUT;
         }

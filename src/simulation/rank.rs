@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allfold_transport::EndpointInfo;
-use allfold_transport::engine::{Engine, StreamId};
+use allfold_transport::engine::{Engine, LinkId};
 use allfold_transport::progress::{Core, Dial, Poller};
 
 use super::network::NEVER;
@@ -18,7 +18,7 @@ const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(5);
 /// The links that have become readable since the engine was last told.
 #[derive(Default)]
 pub struct Readable {
-    streams: Vec<StreamId>,
+    streams: Vec<LinkId>,
     /// Something happened while the rank was awake, so its next sleep ends at once.
     has_news: bool,
 }
@@ -34,7 +34,7 @@ pub struct Rank {
     pub core: Core<Executor, Readable>,
     pub program: Program,
     /// By the pipe that each reads.
-    pub streams: BTreeMap<usize, StreamId>,
+    pub streams: BTreeMap<usize, LinkId>,
     /// When it runs next.
     pub due: Duration,
     pub stopped_until: Duration,
@@ -46,9 +46,9 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(info: &Arc<EndpointInfo>, dial: Dial) -> Self {
+    pub fn new(info: &Arc<EndpointInfo>, budget: usize, dial: Dial) -> Self {
         let mut core =
-            Core::new(Engine::new(info.clone()), Executor::default(), Readable::default());
+            Core::new(Engine::new(info.clone(), budget), Executor::default(), Readable::default());
         core.dial = Some(dial);
         Self {
             core,
@@ -69,7 +69,7 @@ impl Rank {
     }
 
     /// Ends its sleep, perhaps because a stream has become `readable`.
-    pub fn rouse(&mut self, now: Duration, readable: Option<StreamId>) {
+    pub fn rouse(&mut self, now: Duration, readable: Option<LinkId>) {
         let poller = self.core.poller.get_or_insert_default();
         poller.has_news = true;
         poller.streams.extend(readable);

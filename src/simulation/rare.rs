@@ -35,7 +35,14 @@ fn assert_occurs(scenario: impl Fn(&mut Random) -> Scenario, run: impl Fn(&mut W
 /// A healthy job of `size` ranks on as many hosts, which does `work` in order.
 fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
     Scenario {
-        weather: Weather { capacity: 400, latency: 5, stutter: 1000, lends_from: 64, streams: 1 },
+        weather: Weather {
+            capacity: 400,
+            latency: 5,
+            stutter: 1000,
+            zero_copy_from: 64,
+            streams: 1,
+            budget: allfold_transport::engine::BUDGET,
+        },
         hosts: (0..size).collect(),
         shared_memory: false,
         algorithm: None,

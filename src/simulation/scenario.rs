@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use allfold_transport::engine::BUDGET;
+
 use super::collective::{Collective, Kind};
 use super::network::{NEVER, Weather};
 use super::random::Random;
@@ -109,8 +111,9 @@ impl Scenario {
             capacity: (scale / 4).max(40) << random.below(10),
             latency: random.pick(&[5, 100, 1000]),
             stutter: random.pick(&[2, 8, 1000]),
-            lends_from: random.pick(&[1, 64, 4096, usize::MAX]),
+            zero_copy_from: random.pick(&[1, 64, 4096, usize::MAX]),
             streams: random.pick(&[1, 1, 2, 3]),
+            budget: random.pick(&[2000, 40_000, 4 * scale + 10_000, BUDGET, BUDGET]),
         };
         let host_count = random.pick(&[1, 2, 3, size]);
         let subgroups = (0..random.below(3)).map(|_| {

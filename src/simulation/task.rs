@@ -172,7 +172,7 @@ impl<'a> World<'a> {
         let buffers = [&task.input, &task.output].map(|buffer| buffer.as_ptr_range());
         self.network
             .lock()
-            .lendable
+            .caller_buffers
             .extend(buffers.map(|buffer| buffer.start as usize..buffer.end as usize));
         let membership = self.ranks[me].program.group(task.group);
         let (key, tag, input, output) =
@@ -274,7 +274,7 @@ impl<'a> World<'a> {
                 );
             }
             (Purpose::Access { item, step }, Ok(_)) => {
-                self.judge_step(me, (item, step), &task.output)
+                self.check_step(me, (item, step), &task.output)
             }
             _ => {}
         }

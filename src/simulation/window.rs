@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allfold_transport::{Extent, Part, Parts, SignalAdd};
+use allfold_transport::{Extent, Region, Regions, SignalAdd};
 
 use super::collective::pattern;
 use super::random::Random;
@@ -71,17 +71,18 @@ impl Visit {
         let mut extents = vec![Extent { bytes: 0, signals: 0 }; members.len()];
         let extent = Extent { bytes: 4 * visit.offset(visit.origins.len(), 0), signals: 3 };
         extents[visit.target] = extent;
-        let (_part, invitation) = Part::shared(extent).unwrap();
+        let (_region, invitation) = Region::shared(extent).unwrap();
         let host = |rank: usize| scenario.hosts[members[rank]];
         let mut map = |rank: usize| {
-            let mut parts: Vec<_> = members.iter().map(|_| None).collect();
-            parts[rank] = Part::private(extents[rank]).ok();
+            let mut regions: Vec<_> = members.iter().map(|_| None).collect();
+            regions[rank] = Region::private(extents[rank]).ok();
             let is_near = scenario.shared_memory && host(rank) == host(visit.target);
             if rank == visit.target || is_near && !random.one_in(4) {
-                parts[visit.target] = Some(Part::open(&invitation.handle(), extent).unwrap());
+                regions[visit.target] = Some(Region::open(&invitation.handle(), extent).unwrap());
             }
-            let (extents, parts) = (extents.clone(), Arc::new(Parts::new(parts.into(), rank)));
-            WindowMap { id: item as u64, dtype: DType::I32, rank, extents, parts }
+            let (extents, regions) =
+                (extents.clone(), Arc::new(Regions::new(regions.into(), rank)));
+            WindowMap { id: item as u64, dtype: DType::I32, rank, extents, regions }
         };
         (0..members.len()).map(|rank| Arc::new(map(rank))).collect()
     }
@@ -93,7 +94,7 @@ impl Rank {
         let Call::Access(map, access) = call else { return false };
         match map.attempt(access) {
             Direct::Done => {}
-            Direct::Ring(rank) => self.core.engine.ring(terms.key, rank),
+            Direct::Notify(rank) => self.core.engine.notify_signal(terms.key, rank),
             Direct::Declined => return false,
         }
         true
@@ -127,7 +128,7 @@ impl<'a> World<'a> {
             if let Some(map) = self.window(me, item) {
                 let rank = &mut self.ranks[me];
                 let key = rank.program.group(entry.group).key;
-                rank.core.engine.open_window(key, map.id, map.parts.clone());
+                rank.core.engine.open_window(key, map.id, map.regions.clone());
             }
         }
     }
@@ -176,15 +177,15 @@ impl<'a> World<'a> {
         let (data, to, from) = (Some(input.into()), visit.target, &visit.origins[..]);
         match step {
             Step::Put { slot } => {
-                Access::Put { data, to, offset: visit.offset(place, slot), bump: None }
+                Access::Put { data, to, offset: visit.offset(place, slot), add: None }
             }
             Step::Get { slot } => {
                 Access::Get { data: output.into(), from: to, offset: visit.offset(place, slot) }
             }
             Step::PutSignal => {
-                let bump =
+                let add =
                     SignalAdd { signal: if self.shares_signal() { 0 } else { place }, amount: 1 };
-                Access::Put { data, to, offset: visit.offset(place, 0), bump: Some(bump) }
+                Access::Put { data, to, offset: visit.offset(place, 0), add: Some(add) }
             }
             Step::Flush => Access::Flush,
             Step::Wait(None) => Access::Wait { signal: 0, threshold: from.len() as u64, from },
@@ -195,7 +196,7 @@ impl<'a> World<'a> {
     }
 
     /// Checks what a step that has succeeded promises.
-    pub fn judge_step(&self, me: usize, (item, step): (usize, Step), output: &[i32]) {
+    pub fn check_step(&self, me: usize, (item, step): (usize, Step), output: &[i32]) {
         let (visit, own) = (self.visit(item), self.place(me, item).unwrap_or(0));
         let places = match step {
             Step::Get { slot } if visit.is_certain(slot) => {
@@ -209,8 +210,8 @@ impl<'a> World<'a> {
             Step::Wait(Some(place)) => place..place + 1,
             Step::Wait(None) => 0..visit.origins.len(),
         };
-        let parts = &self.windows[item][visit.target].parts;
-        let (part, mut landed) = (parts.mapped(visit.target).unwrap(), vec![0; visit.len]);
+        let regions = &self.windows[item][visit.target].regions;
+        let (region, mut landed) = (regions.mapped(visit.target).unwrap(), vec![0; visit.len]);
         // A put that has reported its failure is not owed.
         let has_failed = |slot: usize| {
             self.ranks[me].program.tasks.iter().any(|task| match (&task.purpose, &task.ended) {
@@ -228,7 +229,7 @@ impl<'a> World<'a> {
             for slot in (0..visit.count).filter(is_owed) {
                 let offset = 4 * visit.offset(place, slot);
                 // SAFETY: `landed` has so many bytes.
-                unsafe { part.read(offset, landed.as_mut_ptr().cast(), 4 * visit.len) };
+                unsafe { region.read(offset, landed.as_mut_ptr().cast(), 4 * visit.len) };
                 assert!(
                     landed == visit.contents(place, slot),
                     "a put had not landed at rank {me}'s {step:?}"

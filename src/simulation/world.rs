@@ -58,7 +58,7 @@ impl<'a> World<'a> {
                 let dial = Handshake { at, peer: peer.pid as usize, step: Step::Dial };
                 network.lock().schedule_soon(Happening::Handshake(dial));
             };
-            Rank::new(info, Box::new(dial))
+            Rank::new(info, scenario.weather.budget, Box::new(dial))
         };
         let ranks = endpoints.iter().enumerate().map(rank).collect();
         let allocate = |item| Visit::allocate(scenario, item, &mut random);
@@ -80,7 +80,7 @@ impl<'a> World<'a> {
     pub fn check<T>(&mut self, run: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let checked = || {
             let result = run(self);
-            self.judge();
+            self.check_outcomes();
             result
         };
         catch_unwind(AssertUnwindSafe(checked)).ok()
@@ -199,7 +199,7 @@ impl fmt::Display for World<'_> {
             writeln!(
                 f,
                 "rank {me}: {:?}, exited {exited:?}, crashed {crashed}, {:?}",
-                program.phase, program.elections
+                program.phase, program.shrinks
             )?;
             for task in &program.tasks {
                 let end = task

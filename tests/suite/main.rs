@@ -10,6 +10,7 @@ mod disagreements;
 mod failures;
 mod groups;
 mod interruptions;
+mod limits;
 mod messages;
 mod mixed;
 mod non_blocking;

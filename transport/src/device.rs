@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 
 use crate::connect::{Config, ConnectionHandler, Connector};
-use crate::engine::{Admission, Engine, StreamId};
+use crate::engine::{Admission, BUDGET, Engine, LinkId};
 use crate::link::Link;
 use crate::progress::{Guard, Progress, Scheduler};
 use crate::sys::Birth;
 use crate::{EndpointId, EndpointInfo, Loss};
 
 /// How long closing tries to deliver notices and goodbyes.
-const FAREWELL: Duration = Duration::from_millis(500);
+const FINAL_NOTICES: Duration = Duration::from_millis(500);
 
 /// An endpoint whose transfers are posted by `S`.
 pub struct Device<S: Scheduler> {
@@ -41,11 +41,11 @@ impl<S: Scheduler> Device<S> {
         let (id, peer_timeout) = (config.id, config.peer_timeout);
         // A caller's info serves only until its group is joined, which brings the addresses.
         let me = Arc::new(EndpointInfo::new(id, config.host_id.clone(), Vec::new()));
-        let (progress, registry) = Progress::new(Engine::new(me.clone()), scheduler)?;
+        let (progress, registry) = Progress::new(Engine::new(me.clone(), BUDGET), scheduler)?;
         let progress = Arc::new(progress);
         let connector = Arc::new(Connector::start(
             config,
-            Arc::new(Operator { progress: progress.clone(), registry }),
+            Arc::new(Handler { progress: progress.clone(), registry }),
         )?);
         let background = progress.start_background()?;
         let dialler = connector.clone();
@@ -90,8 +90,8 @@ impl<S: Scheduler> Device<S> {
         };
         let (mut core, began) = (self.progress.lock(), Instant::now());
         core.engine.close();
-        core.wait_until(Some(began + FAREWELL), |core| core.engine.is_flushed().then_some(()));
-        let patience = if std::thread::panicking() { FAREWELL } else { self.peer_timeout };
+        core.wait_until(Some(began + FINAL_NOTICES), |core| core.engine.is_flushed().then_some(()));
+        let patience = if std::thread::panicking() { FINAL_NOTICES } else { self.peer_timeout };
         core.wait_until(began.checked_add(patience), |core| {
             core.engine.unconfirmed().next().is_none().then_some(())
         });
@@ -122,28 +122,31 @@ impl<S: Scheduler> Drop for Device<S> {
 }
 
 /// Passes the connector's news to the engine.
-struct Operator<S> {
+struct Handler<S> {
     progress: Arc<Progress<S>>,
     registry: mio::Registry,
 }
 
-impl<S: Scheduler> Operator<S> {
-    fn install(&self, attach: impl FnOnce(&mut Engine) -> Option<StreamId>) {
+impl<S: Scheduler> Handler<S> {
+    /// Registers a link with the poller, and gives it to the engine through `attach`.
+    fn install(
+        &self,
+        peer: EndpointId,
+        mut link: Box<dyn Link>,
+        attach: fn(&mut Engine, LinkId, Box<dyn Link>),
+    ) {
         let engine = &mut self.progress.lock().engine;
-        if let Some(stream) = attach(engine)
-            && let Some(socket) = engine.link(stream).and_then(Link::socket)
-            && let Err(error) = self.registry.register(
-                socket,
-                mio::Token(stream.0),
-                Interest::READABLE | Interest::WRITABLE,
-            )
+        let Some(id) = engine.link_id(peer) else { return };
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        match link.source().map(|source| self.registry.register(source, mio::Token(id.0), interest))
         {
-            engine.handle_stream_failure(stream, error.into());
+            Some(Err(error)) => engine.handle_link_failure(id, error.into()),
+            _ => attach(engine, id, link),
         }
     }
 }
 
-impl<S: Scheduler> ConnectionHandler for Operator<S> {
+impl<S: Scheduler> ConnectionHandler for Handler<S> {
     fn admit(&self, caller: &EndpointInfo) -> Admission {
         self.progress.lock().engine.admit(caller)
     }
@@ -153,11 +156,11 @@ impl<S: Scheduler> ConnectionHandler for Operator<S> {
     }
 
     fn attach(&self, peer: EndpointId, link: Box<dyn Link>) {
-        self.install(|engine| engine.attach(peer, link));
+        self.install(peer, link, Engine::attach);
     }
 
     fn attach_stream(&self, peer: EndpointId, link: Box<dyn Link>) {
-        self.install(|engine| engine.attach_stream(peer, link));
+        self.install(peer, link, Engine::attach_stream);
     }
 
     fn is_wanted(&self, peer: EndpointId) -> bool {

@@ -38,11 +38,3 @@ impl<T> Drop for Contained<T> {
         contain(|| drop(self.0.take()));
     }
 }
-
-/// A `tracing` event, for code that runs under the engine's lock.
-macro_rules! log {
-    ($level:ident, $($event:tt)*) => {{
-        $crate::foreign::contain(|| tracing::$level!($($event)*));
-    }};
-}
-pub(crate) use log;

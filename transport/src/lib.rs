@@ -4,15 +4,22 @@
 
 pub mod address;
 pub mod connect;
+mod connection;
 mod device;
 mod endpoint;
 pub mod engine;
 pub mod foreign;
+mod frame;
+mod group;
 pub mod link;
 mod loss;
+mod message;
 pub mod net;
-mod part;
+mod outputs;
+mod payload;
 pub mod progress;
+mod raw;
+mod rma;
 pub mod security;
 pub mod sys;
 mod unbound;
@@ -20,6 +27,10 @@ pub mod wire;
 
 pub use device::Device;
 pub use endpoint::{EndpointId, EndpointInfo};
+pub use frame::SignalAdd;
+#[cfg(fuzzing)]
+pub use frame::fuzzing;
 pub use loss::{Loss, is_hang_up};
-pub use part::{Extent, Part, Parts, SignalAdd};
+pub use raw::RawBytes;
+pub use rma::{Extent, Region, Regions};
 pub use unbound::{Fold, Kernel, Sink, UnboundBuffer};

@@ -1,7 +1,9 @@
-//! Callers' memory, lent to the engine for one transfer.
+//! Callers' memory, which the engine uses for one transfer.
 
 use std::ptr::NonNull;
 use std::slice;
+
+use crate::RawBytes;
 
 /// Bytes that belong to a caller, and to no connection in particular.
 #[derive(Debug, Clone, Copy)]
@@ -17,7 +19,7 @@ impl UnboundBuffer {
     /// No bytes.
     pub const EMPTY: Self = Self { start: NonNull::dangling().as_ptr(), len: 0 };
 
-    /// Lends `len` bytes at `start`.
+    /// The `len` bytes at `start`.
     ///
     /// # Safety
     ///
@@ -37,6 +39,12 @@ impl UnboundBuffer {
     pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
         Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawBytes {
+        // SAFETY: the promise of `new`. The engine forgets a buffer when its transfer ends.
+        unsafe { RawBytes::new(self.start, self.len) }
     }
 
     #[inline]

@@ -13,7 +13,7 @@ mod window;
 
 use self::{script::Script, user::User};
 
-/// Each of the two linked peers has 4 MiB of credit.
+/// The peers have 64 KiB of credit together. The rest is for the user's own transfers.
 const MOST_MEMORY: usize = 10 << 20;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

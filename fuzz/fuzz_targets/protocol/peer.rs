@@ -3,15 +3,14 @@
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use allfold_transport::engine::{Engine, StreamId};
-use allfold_transport::link::{Link, LinkKind};
+use allfold_transport::engine::{Engine, LinkId};
+use allfold_transport::link::{Capabilities, Link, LinkKind};
 
 use crate::script::Script;
 use crate::user::RETURNED;
 
 #[derive(Default)]
 struct State {
-    id: Option<StreamId>,
     unread: Vec<u8>,
     closed: bool,
     /// How many more bytes it takes, if that is limited.
@@ -27,34 +26,42 @@ impl State {
     }
 }
 
-#[derive(Clone, Default)]
-pub struct Wire(Arc<Mutex<State>>);
+#[derive(Clone)]
+pub struct Wire {
+    state: Arc<Mutex<State>>,
+    id: LinkId,
+    stripes: bool,
+}
 
 impl Wire {
-    pub fn new(lends: bool, attach: impl FnOnce(Box<dyn Link>) -> Option<StreamId>) -> Self {
-        let wire = Self::default();
-        let id = attach(Box::new(End { wire: wire.clone(), lends, window: Vec::new() }));
-        wire.state().id = id;
-        wire
+    /// A stream that `stripes` carries its frames in blocks. Also gives the engine's end.
+    pub fn new(id: LinkId, zero_copy_from: usize, stripes: bool) -> (Self, Box<dyn Link>) {
+        let wire = Self { state: Arc::default(), id, stripes };
+        (wire.clone(), Box::new(End { wire, zero_copy_from, window: Vec::new() }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
+        self.state.lock().unwrap()
     }
 
     pub fn act(&self, script: &mut Script<'_>, engine: &mut Engine) {
         let mut state = self.state();
-        match script.below(25) {
+        match script.below(30) {
             0 => state.say(script.bytes()),
-            kind @ 1..=20 => state.say(&frame(kind as u64, script)),
-            21 => state.room = Some(script.below(128)),
-            22 => state.room = None,
-            23 => state.sip = Some(1 + script.below(64)),
+            kind @ 1..=25 => {
+                let frame = frame(kind as u64, script);
+                if self.stripes {
+                    state.say(&(frame.len() as u64 | script.word(2) << 32).to_le_bytes());
+                }
+                state.say(&frame);
+            }
+            26 => state.room = Some(script.below(128)),
+            27 => state.room = None,
+            28 => state.sip = Some(1 + script.below(64)),
             _ => state.closed = true,
         }
-        let id = state.id.expect("it was attached");
         drop(state);
-        engine.handle_readable(id);
+        engine.handle_readable(self.id);
     }
 }
 
@@ -66,14 +73,15 @@ fn frame(kind: u64, script: &mut Script<'_>) -> Vec<u8> {
             (len, vec![kind as u8; len.min(40) as usize])
         }
         13 => {
-            let signal = script.bytes();
-            (signal.len() as u64, signal.to_vec())
+            let control = script.bytes();
+            (control.len() as u64, control.to_vec())
         }
         _ => (script.word(40), Vec::new()),
     };
     let first = kind | (script.below(8) as u64) << 8 | len << 24;
     let bounds = match kind {
         5 | 6 => [4, 3, 40, 2, 1],
+        12 | 20 | 22 => [200, 200, 1, 1, 1],
         15 | 16 | 18 => [4, 40, 40, 3, 3],
         _ => [4, 3, 2, 2, 1],
     };
@@ -84,13 +92,14 @@ fn frame(kind: u64, script: &mut Script<'_>) -> Vec<u8> {
 
 struct End {
     wire: Wire,
-    lends: bool,
+    zero_copy_from: usize,
     window: Vec<u8>,
 }
 
 impl Link for End {
-    fn kind(&self) -> LinkKind {
-        LinkKind::Tcp
+    fn capabilities(&self) -> Capabilities {
+        let (stripes, zero_copy_from) = (self.wire.stripes, self.zero_copy_from);
+        Capabilities { stripes, zero_copy_from, ..Capabilities::socket(LinkKind::Tcp) }
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
@@ -102,10 +111,6 @@ impl Link for End {
         let len = state.room.map_or(offered, |room| room.min(offered));
         state.room = state.room.map(|room| room - len);
         Ok(len)
-    }
-
-    fn lends(&self, len: usize) -> bool {
-        self.lends && len >= 16
     }
 
     fn peek(&mut self, _wanted: usize) -> io::Result<&[u8]> {

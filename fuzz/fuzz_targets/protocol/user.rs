@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allfold_transport::engine::{CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot};
+use allfold_transport::engine::{
+    self, CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot,
+};
 use allfold_transport::{EndpointId, EndpointInfo, Fold, Loss, Sink, UnboundBuffer};
 
 use crate::peer::Wire;
@@ -22,6 +24,7 @@ struct Transfer {
     memory: Vec<u8>,
     is_collective: bool,
     is_open: bool,
+    handle: engine::Transfer,
 }
 
 impl Transfer {
@@ -59,14 +62,20 @@ impl User {
         };
         let endpoints: Vec<_> = (0..SIZE as u128).map(info).collect();
         let (engine, groups, transfers) =
-            (Engine::new(endpoints[1].clone()), Vec::new(), Vec::new());
+            (Engine::new(endpoints[1].clone(), 64 << 10), Vec::new(), Vec::new());
         let mut user =
             Self { engine, endpoints, groups, groups_made: 0, transfers, now: Instant::now() };
         user.join();
+        let mut connect = |peer, zero_copy_from, attach: fn(&mut Engine, _, _)| {
+            let id = user.engine.link_id(EndpointId(peer)).expect("it is a member");
+            let (wire, link) = Wire::new(id, zero_copy_from, peer == 2);
+            attach(&mut user.engine, id, link);
+            wire
+        };
         let wires = [
-            Wire::new(true, |link| user.engine.attach(EndpointId(0), link)),
-            Wire::new(false, |link| user.engine.attach(EndpointId(2), link)),
-            Wire::new(true, |link| user.engine.attach_stream(EndpointId(2), link)),
+            connect(0, 16, Engine::attach),
+            connect(2, usize::MAX, Engine::attach),
+            connect(2, 16, Engine::attach_stream),
         ];
         (user, wires)
     }
@@ -101,14 +110,14 @@ impl User {
                 if let Some(transfer) =
                     self.transfers.get_mut(token).filter(|it| it.is_open && !it.is_collective)
                 {
-                    engine.cancel(token as u64);
+                    engine.cancel(transfer.handle);
                     transfer.end();
                 }
             }
             9 => _ = engine.enter(key, call(script).tag, Label(script.below(2) as u64, 0)),
             10 => engine.finish(key, call(script)),
             11 => engine.ask(key, call(script), true),
-            12 => engine.call_the_roll(key, call(script), second, self.now),
+            12 => engine.find_stragglers(key, call(script), second),
             13 => engine.shrink(key, 0, second, self.now),
             14 => engine.handle_dial_failure(EndpointId(3), Loss::Left),
             15..19 => self.access(id, key, script),
@@ -121,16 +130,19 @@ impl User {
     }
 
     fn post(&mut self, group: u64, key: GroupKey, is_send: bool, script: &mut Script<'_>) {
-        let slot =
-            Slot { group, sequence: script.below(3) as u64, tag: script.below(2) as u32, pass: 0 };
+        let slot = Slot {
+            group,
+            sequence: script.below(3) as u64,
+            tag: script.below(2) as u32,
+            segment: 0,
+        };
         let (envelope, is_collective) =
             (Envelope { slot, label: Label::default() }, slot.sequence != 0);
         let (len, rank) = (4 * script.below(10), script.below(SIZE));
         let (owner, buffer) = self.begin(key, len, is_collective);
         if is_send {
-            if self.engine.send(owner, rank, envelope, buffer) {
-                self.end(owner.token);
-            }
+            let handle = self.engine.send(owner, rank, envelope, buffer);
+            self.started(owner, handle);
         } else {
             let (kernel, size) =
                 if is_collective { (add::<4> as _, 4) } else { (add::<1> as _, 1) };
@@ -140,7 +152,8 @@ impl User {
             };
             let ranks = if !is_collective && script.below(4) == 0 { &[0, 2][..] } else { &[rank] };
             let sink = if script.below(2) == 0 { Sink::copy(buffer) } else { fold };
-            self.engine.receive(owner, ranks, envelope, sink);
+            let handle = self.engine.receive(owner, ranks, envelope, sink);
+            self.started(owner, Some(handle));
         }
     }
 
@@ -155,11 +168,25 @@ impl User {
         let mut memory = [&[RETURNED; MARGIN][..], &vec![0; len], &[RETURNED; MARGIN]].concat();
         // SAFETY: the transfer keeps the memory for as long as the engine is used.
         let buffer = unsafe { UnboundBuffer::new(memory.as_mut_ptr().add(MARGIN), len) };
-        self.transfers.push(Transfer { group, memory, is_collective, is_open: true });
+        self.transfers.push(Transfer {
+            group,
+            memory,
+            is_collective,
+            is_open: true,
+            handle: engine::Transfer::ENDED,
+        });
         (owner, buffer)
     }
 
-    pub fn end(&mut self, token: u64) {
+    /// A transfer with no handle has finished already.
+    pub fn started(&mut self, owner: Owner, handle: Option<engine::Transfer>) {
+        match handle {
+            Some(handle) => self.transfers[owner.token as usize].handle = handle,
+            None => self.end(owner.token),
+        }
+    }
+
+    fn end(&mut self, token: u64) {
         self.transfers[token as usize].end();
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allfold_transport::engine::{GroupKey, Place};
-use allfold_transport::{Extent, Part, Parts, SignalAdd, Sink};
+use allfold_transport::{Extent, Region, Regions, SignalAdd, Sink};
 
 use crate::script::Script;
 use crate::user::{SIZE, User};
@@ -14,8 +14,8 @@ const EXTENT: Extent = Extent { bytes: 8192, signals: 2 };
 impl User {
     /// Each group has one window, with the same id.
     pub fn open_window(&mut self, id: u64, key: GroupKey) {
-        let parts = (0..SIZE).map(|rank| (rank == 1).then(|| Part::private(EXTENT).unwrap()));
-        self.engine.open_window(key, id, Arc::new(Parts::new(parts.collect(), 1)));
+        let regions = (0..SIZE).map(|rank| (rank == 1).then(|| Region::private(EXTENT).unwrap()));
+        self.engine.open_window(key, id, Arc::new(Regions::new(regions.collect(), 1)));
     }
 
     pub fn access(&mut self, window: u64, key: GroupKey, script: &mut Script<'_>) {
@@ -25,22 +25,24 @@ impl User {
             kind @ 0..3 => {
                 let len = if kind == 0 { 5000 } else { script.below(40) };
                 let (owner, source) = self.begin(key, len, false);
-                if self.engine.put(owner, place, source, SignalAdd { signal, amount }) {
-                    self.end(owner.token);
-                }
+                let handle = self.engine.put(owner, place, source, SignalAdd { signal, amount });
+                self.started(owner, handle);
             }
             3 | 4 => {
                 let (owner, into) = self.begin(key, script.below(40), false);
-                self.engine.get(owner, place, Sink::copy(into));
+                let handle = self.engine.get(owner, place, Sink::copy(into));
+                self.started(owner, Some(handle));
             }
             5 => {
                 let (owner, _) = self.begin(key, 0, false);
                 let ranks = if script.below(2) == 0 { &[0, 2][..] } else { &[place.rank] };
-                self.engine.await_signal(owner, window, (signal, amount), ranks);
+                let handle = self.engine.await_signal(owner, window, (signal, amount), ranks);
+                self.started(owner, Some(handle));
             }
             6 => {
                 let (owner, _) = self.begin(key, 0, false);
-                self.engine.await_landing(owner, window);
+                let (handle, _) = self.engine.await_puts(owner, window);
+                self.started(owner, Some(handle));
             }
             _ => self.engine.close_window(window),
         }

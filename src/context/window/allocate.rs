@@ -1,4 +1,4 @@
-//! The ranks allocate their parts, and map those that they can.
+//! The ranks allocate their regions, and map those that they can.
 
 use std::io;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allfold_transport::engine::MAX_MESSAGE;
 use allfold_transport::sys::{self, Invitation, ShmHandle};
 use allfold_transport::wire::{Malformed, Wire};
-use allfold_transport::{Extent, Part, Parts, wire};
+use allfold_transport::{Extent, Region, Regions, wire};
 
 use super::Window;
 use crate::context::{Context, describe};
@@ -52,7 +52,7 @@ impl Context {
         let (group, mut offers) = (&self.member.group, Vec::new());
         self.run(describe::all_gather_bytes(group, Method::Window, &offer.encode(), &mut offers))?;
         let (own, _invitation) = allocated.ok().unzip();
-        let map = self.map_parts(dtype, &offers, own)?;
+        let map = self.map_regions(dtype, &offers, own)?;
         self.member.lock(WINDOW)?.open_window(self.member.key, &map);
         let window = Window { context: self.clone(), map };
         // After this every rank serves its part, and has done with the invitations.
@@ -60,13 +60,13 @@ impl Context {
         Ok(window)
     }
 
-    fn map_parts(
+    fn map_regions(
         &self,
         dtype: DType,
         offers: &[Vec<u8>],
-        mut own: Option<Part>,
+        mut own: Option<Region>,
     ) -> Result<WindowMap> {
-        let (mut extents, mut parts, mut nonces) = (Vec::new(), Vec::new(), 0);
+        let (mut extents, mut regions, mut nonces) = (Vec::new(), Vec::new(), 0);
         for (rank, offer) in offers.iter().enumerate() {
             let garbled = |error| self.garbled(WINDOW, rank, error);
             match Offer::decode(offer).map_err(garbled)? {
@@ -77,45 +77,51 @@ impl Context {
                 }
                 Offer::Part { bytes, signals, handle, nonce } => {
                     let extent = Extent { bytes: bytes as usize, signals: signals as usize };
-                    let part = match own
-                        .take_if(|part| rank == self.rank() && part.extent() == extent)
+                    let region = match own
+                        .take_if(|region| rank == self.rank() && region.extent() == extent)
                     {
                         None if rank == self.rank() || bytes > MAX_MESSAGE => {
                             return Err(garbled(Malformed("a window's part has the wrong size")));
                         }
-                        None => handle.and_then(|handle| self.open_part(rank, &handle, extent)),
+                        None => handle.and_then(|handle| self.open_region(rank, &handle, extent)),
                         own => own,
                     };
                     extents.push(extent);
-                    parts.push(part);
+                    regions.push(region);
                     nonces ^= nonce;
                 }
             }
         }
         let (id, rank) = (self.child_id(WINDOW, &nonces), self.rank());
-        Ok(WindowMap { id, dtype, rank, extents, parts: Arc::new(Parts::new(parts.into(), rank)) })
+        Ok(WindowMap {
+            id,
+            dtype,
+            rank,
+            extents,
+            regions: Arc::new(Regions::new(regions.into(), rank)),
+        })
     }
 
-    fn open_part(&self, rank: usize, handle: &ShmHandle, extent: Extent) -> Option<Part> {
+    fn open_region(&self, rank: usize, handle: &ShmHandle, extent: Extent) -> Option<Region> {
         if !self.member.endpoint.shares_memory() || self.local_ranks().binary_search(&rank).is_err()
         {
             return None;
         }
-        Part::open(handle, extent)
+        Region::open(handle, extent)
             .inspect_err(|error| tracing::warn!(rank, %error, "cannot map a window's part, so a link carries its accesses"))
             .ok()
     }
 }
 
 /// Shared memory serves even where nobody will map it, since its pages can be sent without a copy.
-fn allocate(extent: Extent) -> io::Result<(Part, Option<Invitation>)> {
+fn allocate(extent: Extent) -> io::Result<(Region, Option<Invitation>)> {
     if extent.bytes as u64 > MAX_MESSAGE {
         return Err(io::Error::other(format!("a part has at most {MAX_MESSAGE} bytes")));
     }
     // The heap refuses a hopeless size, and touches no page. Shared memory would take all there are.
-    let private = Part::private(extent)?;
-    Ok(match Part::shared(extent) {
-        Ok((part, invitation)) => (part, Some(invitation)),
+    let private = Region::private(extent)?;
+    Ok(match Region::shared(extent) {
+        Ok((region, invitation)) => (region, Some(invitation)),
         Err(error) => {
             tracing::warn!(%error, "no shared memory for a window, so links carry its accesses");
             (private, None)

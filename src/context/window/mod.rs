@@ -70,7 +70,7 @@ impl Window {
     /// Puts to one rank land in order.
     #[inline]
     pub fn put<'a>(&self, data: impl Into<Tensor<'a>>, to: usize, offset: usize) -> Result<()> {
-        self.access(Access::Put { data: Some(data.into()), to, offset, bump: None })
+        self.access(Access::Put { data: Some(data.into()), to, offset, add: None })
     }
 
     /// Fills `data` from `offset` of rank `from`'s part. It sees this rank's earlier puts.
@@ -92,7 +92,7 @@ impl Window {
             data: None,
             to,
             offset: 0,
-            bump: Some(SignalAdd { signal, amount }),
+            add: Some(SignalAdd { signal, amount }),
         })
     }
 
@@ -106,8 +106,8 @@ impl Window {
         signal: usize,
         amount: u64,
     ) -> Result<()> {
-        let bump = Some(SignalAdd { signal, amount });
-        self.access(Access::Put { data: Some(data.into()), to, offset, bump })
+        let add = Some(SignalAdd { signal, amount });
+        self.access(Access::Put { data: Some(data.into()), to, offset, add })
     }
 
     /// Waits, for at most `timeout`, until this rank's `signal` is at least `threshold`.
@@ -122,7 +122,7 @@ impl Window {
         timeout: Duration,
     ) -> Result<()> {
         let access = Access::Wait { signal, threshold, from };
-        let is_direct = from.iter().all(|&rank| self.map.parts.mapped(rank).is_some());
+        let is_direct = from.iter().all(|&rank| self.map.regions.mapped(rank).is_some());
         for _ in 0..if is_direct && !self.context.member.group.hosts.crowded { SPINS } else { 1 } {
             if let Direct::Done = self.map.attempt(&access) {
                 return Ok(());
@@ -175,14 +175,14 @@ impl Window {
     fn access(&self, access: Access<'_>) -> Result<()> {
         match self.map.attempt(&access) {
             Direct::Done => Ok(()),
-            Direct::Ring(rank) => self.ring(rank, access.name()),
+            Direct::Notify(rank) => self.notify_signal(rank, access.name()),
             Direct::Declined => self.context.run(Call::Access(&self.map, access)).map(drop),
         }
     }
 
-    fn ring(&self, rank: usize, name: &'static str) -> Result<()> {
+    fn notify_signal(&self, rank: usize, name: &'static str) -> Result<()> {
         let member = &self.context.member;
-        member.lock(Operation::named(name))?.ring(member.key, rank);
+        member.lock(Operation::named(name))?.notify_signal(member.key, rank);
         Ok(())
     }
 
@@ -191,7 +191,7 @@ impl Window {
         self.map
             .check_signal(rank, signal)
             .map_err(|reason| Error::Refused { operation, reason })?;
-        match self.map.parts.ready(rank) {
+        match self.map.regions.ready(rank) {
             Some(own) => Ok(own.signal(signal)),
             None => self.context.member.lock(operation).and(Err(Error::Closed { operation })),
         }
@@ -224,7 +224,7 @@ impl<'scope, 'a> Scope<'scope, 'a> {
         to: usize,
         offset: usize,
     ) -> Request<'scope> {
-        self.access(window, Access::Put { data: Some(data.into()), to, offset, bump: None })
+        self.access(window, Access::Put { data: Some(data.into()), to, offset, add: None })
     }
 
     /// Starts [`Window::get`]. It may see puts that start before it has finished.

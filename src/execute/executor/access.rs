@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use allfold_transport::engine::{Engine, Owner, Place};
+use allfold_transport::engine::{Engine, Owner, Place, Transfer};
 use allfold_transport::{SignalAdd, UnboundBuffer};
 
 use super::Executor;
@@ -30,44 +30,47 @@ impl Executor {
         let (owner, window) =
             (Owner { token: self.requests.next_id().token(0), group: key }, map.id);
         let place = |rank, offset| Place { window, rank, offset: offset * map.dtype.size() };
-        let peers = match access {
+        let (peers, transfer) = match access {
             Access::Put { to: rank, .. } | Access::Get { from: rank, .. }
-                if map.parts.mapped(rank).is_some() =>
+                if map.regions.mapped(rank).is_some() =>
             {
-                if let Some(region) = map.parts.ready(rank).or_else(|| {
-                    map.parts.mapped(rank).filter(|_| engine.vouch(owner, window, rank))
+                if let Some(region) = map.regions.ready(rank).or_else(|| {
+                    map.regions.mapped(rank).filter(|_| engine.validate(owner, window, rank))
                 }) {
-                    if let Direct::Ring(rank) = map.copy(region, &access) {
-                        engine.ring(key, rank);
+                    if let Direct::Notify(rank) = map.copy(region, &access) {
+                        engine.notify_signal(key, rank);
                     }
                     return None;
                 }
-                Peers::One([rank])
+                (Peers::One([rank]), Transfer::ENDED)
             }
-            Access::Put { data, to, offset, bump } => {
+            Access::Put { data, to, offset, add } => {
                 // SAFETY: the promise of `begin_call`.
                 let source = data.map_or(UnboundBuffer::EMPTY, |data| unsafe { unbound(data) });
-                if engine.put(owner, place(to, offset), source, bump.unwrap_or(SignalAdd::NONE)) {
-                    return None;
-                }
-                Peers::One([to])
+                let add = add.unwrap_or(SignalAdd::NONE);
+                (Peers::One([to]), engine.put(owner, place(to, offset), source, add)?)
             }
             Access::Get { data, from, offset } => {
                 // SAFETY: the promise of `begin_call`, and the tensor came from an exclusive borrow.
                 let sink = copying_sink(unsafe { unbound(data.into()) }, map.dtype);
-                engine.get(owner, place(from, offset), sink);
-                Peers::One([from])
+                (Peers::One([from]), engine.get(owner, place(from, offset), sink))
             }
             Access::Wait { signal, threshold, from } => {
-                engine.await_signal(owner, window, (signal, threshold), from);
-                if let [rank] = *from { Peers::One([rank]) } else { Peers::Any(from.into()) }
+                let peers =
+                    if let [rank] = *from { Peers::One([rank]) } else { Peers::Any(from.into()) };
+                (peers, engine.await_signal(owner, window, (signal, threshold), from))
             }
             Access::Flush => {
                 fence(SeqCst);
-                Peers::Any(engine.await_landing(owner, window))
+                let (transfer, ranks) = engine.await_puts(owner, window);
+                (Peers::Any(ranks), transfer)
             }
         };
-        Some(self.track(terms, operation, State::Transfer(Waiting { kind: Kind::Access, peers })))
+        Some(self.track(
+            terms,
+            operation,
+            State::Transfer(Waiting { kind: Kind::Access, peers, transfer }),
+        ))
     }
 
     pub(super) fn handle_freed(&mut self, token: u64, rank: usize) {

@@ -1,7 +1,7 @@
 //! Tagged messages between two ranks.
 
 use allfold_transport::Loss;
-use allfold_transport::engine::{Engine, Envelope, Label, MAX_MESSAGE, Owner, Slot};
+use allfold_transport::engine::{Engine, Envelope, Label, MAX_MESSAGE, Owner, Slot, Transfer};
 
 use super::Executor;
 use crate::execute::blame;
@@ -42,15 +42,17 @@ impl Executor {
         let owner = Owner { token: self.requests.next_id().token(0), group: key };
         // SAFETY: the promise of `begin_call`. A receive's tensor came from an exclusive borrow.
         let buffer = unsafe { unbound(tensor) };
-        if !is_send {
+        let (kind, transfer) = if is_send {
+            (Kind::Send, engine.send(owner, peers.ranks()[0], envelope, buffer))
+        } else {
             let (dtype, capacity) = (tensor.dtype(), tensor.byte_len());
-            engine.receive(owner, peers.ranks(), envelope, copying_sink(buffer, dtype));
-            let waiting = Waiting { kind: Kind::Receive { dtype, capacity }, peers };
-            return Some(self.track(terms, operation, State::Transfer(waiting)));
-        }
-        let sent = engine.send(owner, peers.ranks()[0], envelope, buffer);
-        let state = State::Transfer(Waiting { kind: Kind::Send, peers });
-        if sent {
+            let transfer =
+                engine.receive(owner, peers.ranks(), envelope, copying_sink(buffer, dtype));
+            (Kind::Receive { dtype, capacity }, Some(transfer))
+        };
+        let state =
+            State::Transfer(Waiting { kind, peers, transfer: transfer.unwrap_or(Transfer::ENDED) });
+        if transfer.is_none() {
             self.end_call(key, state);
             return None;
         }

@@ -71,7 +71,7 @@ impl Executor {
             State::Transfer(waiting) => {
                 if self.timers.run(id, timer, false, now).expire {
                     let (after, ranks) = (timer.limit(), waiting.peers.ranks().to_vec());
-                    engine.cancel(id.token(0));
+                    engine.cancel(waiting.transfer);
                     self.finish(id, Err(Box::new(Error::TimedOut { operation, after, ranks })));
                 }
             }
@@ -81,7 +81,7 @@ impl Executor {
                     engine.ask(group, running.call(), running.signature().method.needs_all());
                 }
                 if expire {
-                    engine.call_the_roll(group, running.call(), timer.limit(), now);
+                    engine.find_stragglers(group, running.call(), timer.limit());
                 }
             }
         }

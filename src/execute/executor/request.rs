@@ -112,7 +112,7 @@ impl Executor {
             State::Finished(_) => return true,
             // Its group may be closed by now.
             _ if self.callbacks.is_postponed(id) => return false,
-            State::Transfer(_) => engine.cancel(id.token(0)),
+            State::Transfer(waiting) => engine.cancel(waiting.transfer),
             State::Collective(_) => self.abort(engine, group, format!("it cancelled {operation}")),
         }
         self.finish(id, Err(Box::new(Error::Cancelled { operation })));

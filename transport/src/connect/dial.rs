@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::call::{Call, Setback};
 use super::channel::Connection;
 use super::endpoint::Endpoint;
-use crate::engine::MAX_STREAMS;
+use crate::link::MAX_STREAMS;
 use crate::link::{Link, LinkKind};
 use crate::sys::{self, ForkGuard};
 use crate::{EndpointInfo, Loss, is_hang_up};
@@ -40,7 +40,7 @@ pub async fn dial(endpoint: &Endpoint, me: &EndpointInfo, peer: &EndpointInfo) {
         }
         _ => return,
     };
-    let kind = link.kind();
+    let kind = link.capabilities().kind;
     tracing::debug!(host = peer.host, pid = peer.pid, ?kind, "linked to a peer");
     handler.attach(peer.id, link);
     if kind == LinkKind::SharedMemory {

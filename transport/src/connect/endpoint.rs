@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::ConnectionHandler;
 use super::handshake::Protection;
-use crate::engine::MAX_STREAMS;
+use crate::link::MAX_STREAMS;
 use crate::security::{Secret, Tls, TlsContext};
 use crate::{EndpointId, EndpointInfo};
 

@@ -22,7 +22,7 @@ use crate::wire::{Malformed, Wire};
 use crate::{EndpointId, EndpointInfo, wire};
 
 /// The version of the whole protocol between ranks. Both ends must have the same version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MAGIC: [u8; 8] = *b"allfold\0";
 const MAX_RECORD: usize = 16 << 10;

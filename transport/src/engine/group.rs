@@ -1,285 +1,234 @@
-//! A group is an id and a list of endpoints. It owns no link and no thread.
+//! Routes what the caller does with a group: join, call, diagnose, shrink and release.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ops::{Index, IndexMut};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use slab::Slab;
-
-use super::calls::Calls;
-use super::election::Election;
-use super::inquiry::Inquiry;
-use super::peer::Traffic;
-use super::ranks::RankSet;
-use super::signal::Signal;
-use super::{CallId, Engine, Event, Failure, Label};
+use super::Engine;
+use super::peers::{MYSELF, Traffic};
+use crate::frame::{CallId, Caller, Control, Failure, Label};
+use crate::group::{Agreement, Diagnosis, Group, Outcome};
+use crate::outputs::{Action, Event, GroupKey, Owner};
 use crate::{EndpointInfo, Loss};
-
-/// How many dropped groups are remembered, so that their late frames are not held for ever.
-const MAX_RETIRED: usize = 1024;
-/// How many signals are kept for groups that this rank has yet to make.
-const MAX_PREMATURE: usize = 256;
-
-/// Names a group within one engine, until it is released.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupKey(usize);
-
-impl GroupKey {
-    /// A small number that no other open group has.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
-
-pub(super) struct Group {
-    pub id: u64,
-    pub rank: usize,
-    /// Each rank's index among the engine's peers.
-    pub members: Vec<usize>,
-    /// The ranks that have dropped the group.
-    pub departed: RankSet,
-    pub failure: Option<Failure>,
-    /// The default tag's calls stand apart, to spare most calls a lookup.
-    untagged: Calls,
-    tagged: BTreeMap<u32, Calls>,
-    pub inquiries: BTreeMap<CallId, Inquiry>,
-    pub election: Option<Box<Election>>,
-}
-
-impl Group {
-    #[inline]
-    pub fn calls(&self, tag: u32) -> Option<&Calls> {
-        if tag == 0 { Some(&self.untagged) } else { self.tagged.get(&tag) }
-    }
-
-    #[inline]
-    fn calls_mut(&mut self, tag: u32) -> &mut Calls {
-        if tag == 0 { &mut self.untagged } else { self.tagged.entry(tag).or_default() }
-    }
-
-    pub fn label(&self, call: CallId) -> Option<Label> {
-        self.calls(call.tag)?.label(call.sequence)
-    }
-
-    pub fn has_entered(&self, call: CallId) -> bool {
-        self.calls(call.tag).is_some_and(|calls| call.sequence <= calls.entered)
-    }
-
-    pub fn has_finished(&self, call: CallId) -> bool {
-        self.calls(call.tag).is_some_and(|calls| calls.has_finished(call.sequence))
-    }
-
-    pub fn rank_of(&self, peer: usize) -> Option<usize> {
-        self.members.iter().position(|&member| member == peer)
-    }
-
-    /// What a rank that still waits on us must hear.
-    pub fn last_words(&self) -> Vec<Signal> {
-        let failed = self.failure.clone().map(|failure| Signal::Failed { failure });
-        let verdict = self.election.as_ref().and_then(|election| election.verdict());
-        failed
-            .into_iter()
-            .chain(verdict.map(|verdict| Signal::Decided { verdict: verdict.clone() }))
-            .collect()
-    }
-}
-
-/// A group that has been dropped.
-struct Retired {
-    id: u64,
-    last_words: Vec<Signal>,
-    /// The peers that had no link to hear them by.
-    untold: RankSet,
-}
-
-#[derive(Default)]
-pub(super) struct Groups {
-    live: Slab<Group>,
-    keys: HashMap<u64, GroupKey>,
-    retired: VecDeque<Retired>,
-    /// The peer, group and signal.
-    premature: VecDeque<(usize, u64, Signal)>,
-}
-
-impl Groups {
-    pub fn key(&self, id: u64) -> Option<GroupKey> {
-        self.keys.get(&id).copied()
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = GroupKey> {
-        self.live.iter().map(|(key, _)| GroupKey(key))
-    }
-
-    /// The groups that have timers.
-    pub fn troubled(&self) -> Vec<GroupKey> {
-        self.keys()
-            .filter(|&key| !self[key].inquiries.is_empty() || self[key].election.is_some())
-            .collect()
-    }
-
-    pub fn retired(&self, id: u64) -> Option<&[Signal]> {
-        let retired = self.retired.iter().rev().find(|retired| retired.id == id)?;
-        Some(&retired.last_words)
-    }
-
-    /// The groups that have ended, and in which a newly linked `peer` may still be waiting for us.
-    pub fn ended_with(&self, peer: usize) -> Vec<u64> {
-        let live = self.live.iter().map(|(_, group)| group);
-        let failed = live.filter(|group| group.failure.is_some() && group.members.contains(&peer));
-        let dropped = self.retired.iter().filter(|retired| retired.untold.contains(peer));
-        failed.map(|group| group.id).chain(dropped.map(|retired| retired.id)).collect()
-    }
-
-    /// Whether no receive will ever be posted in group `id` again.
-    pub fn is_over(&self, id: u64) -> bool {
-        self.key(id).map_or_else(|| self.retired(id).is_some(), |key| self[key].failure.is_some())
-    }
-
-    pub fn keep_for_later(&mut self, peer: usize, id: u64, signal: Signal) {
-        if self.premature.len() == MAX_PREMATURE {
-            self.premature.pop_front();
-        }
-        self.premature.push_back((peer, id, signal));
-    }
-}
-
-impl Index<GroupKey> for Groups {
-    type Output = Group;
-
-    #[inline]
-    fn index(&self, key: GroupKey) -> &Group {
-        &self.live[key.0]
-    }
-}
-
-impl IndexMut<GroupKey> for Groups {
-    #[inline]
-    fn index_mut(&mut self, key: GroupKey) -> &mut Group {
-        &mut self.live[key.0]
-    }
-}
 
 impl Engine {
     /// Makes the group `id`, in which this endpoint is `rank`. It takes no communication.
     pub fn join(&mut self, id: u64, rank: usize, endpoints: &[Arc<EndpointInfo>]) -> GroupKey {
-        let group = Group {
-            id,
-            rank,
-            members: endpoints.iter().map(|info| self.meet(info)).collect(),
-            departed: RankSet::default(),
-            failure: None,
-            untagged: Calls::default(),
-            tagged: BTreeMap::new(),
-            inquiries: BTreeMap::new(),
-            election: None,
-        };
-        let key = GroupKey(self.groups.live.insert(group));
-        self.groups.keys.insert(id, key);
-        let (due, rest): (VecDeque<_>, _) =
-            self.groups.premature.drain(..).partition(|&(_, group, _)| group == id);
-        self.groups.premature = rest;
-        for (peer, _, signal) in due {
-            if let Err(error) = self.handle_signal(peer, id, signal) {
+        let members = endpoints.iter().map(|info| self.peers.meet(info)).collect();
+        let (key, premature) = self.groups.join(id, rank, members);
+        for (peer, control) in premature {
+            if let Err(error) = self.handle_control(peer, id, control) {
                 self.lose(peer, error.into());
             }
+            self.route();
         }
         key
     }
 
-    /// Drops a group, takes back its transfers, and tells the members that are connected.
-    pub fn release(&mut self, key: GroupKey) {
-        self.clear_out(key);
-        self.close_windows(key);
-        let connected = self.connected_ranks(key);
-        // A rank that called after the group failed may not have heard why, and would blame us.
-        let last_words = [self.groups[key].last_words(), vec![Signal::Left]].concat();
-        for signal in &last_words {
-            self.signal_ranks(key, connected.iter(), signal);
+    /// The group's ranks on this machine outnumber its cores.
+    pub fn note_crowding(&mut self, key: GroupKey) {
+        let me = self.peers[MYSELF].info.clone();
+        for &peer in self.groups[key].members().iter() {
+            let peer = &mut self.peers[peer];
+            peer.shares_cores |= peer.info.host == me.host;
         }
-        self.events.retain(
-            |event| !matches!(event, Event::GroupFailed(of) | Event::Shrunk(of) if *of == key),
-        );
-        let group = self.groups.live.remove(key.0);
-        self.groups.keys.remove(&group.id);
-        if self.groups.retired.len() == MAX_RETIRED {
-            self.groups.retired.pop_front();
-        }
-        let untold = (0..).zip(group.members).filter(|&(rank, _)| !connected.contains(rank));
-        let untold = untold.map(|(_, peer)| peer).collect();
-        self.groups.retired.push_back(Retired { id: group.id, last_words, untold });
     }
 
-    /// Takes back a group's transfers, and drops its early messages.
-    pub(super) fn clear_out(&mut self, key: GroupKey) {
-        self.retract(|owner| owner.group == key);
-        self.doubt_windows(key);
-        let id = self.groups[key].id;
-        for rank in 0..self.groups[key].members.len() {
-            self.drop_arrivals(self.groups[key].members[rank], |arrival| {
-                arrival.envelope.slot.group == id
-            });
+    /// Forgets a group, takes back its transfers, and tells the members that are connected.
+    pub fn release(&mut self, key: GroupKey) {
+        self.retract_group(key);
+        self.route();
+        self.rma.windows_of(key).into_iter().for_each(|window| self.close_window(window));
+        // A rank that called after the group failed may not have heard why, and would blame us.
+        let notices = [self.final_notices(key), vec![Control::Left]].concat();
+        let connected = self.connected_ranks(key);
+        notices.iter().for_each(|notice| self.tell(key, connected.iter(), notice));
+        self.out.events.retain(
+            |event| !matches!(event, Event::GroupFailed(of) | Event::Shrunk(of) if *of == key),
+        );
+        self.diagnoses.remove(&key);
+        self.agreements.remove(&key);
+        self.groups.retire(key, notices, &connected);
+    }
+
+    /// Takes back a group's transfers, and discards its unexpected messages.
+    pub(super) fn retract_group(&mut self, key: GroupKey) {
+        let (is_ours, id) = (|owner: &Owner| owner.group == key, self.groups[key].id());
+        self.cancel_receives(&self.receives.select(is_ours));
+        for &index in self.groups[key].members().iter() {
+            let peer = &mut self.peers[index];
+            peer.sender.retract_where(is_ours, &mut self.out);
+            peer.matcher.discard_where(|group, _| group == id, &mut self.pool, &mut self.out);
+            self.rma.retract_where(index, is_ours, &mut self.out);
         }
+        self.rma.cancel_waits_of(key);
+        self.rma.handle_group_ended(key);
     }
 
     /// Records that this rank has entered its next collective under `tag`, and returns its number.
     #[inline]
     pub fn enter(&mut self, key: GroupKey, tag: u32, label: Label) -> u64 {
-        let group = &mut self.groups[key];
-        let sequence = group.calls_mut(tag).enter(label);
-        if !group.inquiries.is_empty() {
-            self.answer_inquiry(key, CallId { tag, sequence });
+        let sequence = self.groups[key].calls_mut().enter(tag, label);
+        if !self.diagnoses.is_empty() || !self.peers.busy().is_empty() {
+            self.compare_with_earlier_callers(key, CallId { tag, sequence });
         }
-        self.check_early_labels_of(CallId { tag, sequence });
         sequence
+    }
+
+    /// Other ranks may have asked about a call, or sent its messages, before this rank entered it.
+    fn compare_with_earlier_callers(&mut self, key: GroupKey, call: CallId) {
+        if let Some(diagnosis) = self.diagnoses.get_mut(&key) {
+            diagnosis.handle_entry(call, self.groups[key].calls(), &mut self.out);
+        }
+        for place in 0..self.peers.busy().len() {
+            let peer = self.peers.busy()[place];
+            if let Some(label) = self.peers[peer].matcher.peek_label(self.groups[key].id(), call) {
+                self.compare_labels(key, peer, call, label);
+            }
+        }
+        self.route();
+    }
+
+    /// Fails the group if an unexpected message from `peer` shows that it made `call` differently.
+    pub(super) fn compare_labels(
+        &mut self,
+        key: GroupKey,
+        peer: usize,
+        call: CallId,
+        label: Label,
+    ) {
+        let group = &self.groups[key];
+        if let Some(own) = group.calls().label(call).filter(|&own| own != label)
+            && let Some(rank) = group.rank_of(peer)
+            && let Some(failure) = Failure::if_differing(
+                call,
+                Caller { rank: group.rank(), label: own },
+                Caller { rank, label },
+            )
+        {
+            self.out.action(Action::Fail { group: key, failure });
+        }
     }
 
     /// Records that this rank has done its part in a collective.
     #[inline]
     pub fn finish(&mut self, key: GroupKey, call: CallId) {
-        self.groups[key].calls_mut(call.tag).finish(call.sequence);
+        self.groups[key].calls_mut().finish(call);
     }
 
     /// The number of the last call under `tag` that has finished here, with all before it.
     #[inline]
     pub fn completed(&self, key: GroupKey, tag: u32) -> u64 {
-        self.groups[key].calls(tag).map_or(0, |calls| calls.completed)
+        self.groups[key].calls().completed(tag)
     }
 
     /// The group's remembered calls, oldest first under each tag, and whether each has finished.
     pub fn recent_calls(&self, key: GroupKey) -> impl Iterator<Item = (CallId, Label, bool)> {
-        let group = &self.groups[key];
-        [(&0, &group.untagged)].into_iter().chain(&group.tagged).flat_map(|(&tag, calls)| {
-            calls
-                .recent()
-                .map(move |(sequence, label, finished)| (CallId { tag, sequence }, label, finished))
-        })
+        self.groups[key].calls().recent()
     }
 
     /// Why the group has ended, if it has.
     #[inline]
     pub fn failure(&self, key: GroupKey) -> Option<&Failure> {
-        self.groups[key].failure.as_ref()
+        self.groups[key].failure()
     }
 
     /// Why nothing more will come from `rank`, if that is so.
     pub fn loss(&self, key: GroupKey, rank: usize) -> Option<Loss> {
-        let group = &self.groups[key];
-        if group.departed.contains(rank) {
-            Some(Loss::Left)
-        } else {
-            self.peers[group.members[rank]].loss().cloned()
-        }
-    }
-
-    #[inline]
-    pub(super) fn is_lost(&self, key: GroupKey, rank: usize) -> bool {
-        let group = &self.groups[key];
-        group.departed.contains(rank) || self.peers[group.members[rank]].loss().is_some()
+        self.peers.loss(&self.groups[key], rank).cloned()
     }
 
     /// What has passed between this endpoint and `rank`'s, in any group.
     pub fn traffic(&self, key: GroupKey, rank: usize) -> Traffic {
-        self.peers[self.groups[key].members[rank]].traffic
+        self.peers[self.groups[key].peer(rank)].traffic()
     }
+
+    /// Asks the group whether it made the same call. `needs_all` says that no rank can finish the
+    /// call before all have entered it.
+    pub fn ask(&mut self, key: GroupKey, call: CallId, needs_all: bool) {
+        let group = &self.groups[key];
+        let awaited = (0..group.size()).filter(|&rank| self.is_awaited(group.peer(rank))).collect();
+        if let Some(diagnosis) = diagnosis(&mut self.diagnoses, key, group) {
+            diagnosis.ask(call, needs_all, awaited, group.calls(), &mut self.out);
+        }
+        self.route();
+    }
+
+    /// A call has outlasted its `limit`. Unless it finishes first, the group fails once the
+    /// stragglers are known. `handle_time` must follow.
+    pub fn find_stragglers(&mut self, key: GroupKey, call: CallId, limit: Duration) {
+        if let Some(diagnosis) = diagnosis(&mut self.diagnoses, key, &self.groups[key]) {
+            diagnosis.find_stragglers(call, limit);
+        }
+    }
+
+    /// Ends the group if it has not failed, and starts to agree on its survivors. Ranks that do not
+    /// do likewise within `limit` are left out. `tag` says whose calls the decision counts.
+    pub fn shrink(&mut self, key: GroupKey, tag: u32, limit: Duration, now: Instant) {
+        let (rank, reason) = (self.groups[key].rank(), "it called shrink".into());
+        self.fail(key, Failure::Aborted { rank, reason });
+        let completed = self.completed(key, tag);
+        agreement(&mut self.agreements, key, &self.groups[key]).enter(completed, limit, now);
+        self.run_group_timers(now);
+    }
+
+    /// How the group's shrink ended, if it has.
+    pub fn shrink_outcome(&self, key: GroupKey) -> Option<&Outcome> {
+        self.agreements.get(&key)?.outcome()
+    }
+
+    pub(super) fn is_probing(&self, peer: usize) -> bool {
+        self.agreements.iter().any(|(&key, agreement)| {
+            self.groups[key].rank_of(peer).is_some_and(|rank| agreement.is_probing(rank))
+        })
+    }
+
+    pub(super) fn handle_probe_result(&mut self, peer: usize, has_exited: bool) {
+        for (&key, agreement) in &mut self.agreements {
+            if let Some(rank) = self.groups[key].rank_of(peer) {
+                agreement.handle_probe_result(rank, has_exited);
+            }
+        }
+    }
+
+    pub(super) fn run_group_timers(&mut self, now: Instant) -> Option<Instant> {
+        let (mut next, out) = (None, &mut self.out);
+        let loss = |key, rank| self.peers.loss(&self.groups[key], rank).cloned();
+        self.diagnoses.retain(|&key, diagnosis| {
+            let group = &self.groups[key];
+            let first_loss = || (0..group.size()).find_map(|rank| Some((rank, loss(key, rank)?)));
+            next = next
+                .into_iter()
+                .chain(diagnosis.handle_time(now, group.calls(), first_loss, out))
+                .min();
+            !diagnosis.is_idle()
+        });
+        for (&key, agreement) in &mut self.agreements {
+            next = next
+                .into_iter()
+                .chain(agreement.handle_time(now, |rank| loss(key, rank), out))
+                .min();
+        }
+        self.route();
+        next
+    }
+}
+
+/// The group's diagnosis, which starts when it is first needed. A failed group has none.
+pub(super) fn diagnosis<'a>(
+    all: &'a mut BTreeMap<GroupKey, Diagnosis>,
+    key: GroupKey,
+    group: &Group,
+) -> Option<&'a mut Diagnosis> {
+    let new = || Diagnosis::new(key, group.rank(), group.size());
+    group.failure().is_none().then(|| all.entry(key).or_insert_with(new))
+}
+
+/// The group's agreement, which starts when it is first needed.
+pub(super) fn agreement<'a>(
+    all: &'a mut BTreeMap<GroupKey, Agreement>,
+    key: GroupKey,
+    group: &Group,
+) -> &'a mut Agreement {
+    all.entry(key).or_insert_with(|| Agreement::new(key, group.rank(), group.size()))
 }

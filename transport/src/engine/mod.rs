@@ -1,144 +1,108 @@
-//! Frames, matching, credit and failure notices: state machines with no socket and no clock.
+//! One endpoint's side of the protocol, with no socket and no clock. docs/protocol.md describes it.
 //!
-//! The [`Engine`] is one endpoint's side of all of them. Its caller posts transfers, polls it, tells
-//! it the time, and acts on its [`Event`]s and dials. Bytes move through any [`Link`](crate::link::Link).
+//! The [`Engine`] only routes: the state belongs to the components that it holds. Its caller posts
+//! transfers, polls it, tells it the time, and acts on its [`Event`]s and dials.
 
-mod access;
-mod arrival;
-mod calls;
-mod carry;
-mod connection;
-mod credit;
-mod election;
-mod envelope;
-mod express;
-mod frame;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-#[cfg(test)]
-mod golden;
+mod connect;
 mod group;
-mod inbound;
-mod inquest;
-mod inquiry;
 mod notice;
-mod outbound;
-mod peer;
+mod peers;
 mod poll;
-mod ranks;
+mod read;
 mod receive;
 mod send;
-mod serve;
-mod shrink;
-mod signal;
-mod vote;
 mod window;
-mod window_wait;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use slab::Slab;
+pub use self::connect::LinkId;
+use self::peers::Peers;
+pub use self::peers::Traffic;
+use crate::EndpointInfo;
+pub use crate::connection::Admission;
+pub use crate::frame::{
+    CallId, Caller, Decision, Envelope, Failure, Label, MAX_MESSAGE, Slot, Stragglers,
+};
+pub use crate::group::Outcome;
+use crate::group::{Agreement, Diagnosis, Groups};
+use crate::message::{Pool, ReceiveKey, Receives};
+use crate::outputs::{Action, Outputs};
+pub use crate::outputs::{Event, GroupKey, Log, Owner};
+use crate::payload::Body;
+pub use crate::rma::Place;
+use crate::rma::Rma;
 
-pub use self::connection::{Admission, MAX_STREAMS, StreamId};
-pub use self::election::Outcome;
-pub use self::envelope::{Envelope, Label, Slot};
-pub use self::frame::MAX_MESSAGE;
-pub use self::group::GroupKey;
-pub use self::peer::Traffic;
-pub use self::signal::{CallId, Caller, Failure, Stragglers};
-pub use self::vote::Decision;
-pub use self::window::Place;
-use self::{arrival::Spares, credit::Budget, group::Groups, peer::Peer, receive::Receive};
-use self::{window::Window, window_wait::Watch};
-use crate::{EndpointId, EndpointInfo};
+/// The bytes of unexpected messages that a device holds, from all its peers together.
+pub const BUDGET: usize = 64 << 20;
 
 /// One endpoint's peers, groups and transfers.
 pub struct Engine {
-    /// Every endpoint heard of. The first is this one.
-    peers: Vec<Peer>,
-    peer_indices: HashMap<EndpointId, usize>,
-    /// The peers that have a link, or are waiting for one.
-    active: Vec<usize>,
-    /// Where in `active` the next poll starts, so that no peer is starved.
-    turn: usize,
+    peers: Peers,
     groups: Groups,
-    receives: Slab<Receive>,
-    /// Orders receives among themselves, and arrivals across peers.
-    ticks: u64,
-    budget: Budget,
-    spares: Spares,
-    events: VecDeque<Event>,
+    receives: Receives,
+    pool: Pool,
+    rma: Rma,
+    /// Only for the groups in which a call has stalled.
+    diagnoses: BTreeMap<GroupKey, Diagnosis>,
+    /// Only for the groups that some rank shrinks.
+    agreements: BTreeMap<GroupKey, Agreement>,
+    out: Outputs,
     dials: Vec<Arc<EndpointInfo>>,
-    next_patrol: Option<Instant>,
-    closing: bool,
-    /// By id.
-    windows: BTreeMap<u64, Window>,
-    watches: Vec<Watch>,
+    next_health_check: Option<Instant>,
+    /// Credit has been recalled since the last health check.
+    has_recalled: bool,
+    is_closing: bool,
 }
 
-/// Whose transfer this is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Owner {
-    /// Comes back in the transfer's event.
-    pub token: u64,
-    /// The group whose ranks the transfer names.
-    pub group: GroupKey,
+/// A transfer that will end with an event, unless it is [cancelled](Engine::cancel).
+#[derive(Debug, Clone, Copy)]
+pub struct Transfer(Kind);
+
+#[derive(Debug, Clone, Copy)]
+enum Kind {
+    Send { peer: usize, serial: u64 },
+    Receive { key: ReceiveKey, order: u64 },
+    Access { peer: usize, serial: u64 },
+    Wait { serial: u64 },
+    Ended,
 }
 
-/// Something that the engine's caller must act on. A transfer's event gives its buffer back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant names its fields")]
-pub enum Event {
-    /// `len` bytes went to, or came from, `rank`.
-    Finished { token: u64, rank: usize, len: usize },
-    /// A plain message needed `rank`, which is lost: see [`Engine::loss`].
-    Lost { token: u64, rank: usize },
-    /// The message from `rank` has `len` bytes, more than the receive holds. It stays queued.
-    TooLong { token: u64, rank: usize, len: usize },
-    /// An access needed the part of a window that `rank` has freed.
-    Freed { token: u64, rank: usize },
-    /// The group has ended, and all its buffers are given back: see [`Engine::failure`].
-    GroupFailed(GroupKey),
-    /// A shrink has an outcome: see [`Engine::shrink_outcome`].
-    Shrunk(GroupKey),
+impl Transfer {
+    /// A transfer that has ended already, so that there is nothing to cancel.
+    pub const ENDED: Self = Self(Kind::Ended);
 }
 
 impl Engine {
-    /// An endpoint that knows only itself.
-    pub fn new(me: Arc<EndpointInfo>) -> Self {
-        let mut engine = Self {
-            peers: Vec::new(),
-            peer_indices: HashMap::new(),
-            active: Vec::new(),
-            turn: 0,
+    /// An endpoint that knows only itself, and holds `budget` bytes of unexpected messages.
+    pub fn new(me: Arc<EndpointInfo>, budget: usize) -> Self {
+        Self {
+            peers: Peers::new(me),
             groups: Groups::default(),
-            receives: Slab::new(),
-            ticks: 0,
-            budget: Budget::new(),
-            spares: Spares::default(),
-            events: VecDeque::new(),
+            receives: Receives::default(),
+            pool: Pool::new(budget),
+            rma: Rma::default(),
+            diagnoses: BTreeMap::new(),
+            agreements: BTreeMap::new(),
+            out: Outputs::default(),
             dials: Vec::new(),
-            next_patrol: None,
-            closing: false,
-            windows: BTreeMap::new(),
-            watches: Vec::new(),
-        };
-        engine.meet(&me);
-        engine
+            next_health_check: None,
+            has_recalled: false,
+            is_closing: false,
+        }
     }
 
     /// Whether there are events to take.
     #[inline]
     pub fn has_events(&self) -> bool {
-        !self.events.is_empty()
+        !self.out.events.is_empty()
     }
 
     /// The oldest event not yet taken.
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.out.events.pop_front()
     }
 
     /// Whether there are peers to dial.
@@ -153,22 +117,60 @@ impl Engine {
         self.dials.pop()
     }
 
-    /// Gives up the transfers of `token`, which get no event. Only for plain messages: a collective
-    /// that stops halfway must fail its group.
-    pub fn cancel(&mut self, token: u64) {
-        self.retract(|owner| owner.token == token);
+    /// Whether there are log events to emit.
+    #[inline]
+    pub fn has_logs(&self) -> bool {
+        !self.out.logs.is_empty()
     }
 
-    fn retract(&mut self, unwanted: impl Fn(&Owner) -> bool) {
-        for index in 0..self.active.len() {
-            self.retract_sends(self.active[index], &unwanted);
+    /// The oldest log event. It calls the user's subscriber, so it must run without the lock.
+    pub fn poll_log(&mut self) -> Option<Log> {
+        self.out.logs.pop_front()
+    }
+
+    /// Gives up a transfer, which then gets no event, unless that is queued already. A collective
+    /// that stops halfway must fail its group instead.
+    pub fn cancel(&mut self, Transfer(kind): Transfer) {
+        match kind {
+            Kind::Send { peer, serial } => self.peers[peer].sender.cancel(serial, &mut self.out),
+            Kind::Receive { key, order } if self.receives.contains(key, order) => {
+                self.cancel_receives(&[key])
+            }
+            Kind::Access { peer, serial } => self.rma.cancel(peer, serial, &mut self.out),
+            Kind::Wait { serial } => self.rma.cancel_wait(serial),
+            Kind::Receive { .. } | Kind::Ended => {}
         }
-        self.retract_receives(&unwanted);
-        self.retract_watches(&unwanted);
+        self.route();
     }
 
-    fn tick(&mut self) -> u64 {
-        self.ticks += 1;
-        self.ticks
+    /// Carries out what the components have asked for. Every public method that gives a component
+    /// `out` ends with this.
+    #[inline(always)]
+    fn route(&mut self) {
+        if !self.out.actions.is_empty() {
+            self.route_actions();
+        }
+    }
+
+    fn route_actions(&mut self) {
+        while let Some(action) = self.out.actions.pop_front() {
+            match action {
+                Action::Send { peer, frame } => self.queue(peer, frame, Body::EMPTY),
+                Action::ReleaseBody { peer, owner } => {
+                    self.peers[peer].connection.release_body(owner)
+                }
+                Action::Tell { group, ranks, control } => self.tell(group, ranks, &control),
+                Action::Announce { group, control } => self.announce(group, &control),
+                Action::Fail { group, failure } => self.end_group(group, failure),
+                Action::Probe { group, rank } => {
+                    self.dials.push(self.peers[self.groups[group].peer(rank)].info.clone())
+                }
+                Action::ShareCredit => self.share_credit(),
+                Action::ReviewWaits => {
+                    let loss = |key, rank| self.peers.loss(&self.groups[key], rank).cloned();
+                    self.rma.review_waits(loss, &mut self.out);
+                }
+            }
+        }
     }
 }

@@ -1,125 +1,123 @@
-//! Sends and routes signals. A failure is announced once, and travels.
+//! Routes control messages. A failure is announced once, and each rank that hears it passes it on.
 
-use super::frame::Frame;
-use super::peer::{MYSELF, State};
-use super::ranks::{RankSet, neighbours};
-use super::signal::Signal;
-use super::{Caller, Engine, Event, Failure, GroupKey};
-use crate::foreign::log;
+use super::Engine;
+use super::group::{agreement, diagnosis};
+use super::peers::MYSELF;
+use crate::UnboundBuffer;
+use crate::frame::{Control, Failure, Frame, RankSet};
+use crate::outputs::{Event, GroupKey, log};
+use crate::payload::Body;
 use crate::wire::{Malformed, Wire};
 
 impl Engine {
     /// Ends a group, unless it has ended already, and tells its members why.
     #[cold]
     pub fn fail(&mut self, key: GroupKey, failure: Failure) {
+        self.end_group(key, failure);
+        self.route();
+    }
+
+    #[cold]
+    pub(super) fn end_group(&mut self, key: GroupKey, failure: Failure) {
         let group = &mut self.groups[key];
-        if group.failure.is_some() {
+        if !group.handle_failure(&failure) {
             return;
         }
-        log!(warn, group = group.id, rank = group.rank, ?failure, "the group has failed");
-        group.failure = Some(failure.clone());
-        group.inquiries.clear();
-        // Closing need not wait for a rank that may be the one that has stopped.
-        for &member in &group.members {
-            self.peers[member].owes_delivery = false;
-        }
-        self.announce(key, &Signal::Failed { failure });
-        self.clear_out(key);
-        self.events.push_back(Event::GroupFailed(key));
+        // Closing must not wait for a rank that may be the one that has stopped.
+        group.members().iter().for_each(|&peer| self.peers[peer].connection.waive_delivery());
+        let (group, rank) = (group.id(), group.rank());
+        self.diagnoses.remove(&key);
+        self.announce(key, &Control::Failed { failure: failure.clone() });
+        self.retract_group(key);
+        self.out.event(Event::GroupFailed(key));
+        log!(self.out, WARN, group, rank, ?failure, "the group has failed");
     }
 
-    pub(super) fn fail_differing(
-        &mut self,
-        key: GroupKey,
-        sequence: u64,
-        one: Caller,
-        other: Caller,
-    ) {
-        let (first, second) = if one.rank < other.rank { (one, other) } else { (other, one) };
-        self.fail(key, Failure::Differs { sequence, first, second });
-    }
-
-    /// Passes news to the neighbours, and to everyone who would otherwise see only our hanging up.
-    pub(super) fn announce(&mut self, key: GroupKey, signal: &Signal) {
-        let mut ranks = self.neighbours(key);
+    /// Tells the neighbours, and everyone who would otherwise see only our connection close.
+    pub(super) fn announce(&mut self, key: GroupKey, control: &Control) {
+        let mut ranks = self.groups[key].neighbours();
         ranks.merge(&self.connected_ranks(key));
-        self.signal_ranks(key, ranks.iter(), signal);
-    }
-
-    pub(super) fn neighbours(&self, key: GroupKey) -> RankSet {
-        neighbours(self.groups[key].rank, self.groups[key].members.len())
+        self.tell(key, ranks.iter(), control);
     }
 
     pub(super) fn connected_ranks(&self, key: GroupKey) -> RankSet {
-        let members = self.groups[key].members.iter().enumerate();
-        members
-            .filter(|&(_, &peer)| self.peers[peer].state != State::Idle)
-            .map(|(rank, _)| rank)
+        let group = &self.groups[key];
+        (0..group.size())
+            .filter(|&rank| !self.peers[group.peer(rank)].connection.state().is_idle())
             .collect()
     }
 
-    pub(super) fn signal_ranks(
+    pub(super) fn tell(
         &mut self,
         key: GroupKey,
         ranks: impl IntoIterator<Item = usize>,
-        signal: &Signal,
+        control: &Control,
     ) {
-        let bytes = signal.encode();
+        let bytes = control.encode();
         for rank in ranks {
-            self.signal_peer(self.groups[key].members[rank], self.groups[key].id, &bytes);
+            self.tell_peer(self.groups[key].peer(rank), self.groups[key].id(), &bytes);
         }
     }
 
-    fn signal_peer(&mut self, peer: usize, group: u64, signal: &[u8]) {
-        if peer != MYSELF && !self.closing {
+    fn tell_peer(&mut self, peer: usize, group: u64, control: &[u8]) {
+        if peer != MYSELF && !self.is_closing {
             self.reach(peer);
-            if self.peers[peer].tell(Frame::Signal { group, len: signal.len() }) {
-                self.peers[peer].backlog.extend_from_slice(signal);
-            }
+            // SAFETY: `queue` only copies the bytes.
+            let body = unsafe { UnboundBuffer::new(control.as_ptr().cast_mut(), control.len()) };
+            self.queue(peer, Frame::Control { group, len: control.len() }, Body::Caller(body));
         }
     }
 
-    /// Tells a peer that waits on us in group `id` what became of it.
-    pub(super) fn repeat_last_words(&mut self, peer: usize, id: u64) {
-        let live = self.groups.key(id).map(|key| self.groups[key].last_words());
-        for signal in
-            live.or_else(|| self.groups.retired(id).map(<[_]>::to_vec)).unwrap_or_default()
-        {
-            self.signal_peer(peer, id, &signal.encode());
-        }
+    /// What a rank that still waits on us in this group must hear.
+    pub(super) fn final_notices(&self, key: GroupKey) -> Vec<Control> {
+        let failed = self.failure(key).cloned().map(|failure| Control::Failed { failure });
+        let decision = self.agreements.get(&key).and_then(|it| it.decision()).cloned();
+        failed.into_iter().chain(decision.map(|decision| Control::Decided { decision })).collect()
     }
 
-    pub(super) fn handle_signal(
+    /// Tells a peer that waits on us in group `id` how that ended.
+    pub(super) fn repeat_final_notices(&mut self, peer: usize, id: u64) {
+        let live = self.groups.key(id).map(|key| self.final_notices(key));
+        let notices = live.or_else(|| self.groups.retired(id).map(<[_]>::to_vec));
+        notices.into_iter().flatten().for_each(|notice| self.tell_peer(peer, id, &notice.encode()));
+    }
+
+    pub(super) fn handle_control(
         &mut self,
         peer: usize,
         id: u64,
-        signal: Signal,
+        control: Control,
     ) -> Result<(), Malformed> {
         let Some(key) = self.groups.key(id) else {
             if self.groups.retired(id).is_none() {
-                self.groups.keep_for_later(peer, id, signal);
-            } else if signal.expects_answer() {
-                self.repeat_last_words(peer, id);
+                self.groups.keep_until_joined(peer, id, control);
+            } else if control.expects_answer() {
+                self.repeat_final_notices(peer, id);
             }
             return Ok(());
         };
-        let group = &mut self.groups[key];
-        let from = group.rank_of(peer).filter(|_| signal.is_within(group.members.len()));
-        let from = from.ok_or(Malformed("a signal names a rank outside its group"))?;
-        match signal {
-            Signal::Failed { failure } => self.fail(key, failure),
-            Signal::Left => {
-                group.departed.insert(from);
-                self.strand(peer, |other| other == id);
+        let (group, out) = (&self.groups[key], &mut self.out);
+        let from = group.rank_of(peer).filter(|_| control.is_within(group.size()));
+        let from = from.ok_or(Malformed("a control message names a rank outside its group"))?;
+        match control {
+            Control::Failed { failure } => self.end_group(key, failure),
+            Control::Left => {
+                self.groups[key].handle_departure(from);
+                self.fail_transfers_with(peer, Some(key));
             }
-            Signal::Vote { vote } => self.handle_vote(key, from, vote),
-            Signal::Decided { verdict } => self.decide(key, verdict),
-            _ if group.failure.is_some() => self.repeat_last_words(peer, id),
-            Signal::Question { call, caller } => self.handle_question(key, call, caller),
-            Signal::Omen { call, failure } => self.handle_omen(key, call, failure),
-            Signal::RollCall { call, entered, answered } => {
-                self.handle_roll_call(key, from, call, &entered, &answered)
+            Control::Decided { decision } => {
+                agreement(&mut self.agreements, key, group).handle_decision(decision, out)
             }
+            Control::Vote { vote } => match agreement(&mut self.agreements, key, group) {
+                agreement if agreement.decision().is_none() => {
+                    agreement.handle_vote(from, vote, out)
+                }
+                _ => self.repeat_final_notices(peer, id),
+            },
+            query => match diagnosis(&mut self.diagnoses, key, group) {
+                Some(diagnosis) => diagnosis.handle_query(from, query, group.calls(), out),
+                None => self.repeat_final_notices(peer, id),
+            },
         }
         Ok(())
     }

@@ -1,200 +1,221 @@
-//! A receive, from its posting until it has matched a message.
+//! Routes between the table of receives and the matchers of the peers that they name.
 
-use super::frame::Frame;
-use super::{Caller, Engine, Envelope, Event, Failure, Owner, Slot};
-use crate::Sink;
-
-#[derive(Debug)]
-pub(super) struct Receive {
-    pub owner: Owner,
-    pub envelope: Envelope,
-    pub sink: Sink,
-    sources: Sources,
-    /// Its place among receives, which it keeps if its message is withdrawn.
-    order: u64,
-    /// The peer and id of the message that it has matched.
-    pub claim: Option<(usize, u64)>,
-}
-
-#[derive(Debug, Clone)]
-enum Sources {
-    One([usize; 1]),
-    Any(Box<[usize]>),
-}
-
-impl Sources {
-    #[inline]
-    fn ranks(&self) -> &[usize] {
-        match self {
-            Self::One(rank) => rank,
-            Self::Any(ranks) => ranks,
-        }
-    }
-}
-
-/// An unmatched receive, in the list of one peer that may match it.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Posted {
-    pub slot: Slot,
-    pub key: usize,
-    /// The peer's rank in the slot's group.
-    pub rank: usize,
-    order: u64,
-}
+use super::{Engine, Kind, Transfer};
+use crate::connection::{AT_ONCE, Express};
+use crate::frame::{Caller, Envelope, Failure};
+use crate::message::{Delivery, Misfit, Posted, ReceiveKey};
+use crate::outputs::{Event, GroupKey, Owner};
+use crate::{Loss, Sink};
 
 impl Engine {
     /// Starts to receive from whichever of `ranks`, which are distinct, has the oldest match.
     #[inline]
-    pub fn receive(&mut self, owner: Owner, ranks: &[usize], envelope: Envelope, sink: Sink) {
-        if self.groups[owner.group].failure.is_some() {
-            return self.events.push_back(Event::GroupFailed(owner.group));
+    pub fn receive(
+        &mut self,
+        owner: Owner,
+        ranks: &[usize],
+        envelope: Envelope,
+        sink: Sink,
+    ) -> Transfer {
+        if self.failure(owner.group).is_some() {
+            return self.refuse(owner, ranks[0], false);
         }
-        let sources =
-            if let [rank] = *ranks { Sources::One([rank]) } else { Sources::Any(ranks.into()) };
-        let order = self.tick();
-        let key =
-            self.receives.insert(Receive { owner, envelope, sink, sources, order, claim: None });
+        let key = self.receives.insert(owner, ranks, envelope, sink);
+        let order = self.receives[key].order;
         self.post(key);
+        self.route();
+        Transfer(Kind::Receive { key, order })
     }
 
-    /// Matches a receive with a message that is waiting, or lists it with its sources.
+    /// Looks up to `polls` times for a small message that fills `sink`, as the next thing to come
+    /// from `rank`. True if it has been received, with no event. Anything else, errors too, is left
+    /// to [`Self::receive`].
     #[inline]
-    pub(super) fn post(&mut self, key: usize) {
-        let Receive { owner, envelope: Envelope { slot, .. }, order, ref sources, .. } =
-            self.receives[key];
-        let sources = sources.clone();
-        if let Some((peer, id, rank)) = self.oldest_arrival(owner.group, sources.ranks(), &slot) {
-            return self.claim(peer, id, key, rank);
+    pub fn try_receive(
+        &mut self,
+        key: GroupKey,
+        rank: usize,
+        envelope: Envelope,
+        sink: Sink,
+        polls: u32,
+    ) -> bool {
+        let (peer, len) = (&mut self.peers[self.groups[key].peer(rank)], sink.capacity());
+        if len > AT_ONCE || !peer.matcher.allows_express(len) {
+            return false;
         }
-        let mut listed = false;
-        for &rank in sources.ranks() {
-            if self.is_lost(owner.group, rank) {
-                continue;
-            }
-            let peer = self.groups[owner.group].members[rank];
-            self.reach(peer);
-            let (posted, entry) = (&mut self.peers[peer].posted, Posted { slot, key, rank, order });
-            if posted.back().is_none_or(|last| last.order < order) {
-                posted.push_back(entry);
-            } else {
-                posted.insert(posted.partition_point(|other| other.order < order), entry);
-            }
-            listed = true;
+        let (credit, is_received) = match peer.connection.read_express(envelope, sink, polls) {
+            Express::NotFound => return false,
+            Express::Deferred(credit) => (credit, false),
+            Express::Received(credit) => (credit, true),
+        };
+        peer.sender.handle_repayment(credit, &mut self.out);
+        if is_received {
+            peer.matcher.handle_direct(envelope.slot, len, &mut self.pool, &mut self.out);
         }
-        if !listed {
+        self.route();
+        is_received
+    }
+
+    /// Gives a receive its oldest unexpected message, or else posts it with each of its sources.
+    #[inline]
+    pub(super) fn post(&mut self, key: ReceiveKey) {
+        let receive = &self.receives[key];
+        let (group, slot, order) = (receive.owner.group, receive.envelope.slot, receive.order);
+        let unexpected = receive.sources().iter().filter_map(|&rank| {
+            let peer = self.groups[group].peer(rank);
+            self.peers[peer].matcher.peek(slot).map(|(order, id)| (order, peer, id, rank))
+        });
+        if let Some((_, peer, id, rank)) = unexpected.min() {
+            return self.pair(peer, id, Posted { receive: key, rank });
+        }
+        let mut is_posted = false;
+        for index in 0..receive.sources().len() {
+            let rank = self.receives[key].sources()[index];
+            if self.peers.loss(&self.groups[group], rank).is_none() {
+                let peer = self.groups[group].peer(rank);
+                self.reach(peer);
+                self.peers[peer].matcher.post(
+                    slot,
+                    order,
+                    Posted { receive: key, rank },
+                    &mut self.out,
+                );
+                self.peers.list_busy(peer);
+                is_posted = true;
+            }
+        }
+        if !is_posted {
             self.fail_receive(key);
         }
     }
 
-    /// Takes a receive off every list that it is on.
     #[inline]
-    pub(super) fn unpost(&mut self, key: usize) {
+    pub(super) fn unpost(&mut self, key: ReceiveKey) {
         let receive = &self.receives[key];
-        for &rank in receive.sources.ranks() {
-            let posted = &mut self.peers[self.groups[receive.owner.group].members[rank]].posted;
-            if posted.front().is_some_and(|first| first.key == key) {
-                posted.pop_front();
-            } else {
-                posted.retain(|other| other.key != key);
+        for &rank in receive.sources() {
+            let peer = &mut self.peers[self.groups[receive.owner.group].peer(rank)];
+            peer.matcher.unpost(receive.envelope.slot, receive.order, &mut self.out);
+        }
+    }
+
+    /// Gives an unexpected message to the oldest posted receive that it fits.
+    pub(super) fn find_receive(&mut self, peer: usize, id: u64) {
+        while let Some((envelope, _)) = self.peers[peer].matcher.unexpected(id)
+            && let Some(posted) = self.peers[peer].matcher.posted_for(envelope.slot)
+        {
+            self.unpost(posted.receive);
+            self.pair(peer, id, posted);
+        }
+    }
+
+    /// Matches an unexpected message with a receive that is not posted.
+    fn pair(&mut self, peer: usize, id: u64, posted: Posted) {
+        let (matcher, receive) = (&mut self.peers[peer].matcher, &self.receives[posted.receive]);
+        let Some((envelope, len)) = matcher.unexpected(id) else { return };
+        if let Err(misfit) = receive.check(&envelope, len) {
+            return self.reject(posted, misfit, len);
+        }
+        let delivery = matcher.pair(id, (posted, receive.sink), &mut self.pool, &mut self.out);
+        if delivery.is_none() {
+            self.receives.set_matched(posted.receive, Some((peer, id)));
+            self.peers.list_busy(peer);
+        }
+        self.deliver(delivery);
+    }
+
+    #[inline]
+    pub(super) fn deliver(&mut self, delivery: Option<Delivery>) {
+        if let Some(Delivery { posted: Posted { receive, rank }, len }) = delivery {
+            let token = self.receives.remove(receive).owner.token;
+            self.out.event(Event::Finished { token, rank, len });
+        }
+    }
+
+    /// Ends a receive that a message of `len` bytes does not fit.
+    #[cold]
+    fn reject(&mut self, Posted { receive, rank }: Posted, misfit: Misfit, len: usize) {
+        let receive = self.receives.remove(receive);
+        let (Owner { token, group }, Envelope { slot, label }) = (receive.owner, receive.envelope);
+        let (me, sequence) = (self.groups[group].rank(), slot.sequence);
+        let failure = match misfit {
+            Misfit::TooLong => return self.out.event(Event::TooLong { token, rank, len }),
+            Misfit::OtherCall(theirs) => Failure::if_differing(
+                slot.call(),
+                Caller { rank: me, label },
+                Caller { rank, label: theirs },
+            ),
+            Misfit::OtherLength => {
+                let (sent, expected) = (len as u64, receive.sink.capacity() as u64);
+                Some(Failure::Length { sequence, label, from: rank, to: me, sent, expected })
+            }
+        };
+        failure.into_iter().for_each(|failure| self.end_group(group, failure));
+    }
+
+    /// Ends a receive whose sources are all lost. It blames one that died, if any did.
+    #[cold]
+    fn fail_receive(&mut self, key: ReceiveKey) {
+        let receive = self.receives.remove(key);
+        let (owner, ranks) = (receive.owner, receive.sources());
+        let died = |&&rank: &&usize| self.loss(owner.group, rank) != Some(Loss::Left);
+        let rank = *ranks.iter().find(died).unwrap_or(&ranks[0]);
+        self.fail_transfer(owner, rank, receive.envelope.slot.is_collective());
+    }
+
+    /// Posts again the receives whose messages are gone, oldest first.
+    pub(super) fn repost(&mut self, receives: impl IntoIterator<Item = Posted>) {
+        let mut keys: Vec<_> =
+            receives.into_iter().map(|it| (self.receives[it.receive].order, it.receive)).collect();
+        keys.sort_unstable();
+        keys.iter().for_each(|&(_, key)| self.receives.set_matched(key, None));
+        for (order, key) in keys {
+            // Posting one may fail its group, which ends the others of that group.
+            if self.receives.contains(key, order) {
+                self.post(key);
             }
         }
     }
 
-    /// The oldest receive that a message from `peer` would match.
-    #[inline]
-    pub(super) fn posted_for(&self, peer: usize, slot: &Slot) -> Option<Posted> {
-        self.peers[peer].posted.iter().find(|posted| posted.slot == *slot).copied()
+    /// `peer` is lost, in all groups or `only` in the one with this id. Its receives are posted
+    /// again, which fails those that have no other source.
+    pub(super) fn fail_receives_from(&mut self, peer: usize, only: Option<u64>) {
+        let is_affected = |group| only.is_none_or(|id| group == id);
+        let matcher = &mut self.peers[peer].matcher;
+        let is_cut_short = |group, is_whole: bool| is_affected(group) && !is_whole;
+        let unmatched = matcher.discard_where(is_cut_short, &mut self.pool, &mut self.out);
+        let posted = matcher.posted_in(is_affected);
+        posted.iter().for_each(|posted| self.unpost(posted.receive));
+        self.repost(unmatched.into_iter().chain(posted));
     }
 
-    /// Whether a matching message is what the receive expects.
-    #[inline]
-    pub(super) fn fits(&self, key: usize, envelope: &Envelope, len: usize) -> bool {
-        let receive = &self.receives[key];
-        if envelope.slot.is_collective() {
-            receive.envelope.label == envelope.label && receive.sink.capacity() == len
-        } else {
-            len <= receive.sink.capacity()
-        }
-    }
-
-    /// Ends an unlisted receive that the message from `rank` does not fit.
-    #[cold]
-    pub(super) fn reject(&mut self, key: usize, rank: usize, theirs: Envelope, len: usize) {
-        let Receive {
-            owner: Owner { token, group }, envelope: Envelope { slot, label }, sink, ..
-        } = self.receives.remove(key);
-        let (me, sequence) = (self.groups[group].rank, slot.sequence);
-        if !slot.is_collective() {
-            self.events.push_back(Event::TooLong { token, rank, len });
-        } else if label != theirs.label {
-            self.fail_differing(
-                group,
-                sequence,
-                Caller { rank: me, label },
-                Caller { rank, label: theirs.label },
-            );
-        } else {
-            let (sent, expected) = (len as u64, sink.capacity() as u64);
-            self.fail(
-                group,
-                Failure::Length { sequence, label, from: rank, to: me, sent, expected },
-            );
-        }
-    }
-
-    #[inline]
-    pub(super) fn finish_receive(&mut self, peer: usize, key: usize, rank: usize, len: usize) {
-        let token = self.receives.remove(key).owner.token;
-        self.peers[peer].traffic.received += len as u64;
-        self.events.push_back(Event::Finished { token, rank, len });
-    }
-
-    /// Ends an unlisted receive whose sources are all lost. It blames one that died, if any did.
-    #[cold]
-    fn fail_receive(&mut self, key: usize) {
-        let Receive { owner, envelope, sources, .. } = self.receives.remove(key);
-        let died = |&&rank: &&usize| self.loss(owner.group, rank) != Some(crate::Loss::Left);
-        let rank = *sources.ranks().iter().find(died).unwrap_or(&sources.ranks()[0]);
-        self.fail_transfer(owner, rank, envelope.slot.is_collective());
-    }
-
-    /// Lists anew the receives that wait for `peer`, which fails those with no source left.
-    pub(super) fn fail_stranded_receives(&mut self, peer: usize) {
-        let stranded = |engine: &Self| {
-            let mut posted = engine.peers[peer].posted.iter();
-            posted
-                .find(|posted| engine.is_lost(engine.receives[posted.key].owner.group, posted.rank))
-                .copied()
-        };
-        while let Some(Posted { key, .. }) = stranded(self) {
-            self.unpost(key);
-            self.post(key);
-        }
-    }
-
-    /// Takes back the `unwanted` receives. The messages that they had matched wait for others.
-    pub(super) fn retract_receives(&mut self, unwanted: &impl Fn(&Owner) -> bool) {
-        let keys = self
-            .receives
-            .iter()
-            .filter(|(_, receive)| unwanted(&receive.owner))
-            .map(|(key, _)| key);
-        let mut freed = Vec::new();
-        for key in keys.collect::<Vec<_>>() {
-            match self.receives[key].claim {
+    /// Takes back receives. The messages that they had matched wait for others.
+    pub(super) fn cancel_receives(&mut self, keys: &[ReceiveKey]) {
+        let mut unexpected = Vec::new();
+        for &key in keys {
+            match self.receives[key].matched {
                 None => self.unpost(key),
                 Some((peer, id)) => {
-                    if self.unclaim(peer, id) {
-                        self.peers[peer].tell(Frame::Halt { id });
-                    }
-                    freed.push((peer, id));
+                    self.peers[peer].matcher.unpair(id, &mut self.pool, &mut self.out);
+                    unexpected.push((peer, id));
                 }
             }
             self.receives.remove(key);
         }
-        freed.sort_unstable();
-        for (peer, id) in freed {
-            self.offer_to_receives(peer, id);
+        unexpected.into_iter().for_each(|(peer, id)| self.find_receive(peer, id));
+    }
+
+    /// Meets the waiting requests for credit. If some are left, it recalls unused credit from the
+    /// other peers, at most once between two health checks.
+    pub(super) fn share_credit(&mut self) {
+        while let Some(starved) = self.pool.starved_peer() {
+            if self.peers[starved].matcher.answer_credit_request(&mut self.pool, &mut self.out) {
+                continue;
+            } else if std::mem::replace(&mut self.has_recalled, true) {
+                return;
+            }
+            for peer in self.peers.connected().to_vec() {
+                self.peers[peer].matcher.recall_credit(&mut self.pool, &mut self.out);
+            }
         }
     }
 }

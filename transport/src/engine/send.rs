@@ -1,48 +1,15 @@
-//! A send, from its posting to the peer's last word on it.
+//! Routes sends, and the frames of every component, to a peer's connection.
 
-use super::frame::Frame;
-use super::{Engine, Envelope, Event, Owner};
+use super::peers::Peer;
+use super::{Engine, Kind, Transfer};
 use crate::UnboundBuffer;
-
-/// All that is needed to report on a send.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Ticket {
-    pub owner: Owner,
-    pub rank: usize,
-    pub len: usize,
-    pub collective: bool,
-    /// The peer has read every lent byte, and only our seal is left to write.
-    pub is_read: bool,
-}
-
-impl Ticket {
-    #[inline]
-    pub fn finished(&self) -> Event {
-        Event::Finished { token: self.owner.token, rank: self.rank, len: self.len }
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Send {
-    pub ticket: Ticket,
-    pub envelope: Envelope,
-    pub source: UnboundBuffer,
-}
-
-/// A send that the peer has heard of, and has yet to answer.
-#[derive(Debug)]
-pub(super) struct Outgoing {
-    pub ticket: Ticket,
-    pub source: UnboundBuffer,
-    /// The peer's latest `Accept`. A lent message that was never offered has 0.
-    pub attempt: u64,
-    /// How much has gone into chunks in this attempt.
-    pub offset: usize,
-    pub offered: bool,
-}
+use crate::connection::Written;
+use crate::frame::{Envelope, Frame};
+use crate::outputs::{Event, Owner, SendCompletion};
+use crate::payload::{Body, BodyOwner};
 
 impl Engine {
-    /// Starts to send `source` to `rank`. True if it has finished already, and so gets no event.
+    /// Starts to send `source` to `rank`. `None` if it has finished already, and so gets no event.
     #[inline]
     pub fn send(
         &mut self,
@@ -50,90 +17,95 @@ impl Engine {
         rank: usize,
         envelope: Envelope,
         source: UnboundBuffer,
-    ) -> bool {
-        let ticket = Ticket {
-            owner,
-            rank,
-            len: source.len(),
-            collective: envelope.slot.is_collective(),
-            is_read: false,
-        };
-        let group = &self.groups[owner.group];
-        let peer = group.members[rank];
-        if group.failure.is_some() {
-            self.events.push_back(Event::GroupFailed(owner.group));
-        } else if self.is_lost(owner.group, rank) {
-            self.fail_transfer(owner, rank, ticket.collective);
-        } else {
-            self.reach(peer);
-            return self.submit(peer, Send { ticket, envelope, source });
+    ) -> Option<Transfer> {
+        let (group, len) = (&self.groups[owner.group], source.len());
+        let (index, completion) = (group.peer(rank), SendCompletion { owner, rank, len });
+        if group.failure().is_some() || self.peers.loss(group, rank).is_some() {
+            return Some(self.refuse(owner, rank, envelope.slot.is_collective()));
         }
-        false
-    }
-
-    pub(super) fn handle_accept(&mut self, peer: usize, id: u64, attempt: u64) {
-        self.handle_halt(peer, id);
-        let peer = &mut self.peers[peer];
-        if let Some(outgoing) = peer.outgoing.get_mut(&id).filter(|outgoing| outgoing.offered) {
-            (outgoing.attempt, outgoing.offset) = (attempt, 0);
-            peer.accepted.push_back(id);
-        }
-    }
-
-    pub(super) fn handle_halt(&mut self, peer: usize, id: u64) {
-        self.peers[peer].accepted.retain(|&other| other != id);
-    }
-
-    /// The send is still ours, so its bytes are as they were when the peer read them.
-    pub(super) fn handle_read(&mut self, index: usize, id: u64, attempt: u64) {
         let peer = &mut self.peers[index];
-        let Some(outgoing) = peer.outgoing.get(&id) else { return };
-        let offered = outgoing.offered;
-        peer.tell(Frame::Seal { id, attempt });
-        if !offered && let Some(ticket) = self.take_outgoing(index, id) {
-            self.peers[index].sealed.push(Ticket { is_read: true, ..ticket });
+        // Most small messages have nothing ahead of them, and are written at once with no record.
+        if !peer.connection.has_output()
+            && !self.rma.has_output(index)
+            && !peer.zero_copy().suits(len)
+            && let Some(serial) = peer.sender.try_send_now(len)
+        {
+            let (frame, credit) =
+                (Frame::Eager { envelope, len, zero_copy: false }, peer.matcher.take_repayment());
+            if peer.connection.write_now(frame, credit, source, BodyOwner::Send(serial)) {
+                return None;
+            }
+            peer.sender.adopt(completion, envelope, source);
+            self.peers.list_busy(index);
+            return Some(Transfer(Kind::Send { peer: index, serial }));
         }
+        Some(self.queue_send(index, completion, envelope, source))
     }
 
-    pub(super) fn handle_done(&mut self, peer: usize, id: u64) {
-        if let Some(ticket) = self.take_outgoing(peer, id) {
-            self.events.push_back(ticket.finished());
-        }
-    }
-
-    /// Removes every trace of a send's buffer.
-    fn take_outgoing(&mut self, peer: usize, id: u64) -> Option<Ticket> {
-        self.handle_halt(peer, id);
-        let peer = &mut self.peers[peer];
-        for stream in &mut peer.streams {
-            stream.outbox.let_go_of(id);
-        }
-        peer.outgoing.remove(&id).map(|outgoing| outgoing.ticket)
-    }
-
-    /// Takes back the `unwanted` sends to `peer`, at whatever stage they are.
-    pub(super) fn retract_sends(
+    fn queue_send(
         &mut self,
-        index: usize,
-        unwanted: &impl Fn(&Owner) -> bool,
-    ) -> Vec<Ticket> {
+        peer: usize,
+        completion: SendCompletion,
+        envelope: Envelope,
+        source: UnboundBuffer,
+    ) -> Transfer {
+        self.reach(peer);
+        let serial = self.peers[peer].sender.send(completion, envelope, source, &mut self.out);
+        self.route();
+        self.transmit(peer);
+        Transfer(Kind::Send { peer, serial })
+    }
+
+    /// Fails a new transfer whose group has failed, or which needs a `rank` that is lost.
+    #[cold]
+    pub(super) fn refuse(&mut self, owner: Owner, rank: usize, is_collective: bool) -> Transfer {
+        if self.failure(owner.group).is_some() {
+            self.out.event(Event::GroupFailed(owner.group));
+        } else {
+            self.fail_transfer(owner, rank, is_collective);
+            self.route();
+        }
+        Transfer::ENDED
+    }
+
+    /// Queues a frame and a copy of its body, to go out ahead of the next message.
+    pub(super) fn queue(&mut self, index: usize, frame: Frame, body: Body) {
         let peer = &mut self.peers[index];
-        let mut tickets: Vec<_> =
-            peer.sealed.extract_if(.., |ticket| unwanted(&ticket.owner)).collect();
-        tickets.extend(
-            peer.queue.iter().map(|send| send.ticket).filter(|ticket| unwanted(&ticket.owner)),
-        );
-        peer.queue.retain(|send| !unwanted(&send.ticket.owner));
-        for stream in &mut peer.streams {
-            tickets.extend(stream.outbox.retract(unwanted));
+        if peer.connection.is_open() {
+            peer.connection.queue(frame, peer.matcher.take_repayment(), body);
+            self.peers.list_busy(index);
         }
-        tickets.extend(peer.retract_accesses(unwanted));
-        let announced =
-            peer.outgoing.iter().filter(|(_, outgoing)| unwanted(&outgoing.ticket.owner));
-        for id in announced.map(|(&id, _)| id).collect::<Vec<_>>() {
-            tickets.extend(self.take_outgoing(index, id));
-            self.peers[index].tell(Frame::Withdraw { id });
+    }
+
+    #[inline]
+    pub(super) fn has_output(&self, index: usize) -> bool {
+        let peer = &self.peers[index];
+        peer.connection.has_output()
+            || peer.sender.has_output()
+            || self.rma.has_output(index) && peer.connection.is_open()
+    }
+
+    /// Gives a peer's link one turn to write, with a new batch if the last is out. True if any
+    /// bytes or transfers got further.
+    pub(super) fn transmit(&mut self, index: usize) -> bool {
+        self.peers.list_busy(index);
+        let (zero_copy, events) = (self.peers[index].zero_copy(), self.out.events.len());
+        let Peer { connection, sender, matcher, .. } = &mut self.peers[index];
+        if connection.begin_batch() {
+            while connection.has_room_in_batch()
+                && connection.is_open()
+                && let Some(outbound) = sender
+                    .poll_frame(zero_copy)
+                    .or_else(|| self.rma.poll_frame(index, zero_copy, &mut self.out))
+                    .or_else(|| sender.poll_chunk(zero_copy))
+            {
+                connection.load(outbound, matcher.take_repayment());
+            }
         }
-        tickets
+        let written = connection.write();
+        if written == Written::All {
+            sender.handle_written(&mut self.out);
+        }
+        written != Written::Nothing || self.out.events.len() > events
     }
 }

@@ -1,171 +1,149 @@
-//! A window's life in the engine: opened, dealt in, and freed.
-//!
-//! A part on this host is used directly, once the engine has vouched for it. Any other is reached by
-//! frames on the first stream, which its owner's engine serves in order and with no credit, since
-//! their bytes always have somewhere to go.
+//! Routes the caller's one-sided operations. The caller has checked every place and signal.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::frame::Frame;
-use super::peer::MYSELF;
-use super::{Engine, Event, GroupKey, Owner};
-use crate::Parts;
-
-pub(super) struct Window {
-    pub group: GroupKey,
-    pub parts: Arc<Parts>,
-    /// By peer. Either end that frees its part tells those that it has dealt with.
-    pub dealings: BTreeMap<usize, Dealings>,
-}
-
-/// What has passed over the link to one peer, in one window. Puts have rising serial numbers.
-#[derive(Debug, Default)]
-pub(super) struct Dealings {
-    pub rank: usize,
-    /// Our last put.
-    pub issued: u64,
-    /// Our puts up to this one are known to have landed.
-    pub confirmed: u64,
-    /// The peer's last put to have landed here.
-    pub landed: u64,
-    /// The peer has freed its part.
-    pub freed: bool,
-}
-
-/// A place in a window.
-#[derive(Debug, Clone, Copy)]
-pub struct Place {
-    /// The window's id.
-    pub window: u64,
-    /// Whose part.
-    pub rank: usize,
-    /// In bytes.
-    pub offset: usize,
-}
+use super::peers::MYSELF;
+use super::{Engine, Kind, Transfer};
+use crate::frame::SignalAdd;
+use crate::outputs::{Action, Event, GroupKey, Owner};
+use crate::payload::Body;
+use crate::rma::{Place, PutStart, Regions};
+use crate::{Sink, UnboundBuffer};
 
 impl Engine {
-    /// Starts to serve this rank's part of window `id`. No peer may use it before.
-    pub fn open_window(&mut self, group: GroupKey, id: u64, parts: Arc<Parts>) {
+    /// Starts to serve this rank's region of window `id`. No peer may use it before.
+    pub fn open_window(&mut self, key: GroupKey, id: u64, regions: Arc<Regions>) {
         self.close_window(id);
-        parts.own().vouched.store(true, Relaxed);
-        self.windows.insert(id, Window { group, parts, dealings: BTreeMap::new() });
-        if self.groups[group].failure.is_some() {
-            self.doubt_windows(group);
+        self.rma.open(id, key, self.groups[key].members().clone(), regions);
+        if self.failure(key).is_some() {
+            self.rma.handle_group_ended(key);
         }
     }
 
-    /// Frees this rank's part, and tells the peers that have used it how far their puts got.
+    /// Frees this rank's region, and tells the peers that have used it how far their puts got.
     pub fn close_window(&mut self, id: u64) {
-        let Some(Window { group, parts, dealings }) = self.windows.remove(&id) else { return };
-        // The mark would overtake the notice of a failure, and draw the blame for it.
-        if self.groups[group].failure.is_none() {
-            parts.own().mark_freed();
-        }
-        parts.whole.store(false, Relaxed);
-        parts.doubt(0..self.groups[group].members.len());
-        for (index, Dealings { landed, .. }) in dealings {
-            let peer = &mut self.peers[index];
-            peer.drop_replies(id);
-            // A flush fails without this, so closing must see it delivered.
-            peer.owes_delivery |= peer.tell(Frame::Freed { window: id, landed }) && landed > 0;
-        }
-        self.review_watches();
+        let Some(key) = self.rma.group_of(id) else { return };
+        let _memory = self.rma.close(id, self.failure(key).is_some(), &mut self.out);
+        self.route();
     }
 
-    pub(super) fn close_windows(&mut self, group: GroupKey) {
-        while let Some((&id, _)) = self.windows.iter().find(|(_, window)| window.group == group) {
-            self.close_window(id);
-        }
-    }
-
-    /// The group has ended. Its ranks keep only their own parts, to recover from.
-    pub(super) fn doubt_windows(&self, group: GroupKey) {
-        let size = self.groups[group].members.len();
-        for Window { parts, .. } in self.windows.values().filter(|window| window.group == group) {
-            parts.whole.store(false, Relaxed);
-            parts.doubt((0..size).filter(|&rank| rank != parts.own_rank));
-        }
-    }
-
-    /// `peer` is lost, in some groups or in all.
-    pub(super) fn strand_windows(&mut self, peer: usize) {
-        for window in self.windows.values().filter(|_| peer != MYSELF) {
-            window.parts.doubt(self.groups[window.group].rank_of(peer));
-        }
-        self.review_watches();
-    }
-
-    /// The record for `peer`. `None` if the window is closed, or `peer` has no part in it.
-    pub(super) fn dealings(&mut self, window: u64, peer: usize) -> Option<&mut Dealings> {
-        let Window { group, dealings, .. } = self.windows.get_mut(&window)?;
-        Some(match dealings.entry(peer) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let rank = self.groups[*group].rank_of(peer)?;
-                new.insert(Dealings { rank, ..Dealings::default() })
-            }
-        })
-    }
-
-    /// Whether `rank`'s part may be used. If not, the access has its event.
-    pub(super) fn approach(&mut self, owner: Owner, window: u64, rank: usize) -> bool {
-        let Owner { token, group } = owner;
-        let peer = self.groups[group].members[rank];
-        let is_freed = self.windows.get(&window).is_none_or(|window| {
-            window.has_freed(peer) || window.parts.mapped(rank).is_some_and(|part| part.is_freed())
-        });
-        if self.groups[group].failure.is_some() {
-            self.events.push_back(Event::GroupFailed(group));
-        } else if self.is_lost(group, rank) {
-            self.events.push_back(Event::Lost { token, rank });
-        } else if is_freed {
-            self.events.push_back(Event::Freed { token, rank });
+    /// The index of `rank`, if its region may be used. If not, the access has its event.
+    fn target(&mut self, owner: Owner, window: u64, rank: usize) -> Option<usize> {
+        let group = &self.groups[owner.group];
+        let peer = group.peer(rank);
+        if group.failure().is_some() || self.peers.loss(group, rank).is_some() {
+            self.refuse(owner, rank, false);
+        } else if self.rma.is_freed(window, rank) {
+            self.out.event(Event::Freed { token: owner.token, rank });
         } else {
-            // Even where the part is mapped, only a link shows its owner's death.
+            // Even where the region is mapped, only a link shows its owner's death.
             self.reach(peer);
-            return true;
+            self.route();
+            return Some(peer);
         }
-        false
+        None
     }
 
-    /// Whether a mapped part may be used, and if so makes it [ready](Parts::ready). If not, the
+    /// Whether a mapped region may be used, and if so makes it [ready](Regions::ready). If not, the
     /// access has its event.
-    pub fn vouch(&mut self, owner: Owner, window: u64, rank: usize) -> bool {
-        let is_well = self.approach(owner, window, rank);
-        if is_well && let Some(part) = self.windows[&window].parts.mapped(rank) {
-            part.vouched.store(true, Relaxed);
+    pub fn validate(&mut self, owner: Owner, window: u64, rank: usize) -> bool {
+        self.target(owner, window, rank).inspect(|_| self.rma.validate(window, rank)).is_some()
+    }
+
+    /// Starts to write `source` at a place, and then to `add` to a signal. `None` if it has done
+    /// with `source` already, and so gets no event.
+    pub fn put(
+        &mut self,
+        owner: Owner,
+        place: Place,
+        source: UnboundBuffer,
+        add: SignalAdd,
+    ) -> Option<Transfer> {
+        let Some(peer) = self.target(owner, place.window, place.rank) else {
+            return Some(Transfer::ENDED);
+        };
+        let may_copy = self.peers[peer].connection.has_room_in_queue();
+        match self.rma.put((owner, peer, place), source, add, may_copy) {
+            PutStart::Copy(frame) => {
+                self.queue(peer, frame, Body::Caller(source));
+                None
+            }
+            PutStart::Queued(serial) => {
+                self.transmit(peer);
+                Some(Transfer(Kind::Access { peer, serial }))
+            }
         }
-        is_well
+    }
+
+    /// Starts to fill `sink` from a place.
+    pub fn get(&mut self, owner: Owner, place: Place, sink: Sink) -> Transfer {
+        let Some(peer) = self.target(owner, place.window, place.rank) else {
+            return Transfer::ENDED;
+        };
+        let serial = self.rma.get((owner, peer, place), sink);
+        self.transmit_gets(peer);
+        Transfer(Kind::Access { peer, serial })
+    }
+
+    /// A get behind an unanswered one waits for the next poll, where it may share a write.
+    fn transmit_gets(&mut self, peer: usize) {
+        self.peers.list_busy(peer);
+        if self.rma.has_output(peer) && !self.rma.awaits_reply(peer) {
+            self.reach(peer);
+            self.transmit(peer);
+        }
     }
 
     /// Tells `rank` that a signal which it may be waiting for has been raised directly.
-    pub fn ring(&mut self, group: GroupKey, rank: usize) {
-        match self.groups[group].members[rank] {
-            MYSELF => self.review_watches(),
+    pub fn notify_signal(&mut self, key: GroupKey, rank: usize) {
+        match self.groups[key].peer(rank) {
+            MYSELF => self.out.action(Action::ReviewWaits),
             peer => {
-                self.peers[peer].accesses().owes_bell = true;
+                self.rma.notify(peer);
                 self.transmit(peer);
             }
         }
+        self.route();
     }
 
-    /// The peer will serve nothing more in `window`, where our puts up to `landed` have landed.
-    pub(super) fn handle_freed(&mut self, peer: usize, window: u64, landed: u64) {
-        if let Some(dealings) = self.dealings(window, peer) {
-            let confirmed = dealings.confirmed.max(landed);
-            dealings.confirmed = if confirmed >= dealings.issued { u64::MAX } else { confirmed };
-            dealings.freed = true;
+    /// Starts to wait until this rank's signal `index` is at `threshold`. It fails if one of `ranks`
+    /// dies, or once all have left.
+    pub fn await_signal(
+        &mut self,
+        owner: Owner,
+        window: u64,
+        signal: (usize, u64),
+        ranks: &[usize],
+    ) -> Transfer {
+        let ranks: Vec<_> =
+            ranks.iter().map(|&rank| (rank, self.groups[owner.group].peer(rank))).collect();
+        self.begin_wait(owner, window, Some(signal), ranks)
+    }
+
+    /// Starts to wait until every put so far in `window` has landed. Also gives the ranks it needs.
+    pub fn await_puts(&mut self, owner: Owner, window: u64) -> (Transfer, Vec<usize>) {
+        let ranks = self.rma.unconfirmed(window);
+        let needed = ranks.iter().map(|&(rank, _)| rank).collect();
+        (self.begin_wait(owner, window, None, ranks), needed)
+    }
+
+    fn begin_wait(
+        &mut self,
+        owner: Owner,
+        window: u64,
+        signal: Option<(usize, u64)>,
+        ranks: Vec<(usize, usize)>,
+    ) -> Transfer {
+        let group = &self.groups[owner.group];
+        let place = Place { window, rank: group.rank(), offset: 0 };
+        if group.failure().is_some() {
+            return self.refuse(owner, place.rank, false);
         }
-        self.peers[peer].end_accesses(window, landed, &mut self.events);
-        self.review_watches();
-    }
-}
-
-impl Window {
-    pub fn has_freed(&self, peer: usize) -> bool {
-        self.dealings.get(&peer).is_some_and(|dealings| dealings.freed)
+        let is_lost = |rank| self.peers.loss(group, rank).is_some();
+        let serial =
+            self.rma.begin_wait((owner, place), signal, ranks.clone(), is_lost, &mut self.out);
+        ranks.into_iter().for_each(|(_, peer)| self.transmit_gets(peer));
+        self.route();
+        Transfer(Kind::Wait { serial })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::{Link, LinkKind};
+use super::{Capabilities, Link, LinkKind};
 
 const CAPACITY: usize = 256 << 10;
 
@@ -17,8 +17,8 @@ struct LocalLink {
 }
 
 impl Link for LocalLink {
-    fn kind(&self) -> LinkKind {
-        LinkKind::Local
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::in_memory(LinkKind::Local)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {

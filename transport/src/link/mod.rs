@@ -4,18 +4,24 @@ mod local;
 mod shm;
 mod socket;
 mod staging;
+mod striped;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 
 use std::io;
+use std::net::SocketAddr;
 
 pub use local::local;
 pub(crate) use shm::{Rings, ShmLink};
 pub(crate) use socket::Socket;
+pub use striped::MAX_STREAMS;
+pub(crate) use striped::Striped;
 pub(crate) use tcp::TcpLink;
 #[cfg(feature = "tls")]
 pub(crate) use tls::TlsLink;
+
+use crate::RawBytes;
 
 /// What carries a link's bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,27 +36,55 @@ pub enum LinkKind {
     Tls,
 }
 
+/// What a link can do. The engine acts on these, and only reports the kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capabilities {
+    /// What carries the bytes.
+    pub kind: LinkKind,
+    /// Reading costs no system call, and the bytes that it has taken have arrived.
+    pub is_in_memory: bool,
+    /// It may be one of several streams to its peer.
+    pub stripes: bool,
+    /// The shortest body for which [`Link::write_zero_copy`] beats a copy. It may change.
+    pub zero_copy_from: usize,
+}
+
+impl Capabilities {
+    /// Those of a link through memory.
+    pub const fn in_memory(kind: LinkKind) -> Self {
+        Self { kind, is_in_memory: true, stripes: false, zero_copy_from: usize::MAX }
+    }
+
+    /// Those of a link through a socket, which copies.
+    pub const fn socket(kind: LinkKind) -> Self {
+        Self { kind, is_in_memory: false, stripes: true, zero_copy_from: usize::MAX }
+    }
+}
+
 /// An ordered stream of bytes in both directions that never blocks.
 ///
-/// No progress is `Ok(0)` or an empty slice, never `WouldBlock`, and only then is the socket sure
-/// to signal the next change. The end of the stream is `UnexpectedEof`, and like every other read
-/// error it comes after all the bytes that arrived.
+/// No progress is `Ok(0)` or an empty slice, never `WouldBlock`, and only then is the link's
+/// [source](Self::source) sure to report the next change. The end of the stream is `UnexpectedEof`,
+/// and like every other read error it comes after all the bytes that arrived.
 pub trait Link: Send {
-    /// What carries the bytes.
-    fn kind(&self) -> LinkKind;
+    /// What it can do.
+    fn capabilities(&self) -> Capabilities;
 
-    /// Takes a prefix of `head` followed by `body`, and returns its length.
+    /// Takes a prefix of `head` followed by `body`, and returns its length. The caller offers the
+    /// rest next.
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize>;
 
-    /// Whether [`lend`](Self::lend) beats [`write`](Self::write) for a body of `len` bytes.
-    fn lends(&self, _len: usize) -> bool {
-        false
+    /// Like [`write`](Self::write), for a body that others may be changing.
+    fn write_raw(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        let mut copy = Vec::new();
+        body.prefix(64 << 10).append_to(&mut copy);
+        self.write(head, &copy)
     }
 
     /// Like [`write`](Self::write), but the peer may see what `body` holds at any time until it
     /// has read it.
-    fn lend(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
-        self.write(head, body)
+    fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        self.write_raw(head, body)
     }
 
     /// Pushes on what the link took but still holds. True once all of it has left this process.
@@ -66,29 +100,60 @@ pub trait Link: Send {
 
     /// Moves the next bytes to the front of `into`, with as few copies as the link can.
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: the slice outlives the call.
+        self.read_raw(unsafe { RawBytes::new(into.as_mut_ptr(), into.len()) })
+    }
+
+    /// Like [`read`](Self::read), into memory that others may be using.
+    fn read_raw(&mut self, into: RawBytes) -> io::Result<usize> {
         let bytes = self.peek(into.len())?;
         let len = bytes.len().min(into.len());
-        into[..len].copy_from_slice(&bytes[..len]);
+        into.copy_from(&bytes[..len]);
         self.consume(len);
         Ok(len)
     }
 
-    /// The socket to sleep on.
-    fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {
+    /// Takes another stream to the same peer, or drops it if this link cannot use one.
+    fn add_stream(&mut self, _stream: Box<dyn Link>) {}
+
+    /// What to sleep on.
+    fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
         None
     }
 
-    /// The socket signalled that it is readable or closed.
-    fn handle_signal(&mut self) {}
+    /// The source has reported that it is readable or closed.
+    fn handle_readable(&mut self) {}
 
-    /// Makes sure that the socket signals new bytes, and new room if `writing`. False if there is
+    /// Makes sure that the source reports new bytes, and new room if `writing`. False if there is
     /// some already, so that the caller must not sleep.
     fn arm(&mut self, _writing: bool) -> bool {
         true
     }
 
-    /// Fails if the peer's host has stopped answering. Called about once a second.
+    /// Fails if the peer's host has stopped answering. Called about twice a second.
     fn check_host(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// The other end of its socket, if it has one.
+    fn peer_address(&self) -> Option<SocketAddr> {
+        None
+    }
+}
+
+impl dyn Link + '_ {
+    /// Moves bytes to `partial` until it has `len`. False if the link runs out first.
+    pub(crate) fn gather(&mut self, partial: &mut Vec<u8>, len: usize) -> io::Result<bool> {
+        while partial.len() < len {
+            let missing = len - partial.len();
+            let bytes = self.peek(missing)?;
+            let taken = bytes.len().min(missing);
+            if taken == 0 {
+                return Ok(false);
+            }
+            partial.extend_from_slice(&bytes[..taken]);
+            self.consume(taken);
+        }
+        Ok(true)
     }
 }

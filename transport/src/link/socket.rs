@@ -1,16 +1,17 @@
 //! The TCP connection under every link to another process.
 
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, ErrorKind, IoSlice};
 use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
+use crate::RawBytes;
 use crate::sys::{self, ForkGuard};
 
 /// The most that one system call is asked to move. macOS refuses 2 GiB.
 pub const MAX_TRANSFER: usize = 1 << 30;
 
-/// How often the host is checked, and so how late a verdict may come.
+/// How often the host is checked, and so how late a vanished host may be found.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection on which no progress is `Ok(0)`, and the end of the stream an error.
@@ -40,24 +41,36 @@ impl Socket {
         self.transmit(|socket| socket.send_vectored_with_flags(parts, sys::SEND_FLAGS))
     }
 
+    pub(super) fn send_raw(&self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        let head = &head[..head.len().min(MAX_TRANSFER)];
+        self.transmit(|socket| sys::send_raw(&socket, head, body.prefix(MAX_TRANSFER - head.len())))
+    }
+
     #[inline]
     fn transmit(&self, send: impl Fn(SockRef<'_>) -> io::Result<usize>) -> io::Result<usize> {
-        // On Windows, mio signals again only if it has seen `WouldBlock` itself.
+        // On Windows, mio reports again only if it has seen `WouldBlock` itself.
         progress(|| self.stream.try_io(|| send(SockRef::from(&self.stream))))
     }
 
     /// `into` must not be empty.
     #[inline]
     pub(super) fn receive(&self, into: &mut [u8]) -> io::Result<usize> {
-        let len = into.len().min(MAX_TRANSFER);
-        progress(|| match (&self.stream).read(&mut into[..len]) {
+        // SAFETY: the slice outlives the call.
+        self.receive_raw(unsafe { RawBytes::new(into.as_mut_ptr(), into.len()) })
+    }
+
+    /// `into` must not be empty.
+    #[inline]
+    pub(super) fn receive_raw(&self, into: RawBytes) -> io::Result<usize> {
+        let receive = || sys::receive_raw(&SockRef::from(&self.stream), into.prefix(MAX_TRANSFER));
+        progress(|| match self.stream.try_io(receive) {
             Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
             result => result,
         })
     }
 
     pub(super) fn check_host(&mut self) -> io::Result<()> {
-        self.watch.judge(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
+        self.watch.check(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
     }
 }
 
@@ -80,7 +93,7 @@ struct HostWatch {
 }
 
 impl HostWatch {
-    fn judge(&mut self, silence: Option<Duration>, now: Instant) -> io::Result<()> {
+    fn check(&mut self, silence: Option<Duration>, now: Instant) -> io::Result<()> {
         let Some(silence) = silence else {
             self.suspected = None;
             return Ok(());
@@ -99,24 +112,24 @@ impl HostWatch {
 mod tests {
     use super::*;
 
-    /// The second at which a host is condemned, given its silence at each second.
-    fn verdict(silence: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    /// The second at which a host is declared vanished, given its silence at each second.
+    fn second_of_failure(silence: impl Fn(u64) -> Option<u64>) -> Option<u64> {
         let mut watch = HostWatch { peer_timeout: Duration::from_secs(30), suspected: None };
         let start = Instant::now();
         (0..500).find(|&second| {
             let now = start + Duration::from_secs(second);
-            watch.judge(silence(second).map(Duration::from_secs), now).is_err()
+            watch.check(silence(second).map(Duration::from_secs), now).is_err()
         })
     }
 
     #[test]
-    fn a_silent_host_is_condemned_just_within_the_timeout() {
-        assert_eq!(verdict(Some), Some(29));
+    fn a_silent_host_is_declared_vanished_just_within_the_timeout() {
+        assert_eq!(second_of_failure(Some), Some(29));
     }
 
     #[test]
     fn a_host_that_answers_is_not() {
-        assert_eq!(verdict(|_| Some(0)), None);
-        assert_eq!(verdict(|second| (second % 120 == 0).then_some(120)), None);
+        assert_eq!(second_of_failure(|_| Some(0)), None);
+        assert_eq!(second_of_failure(|second| (second % 120 == 0).then_some(120)), None);
     }
 }

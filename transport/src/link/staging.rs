@@ -4,6 +4,8 @@ use std::io;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::RawBytes;
+
 const SMALLEST: usize = 16 << 10;
 const LARGEST: usize = 256 << 10;
 
@@ -43,19 +45,15 @@ impl Staging {
         self.start += len;
     }
 
-    /// Moves staged bytes to `into`. If there are none, `receive` fills it directly.
-    #[inline]
-    pub fn read(
-        &mut self,
-        into: &mut [u8],
-        receive: impl FnOnce(&mut [u8]) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        if self.start == self.end && !into.is_empty() {
-            return receive(into);
-        }
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    /// Moves staged bytes to the front of `into`, and returns how many.
+    pub fn move_to(&mut self, into: RawBytes) -> usize {
         let len = into.len().min(self.end - self.start);
-        into[..len].copy_from_slice(&self.lines.as_bytes()[self.start..][..len]);
+        into.copy_from(&self.lines.as_bytes()[self.start..][..len]);
         self.start += len;
-        Ok(len)
+        len
     }
 }

@@ -1,24 +1,26 @@
 //! The link over plain TCP.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 
 use socket2::SockRef;
 
 use super::socket::{MAX_TRANSFER, Socket};
 use super::staging::Staging;
-use super::{Link, LinkKind};
-use crate::sys::Lender;
+use super::{Capabilities, Link, LinkKind};
+use crate::RawBytes;
+use crate::sys::ZeroCopySender;
 
 /// Up to this size, joining two parts costs less than having the kernel gather them.
 const JOIN_UP_TO: usize = 2048;
 
-/// From this size, lending pages saves more than its extra system calls cost.
-const LEND_FROM: usize = 128 << 10;
+/// From this size, zero-copy saves more than its extra system calls cost.
+const ZERO_COPY_FROM: usize = 128 << 10;
 
 pub struct TcpLink {
     socket: Socket,
     staging: Staging,
-    lender: Lender,
+    zero_copy: ZeroCopySender,
     joined: Vec<u8>,
 }
 
@@ -27,15 +29,17 @@ impl TcpLink {
         Self {
             socket,
             staging: Staging::default(),
-            lender: Lender::default(),
+            zero_copy: ZeroCopySender::default(),
             joined: Vec::with_capacity(JOIN_UP_TO),
         }
     }
 }
 
 impl Link for TcpLink {
-    fn kind(&self) -> LinkKind {
-        LinkKind::Tcp
+    fn capabilities(&self) -> Capabilities {
+        let zero_copy_from =
+            if self.zero_copy.is_available() { ZERO_COPY_FROM } else { usize::MAX };
+        Capabilities { zero_copy_from, ..Capabilities::socket(LinkKind::Tcp) }
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
@@ -56,28 +60,31 @@ impl Link for TcpLink {
         }
     }
 
-    fn lends(&self, len: usize) -> bool {
-        len >= LEND_FROM && self.lender.is_willing()
+    fn write_raw(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        if body.len() == 0 {
+            return self.write(head, &[]);
+        }
+        if self.flush()? { self.socket.send_raw(head, body) } else { Ok(0) }
     }
 
-    fn lend(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
-        if body.is_empty() || !self.lender.is_willing() {
-            return self.write(head, body);
+    fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
+        if body.len() == 0 || !self.zero_copy.is_available() {
+            return self.write_raw(head, body);
         }
         if !self.flush()? {
             return Ok(0);
         }
-        let taken = self.lender.lend(&SockRef::from(&self.socket.stream), head, body)?;
-        if self.lender.is_willing() {
+        let taken = self.zero_copy.send(&SockRef::from(&self.socket.stream), head, body)?;
+        if self.zero_copy.is_available() {
             Ok(taken)
         } else {
-            Ok(taken + self.write(&head[taken..], body)?)
+            Ok(taken + self.write_raw(&head[taken..], body)?)
         }
     }
 
     #[inline]
     fn flush(&mut self) -> io::Result<bool> {
-        self.lender.flush(&SockRef::from(&self.socket.stream))
+        self.zero_copy.flush(&SockRef::from(&self.socket.stream))
     }
 
     fn peek(&mut self, wanted: usize) -> io::Result<&[u8]> {
@@ -88,15 +95,22 @@ impl Link for TcpLink {
         self.staging.consume(len);
     }
 
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.staging.read(into, |room| self.socket.receive(room))
+    fn read_raw(&mut self, into: RawBytes) -> io::Result<usize> {
+        if self.staging.is_empty() && into.len() > 0 {
+            return self.socket.receive_raw(into);
+        }
+        Ok(self.staging.move_to(into))
     }
 
-    fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {
+    fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
         Some(&mut self.socket.stream)
     }
 
     fn check_host(&mut self) -> io::Result<()> {
         self.socket.check_host()
+    }
+
+    fn peer_address(&self) -> Option<SocketAddr> {
+        self.socket.stream.peer_addr().ok()
     }
 }

@@ -6,7 +6,8 @@ use tokio_rustls::rustls::Connection;
 
 use super::socket::Socket;
 use super::staging::Staging;
-use super::{Link, LinkKind};
+use super::{Capabilities, Link, LinkKind};
+use crate::RawBytes;
 
 /// How many encrypted bytes one system call may bring. Left to itself, rustls asks for 4 KiB.
 const RECEIVE: usize = 64 << 10;
@@ -71,8 +72,8 @@ impl Write for Sink<'_> {
 }
 
 impl Link for TlsLink {
-    fn kind(&self) -> LinkKind {
-        LinkKind::Tls
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::socket(LinkKind::Tls)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
@@ -107,10 +108,14 @@ impl Link for TlsLink {
     }
 
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.plain.read(into, |room| self.session.receive(room))
+        if self.plain.is_empty() && !into.is_empty() {
+            return self.session.receive(into);
+        }
+        // SAFETY: the slice outlives the call.
+        Ok(self.plain.move_to(unsafe { RawBytes::new(into.as_mut_ptr(), into.len()) }))
     }
 
-    fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {
+    fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
         Some(&mut self.session.socket.stream)
     }
 

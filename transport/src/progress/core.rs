@@ -158,6 +158,6 @@ impl<S: Scheduler, P: Poller> Core<S, P> {
     /// Whether users' code is due to run.
     #[inline]
     pub(super) fn has_callbacks(&self) -> bool {
-        self.scheduler.has_callbacks()
+        self.scheduler.has_callbacks() || self.engine.has_logs()
     }
 }

@@ -23,7 +23,7 @@ use std::time::Instant;
 pub use self::core::{Core, Dial, Scheduler};
 pub use self::poller::{Poller, SocketPoller};
 use crate::engine::Engine;
-use crate::foreign::{contain, log};
+use crate::foreign::contain;
 
 /// An engine and its scheduler, shared between threads.
 pub struct Progress<S> {
@@ -134,15 +134,26 @@ impl<S: Scheduler> Guard<'_, S> {
     /// call the library, so this thread must not be the driver.
     #[cold]
     fn run_callbacks(&mut self) {
-        while let Some(callback) = self.scheduler.poll_callback() {
-            self.notify_others(false);
-            self.core = None;
-            let returned = S::run_callback(callback);
-            let core = &mut **self.core.insert(self.progress.acquire());
-            core.scheduler.handle_returned(&mut core.engine, returned);
-            core.flush();
+        loop {
+            if let Some(log) = self.engine.poll_log() {
+                self.run_unlocked(|| contain(log));
+            } else if let Some(callback) = self.scheduler.poll_callback() {
+                let returned = self.run_unlocked(|| S::run_callback(callback));
+                let Core { scheduler, engine, .. } = &mut **self;
+                scheduler.handle_returned(engine, returned);
+                self.flush();
+            } else {
+                return self.wake_poller();
+            }
         }
-        self.wake_poller();
+    }
+
+    fn run_unlocked<T>(&mut self, code: impl FnOnce() -> T) -> T {
+        self.notify_others(false);
+        self.core = None;
+        let result = code();
+        self.core = Some(self.progress.acquire());
+        result
     }
 
     /// Releases the lock for the length of `pause`, unless users' code is due, which must not wait.
@@ -158,10 +169,8 @@ impl<S: Scheduler> Guard<'_, S> {
     #[inline]
     fn wake_poller(&mut self) {
         if self.poller.is_none() && !std::mem::replace(&mut self.threads.alarm_rung, true) {
-            self.progress
-                .alarm
-                .wake()
-                .unwrap_or_else(|error| log!(error, %error, "could not wake the poller"));
+            // Waking fails only if a wake-up is pending already.
+            let _ = self.progress.alarm.wake();
         }
     }
 

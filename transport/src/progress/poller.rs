@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use crate::engine::{Engine, StreamId};
+use crate::engine::{Engine, LinkId};
 
 const ALARM: mio::Token = mio::Token(usize::MAX);
 
@@ -41,7 +41,7 @@ impl SocketPoller {
             event.is_readable() || event.is_read_closed() || event.is_error()
         };
         for event in self.events.iter().filter(|event| event.token() != ALARM).filter(readable) {
-            engine.handle_readable(StreamId(event.token().0));
+            engine.handle_readable(LinkId(event.token().0));
         }
         self.events.clear();
     }

@@ -51,7 +51,7 @@ impl Scheduler for Faulty {
 #[test]
 fn a_driver_that_keeps_panicking_unwinds_and_gives_up_its_turn() {
     let me = Arc::new(EndpointInfo::new(EndpointId(1), "host".into(), Vec::new()));
-    let (progress, _) = Progress::new(Engine::new(me), Faulty::default()).unwrap();
+    let (progress, _) = Progress::new(Engine::new(me, 0), Faulty::default()).unwrap();
     let drive = || {
         progress.lock().wait_until(None, |core| {
             core.scheduler.is_broken = true;

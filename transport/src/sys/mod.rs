@@ -4,7 +4,7 @@
 //!
 //! Each platform's module, `os`, provides:
 //!
-//! - `AsSocket`: the standard trait by which a socket lends its handle.
+//! - `AsSocket`: the standard trait by which a socket gives its handle.
 //! - `ForkGuard::new(&socket)`: while the guard lives, a forked child closes its copy of the socket
 //!   without shutting it down. Drop the guard before the socket.
 //! - `Birth::now()` and `is_forked()`: whether this process is a fork of the one that called `now`.
@@ -13,15 +13,17 @@
 //! - `prepare_listener`, `prepare_dial` and `prepare_link`: options for a socket before it binds,
 //!   before it connects, and once its handshake is over. After them, a send with `SEND_FLAGS`
 //!   raises no signal.
+//! - `send_raw(&socket, head, body)` and `receive_raw(&socket, into)`: one system call, on memory
+//!   that must not become a slice.
 //! - `LONGEST_BACKLOG`: what to give `listen` for the longest queue that the system allows.
 //! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
 //!   the kernel will not give up in time by itself.
-//! - `Lender`: sends pages without copying them, or declines to.
+//! - `ZeroCopySender`: sends pages without copying them, or declines to.
 //! - `Mapping`: zeroed memory, private to the user, that another process can open by a `Place`
 //!   while the creator's `Opening` lives. It is freed when the last process lets go or dies.
 
 #[cfg(not(target_os = "linux"))]
-mod no_lender;
+mod no_zero_copy;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
@@ -31,11 +33,13 @@ use std::io;
 use std::time::Duration;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use no_lender::Lender;
+pub(crate) use no_zero_copy::ZeroCopySender;
 #[cfg(target_os = "linux")]
-pub(crate) use os::Lender;
+pub(crate) use os::ZeroCopySender;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
-pub(crate) use os::{SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, silence};
+pub(crate) use os::{
+    SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, receive_raw, send_raw, silence,
+};
 pub use shared_memory::{Invitation, SharedMemory, ShmHandle};
 use socket2::{SockRef, TcpKeepalive};
 

@@ -16,7 +16,7 @@ use crate::rig::{
     read_to_end, sharing,
 };
 
-const PREAMBLE: &[u8] = b"allfold\0\x01\0\0\0";
+const PREAMBLE: &[u8] = b"allfold\0\x02\0\0\0";
 const CALLEE: EndpointId = EndpointId(u128::from_le_bytes(*b"the callee's id."));
 const CALLER: EndpointId = EndpointId(u128::from_le_bytes(*b"the caller's id."));
 
@@ -115,7 +115,7 @@ fn another_version_is_an_error_with_both() {
     });
     let node = Node::new(config());
     let error = failure(&node, &info(CALLEE, &[address]));
-    assert!(error.contains("version 99") && error.contains("version 1:"), "{error}");
+    assert!(error.contains("version 99") && error.contains("version 2:"), "{error}");
     other.join().unwrap();
 
     let mut stream = TcpStream::connect(node.address()).unwrap();
@@ -204,7 +204,10 @@ fn memory_is_shared_only_if_both_allow_it_on_one_host() {
     let elsewhere = Config { host_id: "there".to_owned(), ..sharing() };
     for (caller, callee) in [(sharing(), config()), (config(), sharing()), (sharing(), elsewhere)] {
         let links = pair(caller, callee);
-        assert_eq!((links.0.kind(), links.1.kind()), (LinkKind::Tcp, LinkKind::Tcp));
+        assert_eq!(
+            (links.0.capabilities().kind, links.1.capabilities().kind),
+            (LinkKind::Tcp, LinkKind::Tcp)
+        );
         assert_joined(links);
     }
 }
@@ -216,8 +219,8 @@ fn streams_follow_the_first_link_and_spread_over_the_addresses() {
     caller.dial(&EndpointInfo { addresses: vec![callee.address(), second], ..callee.info.clone() });
     assert_joined((caller.link(), callee.link()));
     for address in [second, callee.address(), second] {
-        let mut stream = caller.stream();
-        assert_eq!(stream.socket().unwrap().peer_addr().unwrap(), address);
+        let stream = caller.stream();
+        assert_eq!(stream.peer_address().unwrap(), address);
         assert_joined((stream, callee.stream()));
     }
 }

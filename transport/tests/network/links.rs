@@ -8,11 +8,13 @@ use mio::{Events, Interest, Poll, Token};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::rig::{PATIENCE, Pair, config, eventually, fill, pair, read_to_end, sharing};
+use crate::rig::{
+    PATIENCE, Pair, config, eventually, fill, pair, read_to_end, sharing, write_zero_copy,
+};
 
 fn every_kind(test: impl Fn(&dyn Fn() -> Pair)) {
     let of_kind = |kind, pair: Pair| {
-        assert_eq!((pair.0.kind(), pair.1.kind()), (kind, kind));
+        assert_eq!((pair.0.capabilities().kind, pair.1.capabilities().kind), (kind, kind));
         pair
     };
     test(&|| of_kind(LinkKind::Tcp, pair(config(), config())));
@@ -24,7 +26,7 @@ fn every_kind(test: impl Fn(&dyn Fn() -> Pair)) {
     }
 }
 
-/// Head length, body length, and whether to lend.
+/// Head length, body length, and whether it is zero-copy.
 type Writes = Vec<(usize, usize, bool)>;
 /// How much to ask for, and whether by `peek`. Used in a cycle.
 type Reads = Vec<(usize, bool)>;
@@ -61,23 +63,24 @@ fn stream_for(writes: &Writes) -> Vec<u8> {
 /// do neither, so a lost signal fails it.
 fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) -> io::Result<()> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(4));
-    if let Some(socket) = link.socket() {
+    if let Some(socket) = link.source() {
         poll.registry().register(socket, Token(0), Interest::READABLE | Interest::WRITABLE)?;
     }
     let (mut writes, mut reads) = (writes.iter(), reads.iter().cycle());
-    let (mut head, mut body, mut rest, mut lend) = (&[][..], &[][..], stream, false);
+    let (mut head, mut body, mut rest, mut zero_copy) = (&[][..], &[][..], stream, false);
     let (mut writing, mut reading, mut received) = (true, !stream.is_empty(), 0);
     let mut buffer = vec![0; 400_000];
     while writing || reading {
         let mut progress = 0;
         if head.len() + body.len() > 0 {
-            progress = if lend { link.lend(head, body) } else { link.write(head, body) }?;
+            progress =
+                if zero_copy { write_zero_copy(link, head, body) } else { link.write(head, body) }?;
             (head, body) =
                 (&head[progress.min(head.len())..], &body[progress.saturating_sub(head.len())..]);
         } else if let Some(next) = writes.next() {
             (head, rest) = rest.split_at(next.0);
             (body, rest) = rest.split_at(next.1);
-            (lend, progress) = (next.2, 1);
+            (zero_copy, progress) = (next.2, 1);
         } else if writing && link.flush()? {
             (writing, progress) = (false, 1);
         }
@@ -90,7 +93,7 @@ fn converse(link: &mut dyn Link, writes: &Writes, reads: &Reads, stream: &[u8]) 
         if progress == 0 && link.arm(writing) {
             poll.poll(&mut events, Some(PATIENCE))?;
             assert!(!events.is_empty(), "no signal came");
-            link.handle_signal();
+            link.handle_readable();
         }
     }
     Ok(())
@@ -130,7 +133,7 @@ fn many_small_writes_arrive() {
 }
 
 #[test]
-fn lent_pages_that_outrun_the_socket_come_before_later_writes() {
+fn zero_copy_pages_that_outrun_the_socket_come_before_later_writes() {
     let writes = vec![(48, 12 << 20, true), (48, 8, false), (0, 3 << 20, true)];
     every_kind(|pair| swap(pair(), &writes, &vec![(4096, false)]));
 }
@@ -163,20 +166,20 @@ fn writing_to_a_dropped_link_fails() {
     every_kind(|pair| {
         let (mut near, _) = pair();
         eventually(|| {
-            near.handle_signal();
+            near.handle_readable();
             near.write(b"anyone", b"there?").err()
         });
     });
 }
 
-// Only Linux lends.
+// Only Linux has zero-copy sends.
 #[cfg(target_os = "linux")]
 #[test]
-fn lending_does_not_copy() {
+fn zero_copy_does_not_copy() {
     let (mut near, mut far) = pair(config(), config());
-    assert!(near.lends(128 << 10) && !near.lends(64 << 10));
+    assert!(near.capabilities().zero_copy_from == 128 << 10);
     let mut body = vec![1; 4096];
-    assert_eq!(near.lend(b"head", &body).unwrap(), 4100);
+    assert_eq!(write_zero_copy(&mut *near, b"head", &body).unwrap(), 4100);
     assert!(near.flush().unwrap());
     body.fill(2);
     drop(near);

@@ -144,13 +144,17 @@ fn no_write_raises_sigpipe() {
         // SAFETY: this only undoes what Rust's start-up did.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         let body = vec![0; 1 << 20];
-        for (head, len, lend) in
+        for (head, len, zero_copy) in
             [(48, 8, false), (48, 1 << 20, false), (48, 1 << 20, true), (0, 1 << 20, true)]
         {
             let (mut link, _) = pair(config(), config());
             let (head, body) = (&body[..head], &body[..len]);
             eventually(|| {
-                let result = if lend { link.lend(head, body) } else { link.write(head, body) };
+                let result = if zero_copy {
+                    crate::rig::write_zero_copy(&mut *link, head, body)
+                } else {
+                    link.write(head, body)
+                };
                 result.err().filter(|error| error.kind() == ErrorKind::BrokenPipe)
             });
         }
@@ -162,7 +166,7 @@ fn a_killed_process_ends_its_shared_memory_link() {
     alone(|| {
         let (child, info) = Child::callee(|| Node::new(sharing()));
         let mut link = Node::new(sharing()).dial(&info).link();
-        assert_eq!(link.kind(), LinkKind::SharedMemory);
+        assert_eq!(link.capabilities().kind, LinkKind::SharedMemory);
         drop(child);
         assert_eq!(read_to_end(&mut *link).1.kind(), ErrorKind::UnexpectedEof);
     });
@@ -182,7 +186,7 @@ fn a_stopped_process_is_not_dead() {
             assert!(caller.hears_nothing_for(Duration::from_millis(250)));
         }
         child.signal(libc::SIGCONT, libc::WNOHANG);
-        assert_eq!(caller.link().kind(), LinkKind::Tcp);
+        assert_eq!(caller.link().capabilities().kind, LinkKind::Tcp);
     });
 }
 
@@ -193,7 +197,7 @@ fn without_room_for_shared_memory_the_link_is_tcp() {
     alone(|| {
         set_limit(libc::RLIMIT_FSIZE as _, 4096);
         let links = pair(sharing(), sharing());
-        assert_eq!(links.0.kind(), LinkKind::Tcp);
+        assert_eq!(links.0.capabilities().kind, LinkKind::Tcp);
         assert_joined(links);
     });
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use allfold_transport::connect::{Config, ConnectionHandler, Connector};
 use allfold_transport::engine::Admission;
 use allfold_transport::link::Link;
-use allfold_transport::{EndpointId, EndpointInfo, Loss, sys};
+use allfold_transport::{EndpointId, EndpointInfo, Loss, RawBytes, sys};
 
 /// Longer than anything here should take.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -142,7 +142,7 @@ impl Node {
     }
 
     pub fn loss(&self) -> Loss {
-        self.outcome().map(|link| link.kind()).unwrap_err()
+        self.outcome().map(|link| link.capabilities()).unwrap_err()
     }
 
     pub fn stream(&self) -> Box<dyn Link> {
@@ -221,6 +221,11 @@ pub fn assert_joined((mut near, mut far): Pair) {
     }
 }
 
+pub fn write_zero_copy(link: &mut dyn Link, head: &[u8], body: &[u8]) -> io::Result<usize> {
+    // SAFETY: the link only reads the bytes, and the kernel keeps the pages that it holds.
+    link.write_zero_copy(head, unsafe { RawBytes::new(body.as_ptr().cast_mut(), body.len()) })
+}
+
 /// Writes sevens until the link takes no more, and returns how many.
 pub fn fill(link: &mut dyn Link) -> usize {
     let sevens = [7; 50_000];
@@ -233,7 +238,7 @@ pub fn fill(link: &mut dyn Link) -> usize {
 pub fn read_to_end(link: &mut dyn Link) -> (Vec<u8>, io::Error) {
     let (mut bytes, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
     let error = eventually(|| {
-        link.handle_signal();
+        link.handle_readable();
         link.read(&mut buffer).map(|len| bytes.extend_from_slice(&buffer[..len])).err()
     });
     (bytes, error)

@@ -102,7 +102,7 @@ pub mod tls {
             let config =
                 || Config { shared_memory, secret: Some(Secret::new("a")), ..authority.config() };
             let links = pair(config(), config());
-            assert_eq!(links.0.kind(), kind);
+            assert_eq!(links.0.capabilities().kind, kind);
             assert_joined(links);
         }
     }

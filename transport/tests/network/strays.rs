@@ -11,8 +11,8 @@ fn noise_is_hung_up_on_without_a_word() {
     let noises: [&[u8]; 4] = [
         b"GET / HTTP/1.1\r\n\r\n",
         &[0xff; 999],
-        b"allfold\0\x01\0\0\0\xff\xff\xff\xff",
-        b"allfold\0\x01\0\0\0\x01\0\0\0?",
+        b"allfold\0\x02\0\0\0\xff\xff\xff\xff",
+        b"allfold\0\x02\0\0\0\x01\0\0\0?",
     ];
     for noise in noises {
         let mut stray = TcpStream::connect(callee.address()).unwrap();
@@ -42,6 +42,6 @@ fn a_crowd_of_ranks_all_get_in() {
         caller.dial(&callee.info);
     }
     for _ in 0..80 {
-        assert_eq!(caller.link().kind(), callee.link().kind());
+        assert_eq!(caller.link().capabilities().kind, callee.link().capabilities().kind);
     }
 }

@@ -12,7 +12,7 @@ use std::io::{self, ErrorKind};
 use ring::{Reader, Ring, Writer};
 
 use super::socket::Socket;
-use super::{Link, LinkKind};
+use super::{Capabilities, Link, LinkKind};
 use crate::sys::{Invitation, SharedMemory, ShmHandle};
 
 /// One end's view of a memory that holds a ring for each direction.
@@ -82,8 +82,8 @@ fn ring_doorbell(socket: &Socket) {
 }
 
 impl Link for ShmLink {
-    fn kind(&self) -> LinkKind {
-        LinkKind::SharedMemory
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::in_memory(LinkKind::SharedMemory)
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
@@ -113,11 +113,11 @@ impl Link for ShmLink {
         Ok(len)
     }
 
-    fn socket(&mut self) -> Option<&mut mio::net::TcpStream> {
+    fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
         Some(&mut self.socket.stream)
     }
 
-    fn handle_signal(&mut self) {
+    fn handle_readable(&mut self) {
         while !self.hung_up {
             match self.socket.receive(&mut [0; 64]) {
                 Ok(0) => break,
@@ -128,7 +128,7 @@ impl Link for ShmLink {
 
     /// Nothing else reads the socket unasked, and a death must not hang on a single event.
     fn check_host(&mut self) -> io::Result<()> {
-        self.handle_signal();
+        self.handle_readable();
         Ok(())
     }
 

@@ -15,6 +15,8 @@ pub use kernel::*;
 pub use mapping::Mapping;
 use socket2::{Socket, TcpKeepalive};
 
+use crate::RawBytes;
+
 /// Systems lower it to their own maximum.
 pub const LONGEST_BACKLOG: i32 = 65_535;
 
@@ -25,6 +27,25 @@ pub fn prepare_listener(socket: &Socket) -> io::Result<()> {
 
 pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io::Result<()> {
     socket.set_tcp_keepalive(&timing.with_retries(count))
+}
+
+pub fn send_raw(socket: &Socket, head: &[u8], body: RawBytes) -> io::Result<usize> {
+    let part =
+        |start: *const u8, len| libc::iovec { iov_base: start.cast_mut().cast(), iov_len: len };
+    let mut parts = [part(head.as_ptr(), head.len()), part(body.as_ptr(), body.len())];
+    // SAFETY: a zeroed message is an empty one, and the kernel only reads the two parts.
+    unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 2);
+        checked(libc::sendmsg(socket.as_raw_fd(), &message, SEND_FLAGS)).map(isize::cast_unsigned)
+    }
+}
+
+#[inline]
+pub fn receive_raw(socket: &Socket, into: RawBytes) -> io::Result<usize> {
+    // SAFETY: `into` is writable.
+    let received = unsafe { libc::recv(socket.as_raw_fd(), into.as_ptr().cast(), into.len(), 0) };
+    checked(received).map(isize::cast_unsigned)
 }
 
 /// What is short, if the error says that descriptors ran out.

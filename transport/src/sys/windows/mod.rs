@@ -9,7 +9,11 @@ use std::{io, ptr};
 
 pub use mapping::{Mapping, Opening};
 use socket2::{Socket, TcpKeepalive};
-use windows_sys::Win32::Networking::WinSock::{SIO_TCP_INITIAL_RTO, SOCKET, WSAEMFILE, WSAIoctl};
+use windows_sys::Win32::Networking::WinSock::{
+    SIO_TCP_INITIAL_RTO, SOCKET, WSABUF, WSAEMFILE, WSAIoctl, WSASend, recv,
+};
+
+use crate::RawBytes;
 
 pub const SEND_FLAGS: i32 = 0;
 /// `SOMAXCONN_HINT(65535)`. A plain number may be cut to 200, and Windows refuses the dials that
@@ -48,6 +52,24 @@ pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io:
     // Wine and early Windows 10 refuse, and send ten: the number asked for from 18 s up.
     let _ = socket.set_tcp_keepalive(&timing.with_retries(count));
     Ok(())
+}
+
+/// The two parts together must be shorter than 2 GiB.
+pub fn send_raw(socket: &Socket, head: &[u8], body: RawBytes) -> io::Result<usize> {
+    let part = |start: *const u8, len: usize| WSABUF { len: len as u32, buf: start.cast_mut() };
+    let (parts, mut sent) = ([part(head.as_ptr(), head.len()), part(body.as_ptr(), body.len())], 0);
+    let socket = socket.as_raw_socket() as SOCKET;
+    // SAFETY: the call only reads the two parts, and does not overlap.
+    let status = unsafe { WSASend(socket, parts.as_ptr(), 2, &mut sent, 0, ptr::null_mut(), None) };
+    if status == 0 { Ok(sent as usize) } else { Err(io::Error::last_os_error()) }
+}
+
+/// `into` must be shorter than 2 GiB.
+pub fn receive_raw(socket: &Socket, into: RawBytes) -> io::Result<usize> {
+    // SAFETY: `into` is writable.
+    let len =
+        unsafe { recv(socket.as_raw_socket() as SOCKET, into.as_ptr(), into.len() as i32, 0) };
+    usize::try_from(len).map_err(|_| io::Error::last_os_error())
 }
 
 /// What is short, if the error says that descriptors ran out.

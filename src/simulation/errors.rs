@@ -1,0 +1,200 @@
+//! Decides whether each error was the right one, and came in time.
+
+use std::time::Duration;
+
+use super::collective::Kind;
+use super::network::PEER_TIMEOUT;
+use super::program::Membership;
+use super::scenario::{APPOINTMENT, Plot, Work};
+use super::task::{Purpose, Task};
+use super::world::World;
+use crate::Error;
+
+/// How soon a death, a mismatch or an abort must be reported.
+pub const PROMPTLY: Duration = Duration::from_secs(1);
+/// How long a timeout may take to find the stragglers.
+const STRAGGLER_QUERY: Duration = Duration::from_millis(700);
+
+impl World<'_> {
+    pub fn check_outcomes(&self) {
+        for (me, rank) in self.ranks.iter().enumerate() {
+            for task in &rank.program.tasks {
+                assert!(
+                    task.is_untouched(),
+                    "rank {me}'s buffer was written after its request had ended"
+                );
+                let Some((at, outcome)) = &task.ended else { continue };
+                let membership = rank.program.group(task.group);
+                match outcome {
+                    Ok(_) => self.check_barrier(me, task, *at),
+                    Err(error) if task.invited(error, membership.members.len()) => {}
+                    Err(error) => {
+                        assert!(
+                            self.is_fair(me, task, membership, error),
+                            "rank {me} got the wrong error: {error}"
+                        );
+                        assert!(
+                            *at <= self.deadline(task),
+                            "rank {me} got its error late, at {at:?}: {error}"
+                        );
+                    }
+                }
+            }
+            if matches!(self.scenario.plot, Plot::Healthy | Plot::Pause { .. }) {
+                assert!(self.has_finished(me), "rank {me} did not finish");
+                assert_eq!(rank.program.unconfirmed, 0, "rank {me}'s goodbye was not confirmed");
+            }
+        }
+        // A call that only its own rank refuses is an error there, and holds up nobody who need not wait.
+        if let Plot::Mismatch { rank, call, .. } = self.scenario.plot
+            && !self.ranks[rank].program.tasks.iter().any(|task| {
+                task.purpose == Purpose::Collective(call)
+                    && matches!(task.ended, Some((_, Err(Error::Refused { .. }))))
+            })
+        {
+            let noticed =
+                |me: usize| self.ranks[me].program.group(0).left.is_none_or(|(_, knew)| knew);
+            assert!((0..self.ranks.len()).any(noticed), "nobody noticed the mismatch");
+        }
+        self.check_conversations();
+        self.check_shrinks();
+    }
+
+    /// Whether `me` did all of the program, with no error.
+    pub fn has_finished(&self, me: usize) -> bool {
+        let program = &self.ranks[me].program;
+        let has_ended = program.tasks.iter().all(|task| task.ended.is_some());
+        program.troubled.is_none() && program.next_item == self.scenario.items.len() && has_ended
+    }
+
+    /// When each rank that did so began the same call as `task`.
+    fn entries(&self, me: usize, task: &Task) -> Vec<Duration> {
+        let alike = |other: &&Task| (other.group, other.purpose) == (task.group, task.purpose);
+        let members = &self.ranks[me].program.group(task.group).members;
+        members
+            .iter()
+            .filter_map(|&member| Some(self.ranks[member].program.tasks.iter().find(alike)?.began))
+            .collect()
+    }
+
+    fn check_barrier(&self, me: usize, task: &Task, ended: Duration) {
+        if matches!(task.purpose, Purpose::Collective(call) if call.kind == Kind::Barrier) {
+            let entered =
+                self.entries(me, task).into_iter().filter(|&began| began <= ended).count();
+            assert_eq!(
+                entered,
+                self.ranks[me].program.group(task.group).members.len(),
+                "rank {me} left a barrier early"
+            );
+        }
+    }
+
+    pub fn is_cut(&self, one: usize, other: usize) -> bool {
+        self.network.lock().cut_since(one, other).is_some()
+    }
+
+    fn is_fair(&self, me: usize, task: &Task, membership: &Membership, error: &Error) -> bool {
+        let (plot, members) = (&self.scenario.plot, &membership.members);
+        match error {
+            Error::Closed { .. } => membership.left.is_some(),
+            Error::Cancelled { .. } => task.cancel_at <= self.now,
+            Error::PeerLost { peer, .. } => {
+                members[peer.rank] == peer.pid as usize
+                    && self.may_blame(me, task, members[peer.rank])
+            }
+            Error::Unreachable { peer, from, .. } => {
+                self.is_cut(members[peer.rank], members[*from])
+            }
+            &Error::Aborted { rank, .. } => {
+                let has_shrunk = self.ranks[members[rank]]
+                    .program
+                    .shrinks
+                    .iter()
+                    .any(|shrink| shrink.group == task.group);
+                has_shrunk
+                    || matches!(*plot, Plot::Abort { rank: culprit, .. } if culprit == members[rank])
+            }
+            Error::Mismatch { ranks, calls, .. } => {
+                task.group == 0
+                    && calls[0] != calls[1]
+                    && matches!(plot, Plot::Mismatch { rank, .. } if ranks.contains(rank))
+            }
+            Error::TimedOut { ranks: named, .. } => match plot {
+                // It wakes to the news that all have entered, and they are gone.
+                Plot::Straggle { ranks, stopped: true, .. } if ranks.contains(&me) => true,
+                Plot::Straggle { ranks, .. } if task.group == 0 => {
+                    named.len() == ranks.len() && named.iter().all(|rank| ranks.contains(rank))
+                }
+                // A decision may count ranks that have since stopped or been cut off.
+                Plot::Straggle { ranks, .. } => {
+                    named.iter().all(|&rank| ranks.contains(&members[rank]))
+                }
+                Plot::Partition { .. } => {
+                    task.group >= self.scenario.groups.len() && !named.is_empty()
+                }
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// Only a first cause may be blamed: neither a rank that left over the group's failure, nor one
+    /// that had done its part.
+    fn may_blame(&self, me: usize, task: &Task, accused: usize) -> bool {
+        let rank = &self.ranks[accused];
+        let is_cut_off = self.scenario.groups[0].iter().any(|&other| self.is_cut(accused, other));
+        if rank.crashed || is_cut_off {
+            return true;
+        }
+        // Whoever was stopped, or in a group that others never made, may have missed all notices.
+        let was_away =
+            !self.ranks[me].stopped_until.is_zero() || task.group >= self.scenario.groups.len();
+        match rank.program.groups.get(task.group).and_then(|membership| membership.as_ref()?.left) {
+            _ if was_away => rank.exited.is_some(),
+            Some((_, knew)) => {
+                !knew
+                    && (!self.has_finished(accused)
+                        || matches!(self.scenario.plot, Plot::Mismatch { .. }))
+            }
+            None => false,
+        }
+    }
+
+    fn deadline(&self, task: &Task) -> Duration {
+        let struck = task.began.max(self.struck.unwrap_or_default());
+        match self.scenario.plot {
+            // A dial that begins just as a link is given up takes another peer timeout.
+            Plot::Partition { .. } => struck + 2 * (PEER_TIMEOUT + PROMPTLY),
+            Plot::Straggle { limit, .. } if task.group == 0 => {
+                struck.max(APPOINTMENT) + limit + STRAGGLER_QUERY
+            }
+            Plot::Straggle { .. } => struck + task.limit + STRAGGLER_QUERY,
+            _ => struck + PROMPTLY,
+        }
+    }
+
+    /// Messages keep their order, come once, and all come if their sends returned.
+    fn check_conversations(&self) {
+        for (item, entry) in self.scenario.items.iter().enumerate() {
+            let Work::Conversation(talk) = &entry.work else { continue };
+            let members = &self.scenario.groups[entry.group];
+            for &sender in &talk.senders {
+                let heard = self.heard(members[talk.receiver], item, sender);
+                assert!(heard.is_sorted_by(|a, b| a < b), "item {item} came as {heard:?}");
+                for number in
+                    (0..heard.last().copied().unwrap_or(0)).filter(|number| !heard.contains(number))
+                {
+                    let mut sends = self.ranks[members[sender]].program.tasks.iter();
+                    let send = sends.find(|task| task.purpose == Purpose::Send { item, number });
+                    let has_returned = matches!(send, Some(Task { ended: Some((_, Ok(_))), .. }));
+                    let was_awaited = self.has_finished(members[talk.receiver])
+                        && !self.ranks[members[sender]].crashed;
+                    assert!(
+                        !(has_returned && was_awaited),
+                        "message {number} of item {item} was sent and never came"
+                    );
+                }
+            }
+        }
+    }
+}

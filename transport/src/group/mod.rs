@@ -1,0 +1,11 @@
+//! Groups: their members and calls, why they stall, and who survives them.
+
+mod agreement;
+mod calls;
+mod diagnosis;
+mod groups;
+
+pub(crate) use self::agreement::Agreement;
+pub use self::agreement::Outcome;
+pub(crate) use self::diagnosis::Diagnosis;
+pub(crate) use self::groups::{Group, Groups};

@@ -1,0 +1,477 @@
+//! The receiving side of one peer's messages: posted receives, unexpected messages, and the
+//! messages that are on their way to a receive.
+
+use std::collections::BTreeMap;
+
+use super::credit::{self, Account};
+use super::pool::Pool;
+use super::receives::ReceiveKey;
+use super::slot_queue::SlotQueue;
+use super::zero_copy::CommitState;
+use crate::Sink;
+use crate::frame::{CallId, Envelope, Frame, Label, Slot};
+use crate::outputs::Outputs;
+use crate::payload::{Destination, SinkCursor};
+use crate::wire::Malformed;
+
+/// A receive that waits for a message from this peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Posted {
+    pub receive: ReceiveKey,
+    /// The peer's rank in the receive's group.
+    pub rank: usize,
+}
+
+/// A receive has all `len` bytes of its message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Delivery {
+    pub posted: Posted,
+    pub len: usize,
+}
+
+/// How a message came.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// Its bytes follow its header.
+    Eager { zero_copy: bool },
+    /// Its bytes wait at the sender.
+    Rendezvous { solicited: bool },
+}
+
+/// A message that has begun to arrive, until a receive has all of it.
+#[derive(Debug)]
+struct Inbound {
+    envelope: Envelope,
+    len: usize,
+    /// Its place among the messages of all peers.
+    order: u64,
+    is_eager: bool,
+    /// The credit that it holds.
+    price: u32,
+    /// How much is here: in `buffer` if there is one, and else in the receive's.
+    filled: usize,
+    buffer: Option<Vec<u8>>,
+    /// How many times it has been cleared to send.
+    attempt: u64,
+    commit: CommitState,
+}
+
+#[derive(Debug)]
+struct Match {
+    posted: Posted,
+    cursor: SinkCursor,
+}
+
+#[derive(Debug)]
+pub(crate) struct Matcher {
+    peer: usize,
+    posted: SlotQueue<Posted>,
+    /// The messages that have no receive. Their ids order them here, and the value is `order`.
+    unexpected: SlotQueue<u64>,
+    /// How many of those belong to collectives.
+    unexpected_of_collectives: usize,
+    /// All unreceived messages, by id.
+    inbound: BTreeMap<u64, Inbound>,
+    /// The receives of those that have one.
+    matches: BTreeMap<u64, Match>,
+    next_id: u64,
+    /// The message whose payload is being read. Nobody wants the payload if there is none.
+    reading: Option<u64>,
+    account: Account,
+    /// The peer has sends that cannot get credit, so it is told which receives are posted.
+    is_soliciting: bool,
+    /// How many `Solicit` frames the peer may still answer.
+    solicitations: u64,
+    received: u64,
+}
+
+/// Matching.
+impl Matcher {
+    pub fn new(peer: usize) -> Self {
+        Self {
+            peer,
+            posted: SlotQueue::default(),
+            unexpected: SlotQueue::default(),
+            unexpected_of_collectives: 0,
+            inbound: BTreeMap::new(),
+            matches: BTreeMap::new(),
+            next_id: 0,
+            reading: None,
+            account: Account::new(peer),
+            is_soliciting: false,
+            solicitations: 0,
+            received: 0,
+        }
+    }
+
+    /// Whether a receive waits for a frame from the peer.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        !self.posted.is_empty() || !self.matches.is_empty()
+    }
+
+    #[inline]
+    pub fn has_unexpected_collectives(&self) -> bool {
+        self.unexpected_of_collectives > 0
+    }
+
+    /// Bytes of the messages that have been delivered.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// The place in the order, and the id, of the oldest unexpected message of `slot`.
+    #[inline]
+    pub fn peek(&self, slot: Slot) -> Option<(u64, u64)> {
+        self.unexpected.first(slot).map(|(id, order)| (order, id))
+    }
+
+    /// The label of an unexpected message of this call.
+    pub fn peek_label(&self, group: u64, call: CallId) -> Option<Label> {
+        self.has_unexpected_collectives().then_some(())?;
+        let (id, _) = self.unexpected.first_within(Slot::of_call(group, call))?;
+        Some(self.inbound[&id].envelope.label)
+    }
+
+    /// The envelope and length of message `id`, if it is unexpected.
+    pub fn unexpected(&self, id: u64) -> Option<(Envelope, usize)> {
+        let inbound = self.inbound.get(&id).filter(|_| !self.matches.contains_key(&id))?;
+        Some((inbound.envelope, inbound.len))
+    }
+
+    /// Lists a receive for which `peek` has found no message.
+    #[inline]
+    pub fn post(&mut self, slot: Slot, order: u64, posted: Posted, out: &mut Outputs) {
+        if self.is_soliciting && self.posted.first(slot).is_none() {
+            self.solicit(slot, out);
+        }
+        self.posted.insert(slot, order, posted);
+    }
+
+    #[inline]
+    pub fn unpost(&mut self, slot: Slot, order: u64, out: &mut Outputs) {
+        if self.posted.remove(slot, order)
+            && self.is_soliciting
+            && self.posted.first(slot).is_none()
+        {
+            out.send(self.peer, Frame::Unsolicit { slot });
+        }
+    }
+
+    /// The oldest receive that a message of `slot` would match.
+    #[inline]
+    pub fn posted_for(&self, slot: Slot) -> Option<Posted> {
+        self.posted.first(slot).map(|(_, posted)| posted)
+    }
+
+    /// The posted receives of the groups that are `wanted`.
+    pub fn posted_in(&self, wanted: impl Fn(u64) -> bool) -> Vec<Posted> {
+        self.posted
+            .iter()
+            .filter(|(slot, _)| wanted(slot.group))
+            .map(|(_, posted)| posted)
+            .collect()
+    }
+
+    /// Records a message as unexpected, and gives its id.
+    pub fn arrive(
+        &mut self,
+        envelope: Envelope,
+        len: usize,
+        arrival: Arrival,
+        order: u64,
+    ) -> Result<u64, Malformed> {
+        let (id, mut commit) = (self.next_id, CommitState::default());
+        let price = match arrival {
+            Arrival::Eager { zero_copy } => {
+                commit.handle_offer(zero_copy && len > 0);
+                self.reading = Some(id);
+                credit::price(len)
+            }
+            Arrival::Rendezvous { solicited: false } => credit::RECORD,
+            Arrival::Rendezvous { solicited: true } => {
+                let left = self.solicitations.checked_sub(1);
+                self.solicitations = left.ok_or(Malformed("it sent a message unsolicited"))?;
+                0
+            }
+        };
+        if !self.account.allows(price) {
+            return Err(Malformed("it sent more than its credit allows"));
+        }
+        self.account.hold(price);
+        self.next_id += 1;
+        let (is_eager, filled, buffer, attempt) =
+            (matches!(arrival, Arrival::Eager { .. }), 0, None, 0);
+        let inbound =
+            Inbound { envelope, len, order, is_eager, price, filled, buffer, attempt, commit };
+        self.inbound.insert(id, inbound);
+        self.list_unexpected(envelope.slot, id, order);
+        Ok(id)
+    }
+
+    /// Gives an unexpected message to a receive that it fits, and that is no longer posted.
+    pub fn pair(
+        &mut self,
+        id: u64,
+        (posted, sink): (Posted, Sink),
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) -> Option<Delivery> {
+        let inbound = self.inbound.get_mut(&id)?;
+        let slot = inbound.envelope.slot;
+        if !inbound.is_eager && inbound.len > 0 {
+            inbound.attempt += 1;
+            out.send(self.peer, Frame::ClearToSend { id, attempt: inbound.attempt });
+        }
+        self.unlist_unexpected(slot, id);
+        self.solicit_again(slot, out);
+        self.matches.insert(id, Match { posted, cursor: SinkCursor::new(sink) });
+        self.review(id, pool, out)
+    }
+
+    /// Makes message `id` unexpected again, since its receive is cancelled.
+    pub fn unpair(&mut self, id: u64, pool: &mut Pool, out: &mut Outputs) {
+        let (Some(Match { mut cursor, .. }), Some(inbound)) =
+            (self.matches.remove(&id), self.inbound.get_mut(&id))
+        else {
+            return;
+        };
+        if !inbound.is_eager {
+            (inbound.filled, inbound.commit) = (0, CommitState::default());
+            self.reading.take_if(|reading| *reading == id);
+            out.send(self.peer, Frame::Halt { id });
+        } else if inbound.buffer.is_none()
+            && let Some(filled) = cursor.filled()
+        {
+            // A fold cannot be undone, but only a collective folds directly, and its group has ended.
+            inbound.buffer.insert(pool.take_buffer(inbound.len)).extend_from_slice(filled);
+        }
+        let (slot, order) = (inbound.envelope.slot, inbound.order);
+        self.list_unexpected(slot, id, order);
+    }
+
+    /// Forgets a message. Gives its receive, which must wait for another.
+    pub fn discard(&mut self, id: u64, pool: &mut Pool, out: &mut Outputs) -> Option<Posted> {
+        let inbound = self.inbound.remove(&id)?;
+        self.unlist_unexpected(inbound.envelope.slot, id);
+        self.reading.take_if(|reading| *reading == id);
+        self.account.release(inbound.price, pool.budget(), out);
+        inbound.buffer.into_iter().for_each(|buffer| pool.keep_buffer(buffer));
+        self.matches.remove(&id).map(|matched| matched.posted)
+    }
+
+    /// Forgets the messages that are `unwanted`, given their group's id and whether they need
+    /// nothing more from the peer. Gives their receives, in the order of the messages.
+    pub fn discard_where(
+        &mut self,
+        unwanted: impl Fn(u64, bool) -> bool,
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) -> Vec<Posted> {
+        let is_whole = |it: &Inbound| it.is_eager && it.filled == it.len && it.commit.is_released();
+        let all =
+            self.inbound.iter().filter(|(_, it)| unwanted(it.envelope.slot.group, is_whole(it)));
+        let ids: Vec<_> = all.map(|(&id, _)| id).collect();
+        ids.into_iter().filter_map(|id| self.discard(id, pool, out)).collect()
+    }
+
+    fn list_unexpected(&mut self, slot: Slot, id: u64, order: u64) {
+        self.unexpected.insert(slot, id, order);
+        self.unexpected_of_collectives += usize::from(slot.is_collective());
+    }
+
+    fn unlist_unexpected(&mut self, slot: Slot, id: u64) {
+        let was_listed = self.unexpected.remove(slot, id);
+        self.unexpected_of_collectives -= usize::from(was_listed && slot.is_collective());
+    }
+}
+
+/// Payloads.
+impl Matcher {
+    /// Whether the peer's next message, if it is eager and has `len` bytes, can go straight to a
+    /// receive that is not posted.
+    #[inline]
+    pub fn allows_express(&self, len: usize) -> bool {
+        self.posted.is_empty()
+            && self.inbound.is_empty()
+            && !self.is_soliciting
+            && self.has_credit_for(len)
+    }
+
+    #[inline]
+    pub fn has_credit_for(&self, len: usize) -> bool {
+        self.account.allows(credit::price(len))
+    }
+
+    /// An eager message, for which there is credit, has gone from the link to its receive in one
+    /// step. It needs no record.
+    #[inline]
+    pub fn handle_direct(&mut self, slot: Slot, len: usize, pool: &mut Pool, out: &mut Outputs) {
+        self.account.hold(credit::price(len));
+        self.next_id += 1;
+        self.delivered(len, credit::price(len), pool, out);
+        self.solicit_again(slot, out);
+    }
+
+    /// A `Chunk` frame's payload comes next.
+    pub fn handle_chunk(
+        &mut self,
+        (id, attempt): (u64, u64),
+        (offset, len): (usize, usize),
+        zero_copy: bool,
+    ) -> Result<(), Malformed> {
+        let inbound = self.inbound.get_mut(&id);
+        if id >= self.next_id || inbound.as_ref().is_some_and(|it| attempt > it.attempt) {
+            return Err(Malformed("a chunk came before it was asked for"));
+        }
+        self.reading = None;
+        if let Some(inbound) = inbound.filter(|it| it.attempt == attempt)
+            && self.matches.contains_key(&id)
+        {
+            if inbound.is_eager || offset != inbound.filled || len > inbound.len - offset {
+                return Err(Malformed("a chunk does not fit its message"));
+            }
+            inbound.commit.handle_offer(zero_copy && len > 0);
+            self.reading = Some(id);
+        }
+        Ok(())
+    }
+
+    /// Where the next bytes of the payload go.
+    pub fn destination(&mut self, pool: &mut Pool) -> Destination<'_> {
+        let Some((id, inbound)) =
+            self.reading.and_then(|id| Some((id, self.inbound.get_mut(&id)?)))
+        else {
+            return Destination::Discard;
+        };
+        // A cancelled receive must be able to give back the bytes that only it has.
+        let is_expendable = !inbound.is_eager || inbound.envelope.slot.is_collective();
+        let cursor = self.matches.get_mut(&id).map(|matched| &mut matched.cursor);
+        match cursor.filter(|it| inbound.buffer.is_none() && (is_expendable || it.is_verbatim())) {
+            Some(cursor) => Destination::Sink(cursor),
+            None => Destination::Buffer(
+                inbound.buffer.get_or_insert_with(|| pool.take_buffer(inbound.len)),
+            ),
+        }
+    }
+
+    /// `len` bytes have gone to the destination.
+    pub fn handle_payload(
+        &mut self,
+        len: usize,
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) -> Option<Delivery> {
+        let id = self.reading?;
+        self.inbound.get_mut(&id)?.filled += len;
+        self.review(id, pool, out)
+    }
+
+    pub fn handle_commit(
+        &mut self,
+        (id, attempt): (u64, u64),
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) -> Option<Delivery> {
+        self.inbound.get_mut(&id).filter(|it| it.attempt == attempt)?.commit.handle_commit();
+        self.review(id, pool, out)
+    }
+
+    /// Takes the next step with a message that may have all its bytes.
+    fn review(&mut self, id: u64, pool: &mut Pool, out: &mut Outputs) -> Option<Delivery> {
+        let inbound = self.inbound.get_mut(&id).filter(|it| it.filled == it.len)?;
+        if let Some(frame) = inbound.commit.handle_read(id, inbound.attempt) {
+            out.send(self.peer, frame);
+        }
+        if !inbound.commit.is_released() {
+            return None;
+        }
+        let Match { posted, mut cursor } = self.matches.remove(&id)?;
+        let Inbound { len, is_eager, price, buffer, .. } = self.inbound.remove(&id)?;
+        if let Some(buffer) = buffer {
+            cursor.absorb(&buffer);
+            pool.keep_buffer(buffer);
+        }
+        if !is_eager {
+            out.send(self.peer, Frame::Ack { id });
+        }
+        self.delivered(len, price, pool, out);
+        Some(Delivery { posted, len })
+    }
+
+    /// Every way of receiving a message ends here.
+    #[inline]
+    fn delivered(&mut self, len: usize, price: u32, pool: &mut Pool, out: &mut Outputs) {
+        self.received += len as u64;
+        self.account.release(price, pool.budget(), out);
+    }
+}
+
+/// Credit.
+impl Matcher {
+    pub fn handle_linked(&mut self, pool: &mut Pool, out: &mut Outputs) {
+        self.account.open(pool.budget(), out);
+    }
+
+    pub fn handle_lost(&mut self, pool: &mut Pool, out: &mut Outputs) {
+        self.is_soliciting = false;
+        self.account.close(pool.budget(), out);
+    }
+
+    /// The credit for the next header to carry.
+    #[inline]
+    pub fn take_repayment(&mut self) -> u16 {
+        self.account.take_repayment()
+    }
+
+    /// A peer that cannot have more credit is told of each posted receive instead, until it has no
+    /// send left that waits for credit. So no number of unreceived messages holds up a later one.
+    pub fn handle_credit_request(
+        &mut self,
+        least: u32,
+        most: u32,
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) {
+        let is_met = self.account.handle_request((least, most), pool.budget(), out);
+        if least == 0 {
+            self.is_soliciting = false;
+        } else if !is_met && !std::mem::replace(&mut self.is_soliciting, true) {
+            let mut slots: Vec<_> = self.posted.iter().map(|(slot, _)| slot).collect();
+            slots.dedup();
+            slots.into_iter().for_each(|slot| self.solicit(slot, out));
+        }
+    }
+
+    /// Meets the peer's request for credit, if that can be done now.
+    pub fn answer_credit_request(&mut self, pool: &mut Pool, out: &mut Outputs) -> bool {
+        self.account.answer(pool.budget(), out)
+    }
+
+    pub fn recall_credit(&mut self, pool: &mut Pool, out: &mut Outputs) {
+        self.account.recall(pool.budget(), out);
+    }
+
+    pub fn handle_credit_return(
+        &mut self,
+        amount: u32,
+        pool: &mut Pool,
+        out: &mut Outputs,
+    ) -> Result<(), Malformed> {
+        self.account.handle_return(amount, pool.budget(), out)
+    }
+
+    /// A `Solicit` frame brings one message, so the slot's next receive needs another.
+    #[inline]
+    fn solicit_again(&mut self, slot: Slot, out: &mut Outputs) {
+        if self.is_soliciting && self.posted.first(slot).is_some() {
+            self.solicit(slot, out);
+        }
+    }
+
+    #[cold]
+    fn solicit(&mut self, slot: Slot, out: &mut Outputs) {
+        self.solicitations += 1;
+        out.send(self.peer, Frame::Solicit { slot });
+    }
+}
