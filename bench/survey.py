@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every comparison in docs/performance.md, prints its tables, and draws the README's chart."""
+"""Runs the comparisons on one host in docs/performance.md, prints their tables, and draws the README's chart."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from typing import NamedTuple
 Results = dict[str, dict[str, float]]  # library -> bytes -> microseconds
 
 COMPARE = Path(__file__).parent / "compare.py"
-NAMES = {"gloo": "Gloo", "openmpi": "Open MPI", "mpich": "MPICH", "bare": "bare loop", "line": "line"}
+NAMES = {"gloo": "Gloo", "openmpi": "Open MPI", "mpich": "MPICH", "bare": "bare loop"}
 OTHERS = ("broadcast", "all_gather", "reduce_scatter", "all_to_all")
 LINKS = ("tcp", "shm")
 
@@ -25,8 +25,6 @@ class Case(NamedTuple):
     dtype: str = "f32"
 
     def run(self, rounds: int) -> Results:
-        if self.link == "hosts":
-            rounds = 1  # a shaped link is slow, and barely varies
         flags = ["--link", self.link, "-n", str(self.ranks), "--sizes", self.sizes, "-d", self.dtype]
         printed = subprocess.check_output([COMPARE, self.op, *flags, "--rounds", str(rounds), "--json"])
         results: Results = json.loads(printed)
@@ -38,7 +36,6 @@ TABLES = {
     "All-reduce, 2 ranks": HEADLINE + [Case("all_reduce", "tcp", 2, "16M", dtype) for dtype in ("f16", "bf16")],
     "Other collectives, 2 ranks": [Case(op, link, 2, "1K,1M,16M") for link in LINKS for op in OTHERS],
     "More ranks than cores": [Case("all_reduce", link, n, "8,64K,1M,16M") for link in LINKS for n in (3, 8)],
-    "Between hosts": [Case(op, "hosts", n, "8M") for n in (4, 5) for op in ("all_reduce", *OTHERS)],
 }
 
 

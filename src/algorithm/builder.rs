@@ -161,6 +161,15 @@ impl<'a> Builder<'a> {
         self.compute(Step::Decode { from, with, into }, into);
     }
 
+    /// `own` with the bits that a message would give it, in `room` if that takes rounding.
+    pub fn as_peers_get_it(&mut self, own: Span, room: Span) -> Span {
+        if !self.mode.narrowed {
+            return own;
+        }
+        self.compute(Step::Round { from: own, into: room }, room);
+        room
+    }
+
     pub fn round(&mut self, data: Span) {
         self.compute(Step::Round { from: data, into: data }, data);
     }

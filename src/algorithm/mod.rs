@@ -5,6 +5,7 @@
 
 mod builder;
 mod catalog;
+mod depth;
 mod method;
 mod narrow;
 mod pieces;
@@ -22,3 +23,4 @@ pub(crate) use plan::Plan;
 pub(crate) use select::select;
 pub(crate) use shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
 pub(crate) use step::{Schedule, Space, Span, Step, WIRE_BLOCK};
+pub(crate) use tuning::{MAX_DEPTH, SCRATCH_LIMIT};

@@ -15,7 +15,7 @@ pub(crate) struct Plan {
     pub algorithm: Algorithm,
     /// At least 1. Segments write disjoint spans of the output.
     pub segments: usize,
-    /// How many segments run at once: segment `k` starts when segment `k - depth` has finished.
+    /// How many segments run at once, at least. A rank may choose more: see [`Self::depth_for`].
     pub depth: usize,
 }
 
@@ -46,6 +46,9 @@ impl Plan {
                 largest.div_ceil(message).max(held.div_ceil(most))
             } else {
                 let run = match algorithm.0.split {
+                    Split::Whole if algorithm.0.holds == Holds::Terms => {
+                        message.min(most / shape.size).max(1)
+                    }
                     Split::Whole => message,
                     Split::PerRank => message.saturating_mul(shape.size),
                     // Enough segments to overlap the work within hosts with the network's.

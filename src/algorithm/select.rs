@@ -4,7 +4,7 @@ use super::catalog::*;
 use super::method::Algorithm;
 use super::plan::Plan;
 use super::shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
-use super::tuning::{STAR_RANKS, Tuning};
+use super::tuning::{BYTES_FOR_A_CROSSING, DIRECT_HOSTS, STAR_RANKS, Tuning};
 
 /// Plans a call, with the `forced` algorithm if that supports it and the precision allows.
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
@@ -50,6 +50,9 @@ impl<'a> Choice<'a> {
         let Self { tuning, ranks, hosts, two_levels, crowded, .. } = *self;
         let bytes = self.block.unwrap_or(0);
         let suits_star = crowded && ranks <= STAR_RANKS && bytes < tuning.star_below;
+        if let Some(algorithm) = self.among_few_hosts(shape.collective, bytes) {
+            return algorithm;
+        }
         match shape.collective {
             Collective::Barrier if two_levels => HOST_DOUBLING,
             Collective::Barrier if suits_star => STAR,
@@ -103,6 +106,39 @@ impl<'a> Choice<'a> {
         }
     }
 
+    /// Among a few hosts, most calls cross the network at most twice and send about a ring's bytes.
+    /// That suits every latency, so selection need not know the latency. Between two hosts, the
+    /// usual algorithms already do as well.
+    fn among_few_hosts(&self, collective: Collective, bytes: usize) -> Option<Algorithm> {
+        let hosts = Some(self.hosts).filter(|hosts| (3..=DIRECT_HOSTS).contains(hosts))?;
+        // What the busiest rank sends in addition if the call is to cross only once.
+        let extra = bytes.saturating_mul(hosts - 2);
+        let [flat, by_host] = match collective {
+            Collective::Barrier => [ONE_SHOT, HOST_ONE_SHOT],
+            Collective::AllReduce if extra - extra / hosts <= BYTES_FOR_A_CROSSING => {
+                [ONE_SHOT, HOST_ONE_SHOT]
+            }
+            Collective::Broadcast | Collective::Reduce if extra <= BYTES_FOR_A_CROSSING => {
+                [STAR, HOST_STAR]
+            }
+            Collective::Broadcast | Collective::Reduce
+                if self.pipeline(hosts - 1, 1, bytes) < self.scatter_and_gather(bytes) =>
+            {
+                [CHAIN, HOST_CHAIN]
+            }
+            Collective::AllReduce | Collective::Broadcast | Collective::Reduce => {
+                [DIRECT, HOST_DIRECT]
+            }
+            Collective::AllGather | Collective::ReduceScatter | Collective::AllToAll
+                if !self.two_levels =>
+            {
+                return Some(DIRECT);
+            }
+            _ => return None,
+        };
+        Some(if self.two_levels { by_host } else { flat })
+    }
+
     fn all_reduce(&self, members: usize, bytes: usize, among: [Algorithm; 3]) -> Algorithm {
         let [doubling, circulant, ring] = among;
         let tuning = self.tuning;
@@ -139,11 +175,17 @@ impl<'a> Choice<'a> {
         times.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(binomial, |best| best.0)
     }
 
-    /// Seconds for `bytes` to flow in segments down `depth` levels, each sending `fan_out` copies.
-    fn pipeline(&self, depth: usize, fan_out: usize, bytes: usize) -> f64 {
+    /// Seconds for a `direct` broadcast. TCP shares the root's line unevenly among its connections,
+    /// and the member that is served last then has much to pass on. That adds about half.
+    fn scatter_and_gather(&self, bytes: usize) -> f64 {
+        self.tuning.time(bytes) + self.tuning.time(bytes / 2)
+    }
+
+    /// Seconds for `bytes` to flow in segments down `levels`, each sending `fan_out` copies.
+    fn pipeline(&self, levels: usize, fan_out: usize, bytes: usize) -> f64 {
         let first = bytes.min(self.tuning.message_bytes);
         let rest = fan_out as f64 * (bytes - first) as f64 / self.tuning.bandwidth;
-        depth as f64 * self.tuning.time(fan_out * first) + rest
+        levels as f64 * self.tuning.time(fan_out * first) + rest
     }
 }
 

@@ -10,8 +10,10 @@ pub(super) struct Team<'a> {
     pub size: usize,
     hosts: &'a Hosts,
     members: Members<'a>,
-    /// Where member 0 stands in `members`.
+    /// Where the root stands in `members`.
     first: usize,
+    /// How many places from `first` on are left out, so that member 0 stands after them.
+    skipped: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -20,8 +22,6 @@ enum Members<'a> {
     Listed(&'a [usize]),
     /// The lowest rank of each host.
     Leaders,
-    /// Every rank but 0.
-    Followers,
 }
 
 impl<'a> Team<'a> {
@@ -31,17 +31,16 @@ impl<'a> Team<'a> {
 
     /// `me` and `first` are places in `members`.
     fn new(hosts: &'a Hosts, members: Members<'a>, size: usize, me: usize, first: usize) -> Self {
-        Self { me: (me + size - first) % size, size, hosts, members, first }
+        Self { me: (me + size - first) % size, size, hosts, members, first, skipped: 0 }
     }
 
     /// The group's rank for a member. Numbers past the end go round.
     pub fn rank(self, member: usize) -> usize {
-        let place = (self.first + member) % self.size;
+        let place = (self.first + self.skipped + member % self.size) % (self.skipped + self.size);
         match self.members {
             Members::Everyone => place,
             Members::Listed(ranks) => ranks[place],
             Members::Leaders => self.hosts.members[place][0],
-            Members::Followers => place + 1,
         }
     }
 
@@ -107,9 +106,9 @@ impl<'a> Team<'a> {
             .then(|| Self::new(self.hosts, Members::Leaders, members.len(), host, root_host))
     }
 
-    /// Every rank of the group but 0, if this rank is one of them.
+    /// Every member but the root, if this rank is one of them.
     pub fn followers(self) -> Option<Self> {
-        let me = self.my_rank().checked_sub(1)?;
-        Some(Self::new(self.hosts, Members::Followers, self.size - 1, me, 0))
+        let me = self.me.checked_sub(1)?;
+        Some(Self { me, size: self.size - 1, skipped: self.skipped + 1, ..self })
     }
 }

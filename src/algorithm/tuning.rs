@@ -5,7 +5,7 @@ use super::shape::Hosts;
 const KIB: usize = 1 << 10;
 
 /// The scratch of all the segments that run at once.
-pub(super) const SCRATCH_LIMIT: usize = 16 << 20;
+pub(crate) const SCRATCH_LIMIT: usize = 16 << 20;
 
 /// No algorithm's scratch is more than this many times the data of its segment.
 const SCRATCH_COPIES: usize = 4;
@@ -16,6 +16,23 @@ pub(super) const PEERS_AT_ONCE: usize = 64;
 /// The most ranks in a star by default, which keeps its root's links few.
 pub(super) const STAR_RANKS: usize = 16;
 
+/// The most hosts that all talk to each other by default. More use algorithms with O(log p) peers.
+pub(super) const DIRECT_HOSTS: usize = 16;
+
+/// Between hosts, a call sends up to this many more bytes from a rank to save a crossing.
+pub(super) const BYTES_FOR_A_CROSSING: usize = 16 * KIB;
+
+/// The most segments that run at once.
+pub(crate) const MAX_DEPTH: usize = 256;
+
+/// The bytes a second that a pipeline is made deep enough for: 100 Gbit/s. On a slower line the
+/// extra segments only wait their turn, so its rate need not be known.
+pub(super) const FASTEST_LINE: f64 = 12.5e9;
+
+/// A pipeline gets no deeper once this many bytes are on their way to or from a rank. It is half of
+/// what a rank holds in unexpected messages.
+pub(super) const MOST_IN_FLIGHT: usize = 32 << 20;
+
 /// The numbers for one kind of link.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tuning {
@@ -25,7 +42,7 @@ pub(super) struct Tuning {
     pub bandwidth: f64,
     /// The length of a large call's messages.
     pub message_bytes: usize,
-    /// How many segments run at once, from 1 to 8.
+    /// How many segments run at once where the round trip is short, from 1 to 8.
     pub depth: usize,
     /// An all-reduce of two ranks is one exchange below this size.
     pub exchange_below: usize,

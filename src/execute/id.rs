@@ -8,6 +8,9 @@ pub(crate) struct RequestId {
     generation: u32,
 }
 
+// A token has one byte for the slot.
+const _: () = assert!(crate::algorithm::MAX_DEPTH <= 1 << u8::BITS);
+
 impl RequestId {
     const GENERATIONS: u32 = 1 << 24;
 

@@ -26,11 +26,28 @@ pub(super) struct Scratch {
 struct CacheLine(#[allow(dead_code, reason = "reached through pointers")] [u8; 64]);
 
 impl Scratch {
+    /// The lines that `schedule` uses of each space.
+    fn lines_for(schedule: &Schedule, stage: &Stage<'_>) -> [usize; 3] {
+        [
+            (Space::Scratch, schedule.scratch),
+            (Space::Wide, schedule.wide),
+            (Space::Wire, schedule.wire),
+        ]
+        .map(|(space, len)| bytes(stage, space, len).div_ceil(size_of::<CacheLine>()))
+    }
+
+    pub fn bytes_for(schedule: &Schedule, stage: &Stage<'_>) -> usize {
+        Self::lines_for(schedule, stage).iter().sum::<usize>() * size_of::<CacheLine>()
+    }
+
+    pub fn bytes_held(&self) -> usize {
+        self.lines.len() * size_of::<CacheLine>()
+    }
+
     pub fn fit(&mut self, schedule: &Schedule, stage: &Stage<'_>) {
-        let lines = |len, space| bytes(stage, space, len).div_ceil(size_of::<CacheLine>());
-        self.wide_at = lines(schedule.scratch, Space::Scratch);
-        self.wire_at = self.wide_at + lines(schedule.wide, Space::Wide);
-        let needed = self.wire_at + lines(schedule.wire, Space::Wire);
+        let [plain, wide, wire] = Self::lines_for(schedule, stage);
+        (self.wide_at, self.wire_at) = (plain, plain + wide);
+        let needed = self.wire_at + wire;
         if self.lines.len() < needed {
             // Freed first, so that the old and the new never count together.
             self.lines = Vec::new();

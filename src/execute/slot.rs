@@ -59,6 +59,14 @@ impl PipelineSlot {
         self.scratch.fit(&self.schedule, stage);
     }
 
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    pub fn scratch_held(&self) -> usize {
+        self.scratch.bytes_held()
+    }
+
     pub fn poll_invocation(&mut self) -> Option<Invocation> {
         self.invocation.take()
     }

@@ -5,8 +5,9 @@ use allfold_transport::engine::Engine;
 
 use super::call::{Operands, Stage, UniformCall};
 use super::group::Group;
+use super::memory::Scratch;
 use super::slot::{PipelineSlot, Site};
-use crate::algorithm::{Plan, select};
+use crate::algorithm::{Plan, SCRATCH_LIMIT, select};
 use crate::reduce::Invocation;
 
 /// How many idle workspaces keep their memory.
@@ -28,8 +29,13 @@ pub(super) struct Workspace {
     /// The latest stage, its group's id and its plan. Its tensors are not touched once it is over.
     stage: Option<(Stage<'static>, u64, Plan)>,
     slots: Vec<PipelineSlot>,
-    /// How many slots have segments left.
+    /// How many slots this stage has used.
+    depth: usize,
+    /// How many of them have a segment to finish.
     busy: usize,
+    /// The first segment that no slot has taken. Segments start in order, so that ranks of unequal
+    /// depths cannot deadlock.
+    next_segment: usize,
     /// The numbers that this stage's segments have on the wire, after those of earlier stages.
     segments: std::ops::Range<usize>,
 }
@@ -50,6 +56,7 @@ impl Workspace {
         self.slots.resize_with(plan.depth.max(self.slots.len()), PipelineSlot::default);
         self.stage = Some((stage, group.id, plan));
         self.rewind(group);
+        self.free_idle_slots_if_over(0, 0);
     }
 
     /// Puts the slots at the start of the stage.
@@ -59,7 +66,7 @@ impl Workspace {
         for (segment, slot) in self.slots[..plan.depth].iter_mut().enumerate() {
             slot.load(group, stage, plan, segment);
         }
-        self.busy = plan.depth;
+        (self.depth, self.busy, self.next_segment) = (plan.depth, plan.depth, plan.depth);
         self.segments = self.segments.end..self.segments.end + plan.segments;
     }
 
@@ -88,18 +95,69 @@ impl Workspace {
             }
             Resume::All => 0..plan.depth,
         };
+        // The round trip is unknown before a link's first use, so it is looked up again now and then.
+        let mut reviews_depth = matches!(resume, Resume::All);
         for index in slots {
             let slot = &mut self.slots[index];
             while slot.run(engine, stage, site, index, self.segments.start) {
-                let next = slot.segment() + plan.depth;
-                if next >= plan.segments {
+                if self.next_segment == plan.segments {
                     self.busy -= 1;
                     break;
                 }
-                slot.load(group, stage, plan, next);
+                reviews_depth |= (slot.segment() + 1).is_power_of_two();
+                slot.load(group, stage, plan, self.next_segment);
+                self.next_segment += 1;
             }
         }
+        if self.next_segment < plan.segments && reviews_depth && group.hosts.members.len() > 1 {
+            self.deepen(engine, group, site);
+        }
         self.busy == 0
+    }
+
+    /// Starts as many more segments as the round trip calls for and the scratch limit allows.
+    #[cold]
+    fn deepen(&mut self, engine: &mut Engine, group: &Group, site: &Site) {
+        let Some((stage, _, plan)) = &self.stage else { return };
+        let schedule = self.slots[0].schedule();
+        // To become `engine.round_trip(site.key)`, once links measure it.
+        let round_trip = std::time::Duration::ZERO;
+        let wanted = plan.depth_for(&stage.shape, &group.hosts, schedule, round_trip);
+        // Another segment's pieces may each be an element longer than this one's.
+        let each =
+            Scratch::bytes_for(schedule, stage) + 4 * group.size() * stage.shape.element_bytes;
+        let running = self.slots[..self.depth].iter().map(|slot| slot.scratch_held().max(each));
+        let more = (wanted.saturating_sub(self.depth))
+            .min(SCRATCH_LIMIT.saturating_sub(running.sum()) / each)
+            .min(plan.segments - self.next_segment);
+        self.free_idle_slots_if_over(self.depth + more, each);
+        self.slots.resize_with(self.slots.len().max(self.depth + more), PipelineSlot::default);
+
+        let Some((stage, _, plan)) = &self.stage else { return };
+        for index in self.depth..self.depth + more {
+            let slot = &mut self.slots[index];
+            while self.next_segment < plan.segments {
+                slot.load(group, stage, plan, self.next_segment);
+                self.next_segment += 1;
+                if !slot.run(engine, stage, site, index, self.segments.start) {
+                    self.busy += 1;
+                    break;
+                }
+            }
+        }
+        self.depth += more;
+    }
+
+    /// Frees what earlier calls left in idle slots, if the scratch would pass its limit once the
+    /// first `count` slots hold `each` bytes.
+    fn free_idle_slots_if_over(&mut self, count: usize, each: usize) {
+        let growth = |index: usize| {
+            each.saturating_sub(self.slots.get(index).map_or(0, PipelineSlot::scratch_held))
+        };
+        let held: usize = self.slots.iter().map(PipelineSlot::scratch_held).sum();
+        if held + (0..count).map(growth).sum::<usize>() > SCRATCH_LIMIT {
+            self.slots.truncate(self.depth);
+        }
     }
 }
 
@@ -147,6 +205,79 @@ impl Workspaces {
         }
         if self.0.len() < KEPT {
             self.0.push(workspace);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use allfold_transport::engine::{Envelope, Label, Slot};
+    use allfold_transport::{EndpointId, EndpointInfo};
+
+    use super::*;
+    use crate::algorithm::{Blocks, Collective, Hosts, ReduceMode, Shape};
+    use crate::execute::RequestId;
+    use crate::reduce::Reducer;
+    use crate::{DType, ReduceOp, Tensor};
+
+    /// Starts an all-reduce of `data` as rank 0, whose peers never answer.
+    fn start(workspace: &mut Workspace, hosts: &[u64], mode: ReduceMode, data: &mut [f32]) {
+        let endpoint = |id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new()));
+        let group = Group {
+            id: hosts.len() as u64,
+            rank: 0,
+            endpoints: (1..=hosts.len() as u128).map(endpoint).collect(),
+            hosts: Hosts::new(hosts, true),
+            algorithm: None,
+        };
+        let shape = Shape {
+            collective: Collective::AllReduce,
+            rank: 0,
+            size: hosts.len(),
+            root: 0,
+            input: Blocks::Even(data.len()),
+            output: Blocks::Even(data.len()),
+            in_place: true,
+            element_bytes: size_of::<f32>(),
+            mode,
+        };
+        let stage = Stage {
+            shape,
+            dtype: DType::F32,
+            reducer: Reducer::new(DType::F32, ReduceOp::Sum.into(), hosts.len(), false).ok(),
+            input: Tensor::from_bytes(&[], DType::F32),
+            output: data.into(),
+            plan_key: None,
+        };
+        let mut engine = Engine::new(group.endpoints[0].clone(), 0);
+        let key = engine.join(group.id, 0, &group.endpoints);
+        let slot = Slot { group: group.id, sequence: 1, tag: 0, segment: 0 };
+        let envelope = Envelope { slot, label: Label(0, 0) };
+        // SAFETY: the engine ends here, and the workspace is not advanced again with this stage.
+        workspace.load(&group, unsafe { stage.unbound() });
+        let site = Site { id: RequestId::first(0), key, envelope, polls: 0 };
+        assert!(!workspace.advance(&mut engine, &group, &site, Resume::All));
+    }
+
+    #[test]
+    fn deep_pipelines_stay_within_the_scratch_limit_whatever_ran_before() {
+        let (mut workspace, mut data) = (Workspace::default(), vec![0f32; 16 << 20]);
+        let fast = ReduceMode::default();
+        let modes =
+            [ReduceMode { staged: true, ..fast }, fast, ReduceMode { quantised: true, ..fast }];
+        for hosts in [&[0, 0, 1, 2][..], &[0, 0, 1, 2, 3, 4, 5, 6], &[0, 0, 1]] {
+            for mode in modes {
+                start(&mut workspace, hosts, mode, &mut data);
+                let held: usize = workspace.slots.iter().map(PipelineSlot::scratch_held).sum();
+                assert!(held <= SCRATCH_LIMIT, "{held} bytes for {hosts:?} in {mode:?}");
+                assert!(
+                    workspace.busy > 8,
+                    "{} segments for {hosts:?} in {mode:?}",
+                    workspace.busy
+                );
+            }
         }
     }
 }

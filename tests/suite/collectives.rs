@@ -26,9 +26,21 @@ const ALGORITHMS: &[(&str, &[Family])] = &[
     ("binomial", &[ALL_REDUCE, BROADCAST, REDUCE, BARRIER, GATHER_AND_SCATTER]),
     ("binary_tree", &[BROADCAST, REDUCE]),
     ("chain", &[BROADCAST, REDUCE, SCANS]),
-    ("star", &[ALL_REDUCE, BARRIER]),
+    ("star", &[ALL_REDUCE, BROADCAST, REDUCE, BARRIER]),
+    ("one_shot", &[ALL_REDUCE, BARRIER]),
     ("bruck", &[ALL_TO_ALL]),
-    ("direct", &[GATHER_AND_SCATTER, ALL_TO_ALL]),
+    (
+        "direct",
+        &[
+            ALL_REDUCE,
+            BROADCAST,
+            REDUCE,
+            ALL_GATHER,
+            REDUCE_SCATTER,
+            GATHER_AND_SCATTER,
+            ALL_TO_ALL,
+        ],
+    ),
     ("pairwise", &[ALL_TO_ALL]),
     ("dissemination", &[BARRIER]),
     ("host_doubling", &[ALL_REDUCE, BARRIER]),
@@ -37,6 +49,9 @@ const ALGORITHMS: &[(&str, &[Family])] = &[
     ("host_binomial", &[BROADCAST, REDUCE]),
     ("host_binary_tree", &[BROADCAST, REDUCE]),
     ("host_chain", &[BROADCAST, REDUCE]),
+    ("host_one_shot", &[ALL_REDUCE, BARRIER]),
+    ("host_direct", &[ALL_REDUCE, BROADCAST, REDUCE]),
+    ("host_star", &[BROADCAST, REDUCE]),
 ];
 
 /// Hosts of unequal sizes, whose ranks are not neighbours.

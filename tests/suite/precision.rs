@@ -136,6 +136,7 @@ fn check_narrowed(job: Job, algorithm: &str) {
     // How often a term can be rounded on its way: at each hop, and once more as the result.
     let hops = match algorithm {
         "doubling" | "circulant" | "binomial" => job.size.next_power_of_two().ilog2() as usize,
+        "direct" => 1,
         _ => job.size - 1,
     };
     let roundings = hops + 1;
@@ -224,7 +225,8 @@ proptest! {
 
     #[test]
     fn bf16_wire_is_within_its_bound_and_alike_on_every_rank(job in jobs()) {
-        let algorithms = ["doubling", "circulant", "ring", "binomial", "host_doubling", "host_ring"];
+        let algorithms = ["doubling", "circulant", "ring", "binomial", "host_doubling", "host_ring",
+            "direct", "one_shot", "host_direct", "host_one_shot"];
         check_narrowed(job, pick(&algorithms, &[job.seed]));
     }
 

@@ -12,6 +12,7 @@ mod circulant;
 mod direct;
 mod dissemination;
 mod doubling;
+mod one_shot;
 mod ordered;
 mod quantised;
 mod ring;
@@ -27,12 +28,14 @@ pub(super) use circulant::CIRCULANT;
 pub(super) use direct::{DIRECT, PAIRWISE};
 pub(super) use dissemination::DISSEMINATION;
 pub(super) use doubling::DOUBLING;
+pub(super) use one_shot::ONE_SHOT;
 pub(super) use ordered::ORDERED;
 pub(super) use quantised::{HOST_QUANTISED, QUANTISED};
 pub(super) use ring::RING;
 pub(super) use star::STAR;
 pub(super) use two_level::{
-    HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DOUBLING, HOST_RING,
+    HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DIRECT, HOST_DOUBLING,
+    HOST_ONE_SHOT, HOST_RING, HOST_STAR,
 };
 
 use super::method::Algorithm;
@@ -56,6 +59,10 @@ const CATALOG: &[Algorithm] = &[
     HOST_BINOMIAL,
     HOST_BINARY_TREE,
     HOST_CHAIN,
+    ONE_SHOT,
+    HOST_ONE_SHOT,
+    HOST_DIRECT,
+    HOST_STAR,
 ];
 
 impl Algorithm {

@@ -29,11 +29,7 @@ fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let sums = Pieces::split(sum, team.size);
     let mine = sums.piece(team.my_rank());
     reduce_scatter(steps, team, Pieces::split(own, team.size), mine);
-    phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
-        steps.send(team.ahead(phase), mine);
-        steps.recv(team.behind(phase), sums.piece(team.behind(phase)));
-    });
-    steps.wait();
+    direct::share_pieces(steps, team, mine, |member| sums.piece(team.rank(member)));
 }
 
 fn reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) -> Span {

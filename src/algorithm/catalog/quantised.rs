@@ -8,7 +8,7 @@
 //! - Cost: that of `direct`, on about a quarter of the bytes.
 
 use super::binomial::Binomial;
-use super::direct::phases;
+use super::direct::{phases, share_pieces};
 use super::{tree, two_level};
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{Algorithm, Definition, Holds, Method, Split};
@@ -50,11 +50,7 @@ fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let encoded = steps.wire(team.size, sums.piece(0).len);
     let room = |member| encoded(member).slice(0, sums.piece(member).len);
     steps.encode(sums.piece(team.me), room(team.me));
-    phases(steps, team, PEERS_AT_ONCE, |steps, phase| {
-        steps.send(team.ahead(phase), room(team.me));
-        steps.recv(team.behind(phase), room(team.member_behind(phase)));
-    });
-    steps.wait();
+    share_pieces(steps, team, room(team.me), room);
     (0..team.size).for_each(|member| steps.decode(room(member), None, sums.piece(member)));
 }
 

@@ -12,8 +12,9 @@
 use super::binary_tree::BinaryTree;
 use super::binomial::Binomial;
 use super::chain::Chain;
+use super::star::Star;
 use super::tree::{self, Tree};
-use super::{circulant, doubling, ring};
+use super::{circulant, direct, doubling, one_shot, ring};
 use crate::algorithm::builder::Builder;
 use crate::algorithm::method::{
     Algorithm, Definition, Holds, Method, Reduction, RootedReduction, Split,
@@ -53,6 +54,34 @@ pub(crate) const HOST_RING: Algorithm = Algorithm(&Definition {
     holds: Holds::Own,
 });
 
+pub(crate) const HOST_ONE_SHOT: Algorithm = Algorithm(&Definition {
+    name: "host_one_shot",
+    methods: &[
+        Method::Barrier(|steps, team| {
+            all_reduce(steps, team, Span::EMPTY, Span::EMPTY, one_shot::all_reduce)
+        }),
+        Method::AllReduce(|steps, team, own, sum| {
+            all_reduce(steps, team, own, sum, one_shot::all_reduce)
+        }),
+    ],
+    split: Split::Whole,
+    holds: Holds::Terms,
+});
+
+pub(crate) const HOST_DIRECT: Algorithm = Algorithm(&Definition {
+    name: "host_direct",
+    methods: &[
+        Method::AllReduce(|steps, team, own, sum| {
+            all_reduce(steps, team, own, sum, direct::all_reduce)
+        }),
+        Method::Broadcast(|steps, team, data| broadcast(steps, team, data, direct::broadcast)),
+        Method::Reduce(|steps, team, own, sum| reduce(steps, team, own, sum, direct::reduce)),
+    ],
+    split: Split::PerHost,
+    holds: Holds::Terms,
+});
+
+pub(crate) const HOST_STAR: Algorithm = Algorithm(&rooted::<Star>("host_star"));
 pub(crate) const HOST_BINOMIAL: Algorithm = Algorithm(&rooted::<Binomial>("host_binomial"));
 pub(crate) const HOST_BINARY_TREE: Algorithm = Algorithm(&rooted::<BinaryTree>("host_binary_tree"));
 pub(crate) const HOST_CHAIN: Algorithm = Algorithm(&rooted::<Chain>("host_chain"));

@@ -2,8 +2,12 @@
 //! the collective.
 //!
 //! Every send waits for its receive. No step's effect depends on timing unless spans conflict,
-//! so one order of execution stands for all. Segments run one after another, which stands for any
-//! depth, because they share no memory that either writes.
+//! so one order of execution stands for all.
+//!
+//! Segments run one after another, and that proves any depths, even unequal ones. Results cannot
+//! differ, because segments share no memory that either writes. And the lowest segment that some
+//! rank has yet to finish is running or finished on every rank, where it needs nothing from a later
+//! one, so it ends as it does here.
 
 use super::call::Call;
 use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};

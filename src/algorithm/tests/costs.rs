@@ -1,5 +1,7 @@
 //! What the model says of the selected schedules.
 
+use std::time::Duration;
+
 use super::call::{Call, algorithm, hosts};
 use super::model::{Link, time_ns};
 use crate::algorithm::Collective::*;
@@ -37,6 +39,34 @@ fn large_calls_keep_a_slow_line_busy() {
                 time_ns(&call, call.plan(None), network) as f64 / network.busy_ns(busiest) as f64;
             println!("{collective:?} on {size} hosts: {ratio:.3} times the line's time");
             assert!((0.99..1.15).contains(&ratio), "{collective:?} on {size}: {ratio}");
+        }
+    }
+}
+
+#[test]
+fn long_links_cost_few_round_trips() {
+    for (size, gigabits, round_trip_ms) in
+        [(2, 10.0, 20), (3, 1.0, 2), (4, 1.0, 20), (7, 0.1, 80), (16, 1.0, 20)]
+    {
+        let round_trip = Duration::from_millis(round_trip_ms);
+        let latency_ns = round_trip.as_nanos() as u64 / 2;
+        let network = Link { latency_ns, ..Link::network(gigabits) };
+        for bytes in [64, 16 << 10, 256 << 10, MIB, 16 * MIB] {
+            let (block, others) = (bytes / size, bytes / size * (size - 1));
+            for (collective, block, busiest) in [
+                (AllReduce, bytes, 2 * others),
+                (AllGather, block, others),
+                (ReduceScatter, block, others),
+                (AllToAll, block, others),
+            ] {
+                let call = Call::new(collective, hosts(size, 1), block / 4);
+                let plan = call.plan(None);
+                let schedule = call.schedule(plan, 0, 0);
+                let depth = plan.depth_for(&call.shape(0), &call.hosts, &schedule, round_trip);
+                let time = time_ns(&call, Plan { depth, ..plan }, network);
+                let ratio = time as f64 / (network.busy_ns(busiest) + 3 * latency_ns) as f64;
+                assert!(ratio < 1.15, "{collective:?} of {bytes} on {size}: {ratio}");
+            }
         }
     }
 }

@@ -52,8 +52,14 @@ struct Model<'a> {
 
 /// Nanoseconds until the last rank is done.
 pub fn time_ns(call: &Call, plan: Plan, network: Link) -> u64 {
-    let starts = (0..plan.depth)
-        .flat_map(|segment| (0..call.size()).map(move |rank| Reverse((0, segment, rank))));
+    time_at_depths_ns(call, plan, network, &vec![plan.depth; call.size()])
+}
+
+/// The same where each rank has its own depth. It panics if the ranks deadlock.
+pub fn time_at_depths_ns(call: &Call, plan: Plan, network: Link, depths: &[usize]) -> u64 {
+    let mut started: Vec<_> = depths.iter().map(|&depth| depth.min(plan.segments)).collect();
+    let starts = (0..call.size())
+        .flat_map(|rank| (0..started[rank]).map(move |segment| Reverse((0, segment, rank))));
     let mut model = Model {
         call,
         network,
@@ -73,8 +79,9 @@ pub fn time_ns(call: &Call, plan: Plan, network: Link) -> u64 {
             model.run_to_wait(now, segment, rank);
         } else {
             model.tasks.remove(&(segment, rank));
-            if segment + plan.depth < plan.segments {
-                model.events.push(Reverse((now, segment + plan.depth, rank)));
+            if started[rank] < plan.segments {
+                model.events.push(Reverse((now, started[rank], rank)));
+                started[rank] += 1;
             }
         }
     }
@@ -98,6 +105,7 @@ impl Model<'_> {
             }
             if let Step::Recv { from, into }
             | Step::RecvReduce { from, into, .. }
+            | Step::RecvDecode { from, into, .. }
             | Step::Exchange { peer: from, into, .. } = step
             {
                 self.post(now, (segment, from, rank), false, into.len);

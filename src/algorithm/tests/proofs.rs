@@ -3,6 +3,7 @@
 use super::call::{COLLECTIVES, Call, hosts, modes, scrambled_hosts};
 use super::checker::check;
 use super::memory::mark;
+use super::model::{Link, time_at_depths_ns};
 use crate::algorithm::Collective::{self, *};
 use crate::algorithm::{Algorithm, Hosts, Plan, select};
 
@@ -98,6 +99,24 @@ fn all_ranks_select_the_same_plan_and_it_is_right() {
                     assert_eq!(select(&shape, &call.hosts, None), plan, "{call:?}");
                 }
                 assert_eq!(check(&call, &call.schedules(plan)), Ok(()), "{plan:?} for {call:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn ranks_of_unequal_depths_finish() {
+    let mut seed = 0;
+    for size in [2, 3, 5, 9] {
+        for form in COLLECTIVES.into_iter().flat_map(|collective| forms(collective, size)) {
+            for algorithm in form.algorithms() {
+                seed += 1;
+                let call = vary(&form, seed).0;
+                let segments = if call.shape(0).agreed_blocks().is_some() { 7 } else { 1 };
+                let depth = |rank| [1, 1, 2, 3, 7][mark(seed << 8 | rank as u64) as usize % 5];
+                let depths: Vec<_> = (0..size).map(depth).collect();
+                let plan = Plan { algorithm, segments, depth: 1 };
+                time_at_depths_ns(&call, plan, Link::network(1.0), &depths);
             }
         }
     }
