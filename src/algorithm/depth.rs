@@ -7,28 +7,23 @@
 use std::time::Duration;
 
 use super::plan::Plan;
-use super::shape::{Hosts, Shape};
+use super::shape::Shape;
 use super::step::{Schedule, Step};
 use super::tuning::{FASTEST_LINE, MAX_DEPTH, MOST_IN_FLIGHT};
 
 impl Plan {
     /// The depth that keeps a line full whose round trip takes this long, if scratch allows it.
     /// `schedule` is this rank's for any one segment.
-    pub fn depth_for(
-        &self,
-        shape: &Shape,
-        hosts: &Hosts,
-        schedule: &Schedule,
-        round_trip: Duration,
-    ) -> usize {
-        let wanted = if hosts.has_two_levels() {
-            // Most ranks have no link to another host to measure, yet their segments wait for one.
-            MAX_DEPTH
-        } else {
-            let in_flight = (round_trip.as_secs_f64() * FASTEST_LINE) as usize;
-            self.depth + in_flight.min(MOST_IN_FLIGHT) / widest_round(shape, schedule).max(1)
+    ///
+    /// A zero round trip is unknown: the rank has no link to another host, or none yet. It then
+    /// assumes a long one, since too deep a pipeline costs far less than too shallow a one.
+    pub fn depth_for(&self, shape: &Shape, schedule: &Schedule, round_trip: Duration) -> usize {
+        let in_flight = (round_trip.as_secs_f64() * FASTEST_LINE) as usize;
+        let more = match round_trip {
+            Duration::ZERO => MAX_DEPTH,
+            _ => in_flight.min(MOST_IN_FLIGHT) / widest_round(shape, schedule).max(1),
         };
-        wanted.min(MAX_DEPTH).min(self.segments)
+        (self.depth + more).min(MAX_DEPTH).min(self.segments)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A call cut into segments, and the schedule of each.
 
 use super::builder::Builder;
+use super::catalog::wait_for_leader;
 use super::method::{Algorithm, Holds, Method, Split};
 use super::narrow::narrow_messages;
 use super::pieces::{Pieces, Share};
@@ -83,6 +84,12 @@ impl Plan {
 
         let mut builder = Builder::new(schedule, shape);
         let steps = &mut builder;
+        if segment.index >= self.depth
+            && matches!(self.algorithm.0.split, Split::PerHost)
+            && matches!(shape.collective, Collective::AllReduce | Collective::ReduceScatter)
+        {
+            wait_for_leader(steps, team);
+        }
         match self.algorithm.method(shape.collective).expect("a plan is for its own call") {
             Method::Barrier(run) => run(steps, team),
             Method::Broadcast(run) => run(steps, team, output()),

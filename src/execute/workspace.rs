@@ -29,9 +29,7 @@ pub(super) struct Workspace {
     /// The latest stage, its group's id and its plan. Its tensors are not touched once it is over.
     stage: Option<(Stage<'static>, u64, Plan)>,
     slots: Vec<PipelineSlot>,
-    /// How many slots this stage has used.
-    depth: usize,
-    /// How many of them have a segment to finish.
+    /// How many slots have a segment to finish.
     busy: usize,
     /// The first segment that no slot has taken. Segments start in order, so that ranks of unequal
     /// depths cannot deadlock.
@@ -56,7 +54,7 @@ impl Workspace {
         self.slots.resize_with(plan.depth.max(self.slots.len()), PipelineSlot::default);
         self.stage = Some((stage, group.id, plan));
         self.rewind(group);
-        self.free_idle_slots_if_over(0, 0);
+        self.limit_scratch(plan.depth, plan.depth, 0);
     }
 
     /// Puts the slots at the start of the stage.
@@ -66,7 +64,7 @@ impl Workspace {
         for (segment, slot) in self.slots[..plan.depth].iter_mut().enumerate() {
             slot.load(group, stage, plan, segment);
         }
-        (self.depth, self.busy, self.next_segment) = (plan.depth, plan.depth, plan.depth);
+        (self.busy, self.next_segment) = (plan.depth, plan.depth);
         self.segments = self.segments.end..self.segments.end + plan.segments;
     }
 
@@ -95,8 +93,6 @@ impl Workspace {
             }
             Resume::All => 0..plan.depth,
         };
-        // The round trip is unknown before a link's first use, so it is looked up again now and then.
-        let mut reviews_depth = matches!(resume, Resume::All);
         for index in slots {
             let slot = &mut self.slots[index];
             while slot.run(engine, stage, site, index, self.segments.start) {
@@ -104,12 +100,14 @@ impl Workspace {
                     self.busy -= 1;
                     break;
                 }
-                reviews_depth |= (slot.segment() + 1).is_power_of_two();
                 slot.load(group, stage, plan, self.next_segment);
                 self.next_segment += 1;
             }
         }
-        if self.next_segment < plan.segments && reviews_depth && group.hosts.members.len() > 1 {
+        if self.next_segment < plan.segments
+            && matches!(resume, Resume::All)
+            && group.hosts.members.len() > 1
+        {
             self.deepen(engine, group, site);
         }
         self.busy == 0
@@ -122,19 +120,18 @@ impl Workspace {
         let schedule = self.slots[0].schedule();
         // To become `engine.round_trip(site.key)`, once links measure it.
         let round_trip = std::time::Duration::ZERO;
-        let wanted = plan.depth_for(&stage.shape, &group.hosts, schedule, round_trip);
+        let wanted = plan.depth_for(&stage.shape, schedule, round_trip);
         // Another segment's pieces may each be an element longer than this one's.
         let each =
             Scratch::bytes_for(schedule, stage) + 4 * group.size() * stage.shape.element_bytes;
-        let running = self.slots[..self.depth].iter().map(|slot| slot.scratch_held().max(each));
-        let more = (wanted.saturating_sub(self.depth))
-            .min(SCRATCH_LIMIT.saturating_sub(running.sum()) / each)
-            .min(plan.segments - self.next_segment);
-        self.free_idle_slots_if_over(self.depth + more, each);
-        self.slots.resize_with(self.slots.len().max(self.depth + more), PipelineSlot::default);
+        let running = self.slots[..plan.depth].iter().map(|slot| slot.scratch_held().max(each));
+        let fitting = plan.depth + SCRATCH_LIMIT.saturating_sub(running.sum()) / each;
+        let added = plan.depth..wanted.min(fitting);
+        self.limit_scratch(added.start, added.end, each);
+        self.slots.resize_with(self.slots.len().max(added.end), PipelineSlot::default);
 
         let Some((stage, _, plan)) = &self.stage else { return };
-        for index in self.depth..self.depth + more {
+        for index in added {
             let slot = &mut self.slots[index];
             while self.next_segment < plan.segments {
                 slot.load(group, stage, plan, self.next_segment);
@@ -145,18 +142,17 @@ impl Workspace {
                 }
             }
         }
-        self.depth += more;
     }
 
-    /// Frees what earlier calls left in idle slots, if the scratch would pass its limit once the
-    /// first `count` slots hold `each` bytes.
-    fn free_idle_slots_if_over(&mut self, count: usize, each: usize) {
+    /// Frees what earlier calls left beyond the `running` slots, if the scratch would pass its
+    /// limit once the first `count` slots hold `each` bytes.
+    fn limit_scratch(&mut self, running: usize, count: usize, each: usize) {
         let growth = |index: usize| {
             each.saturating_sub(self.slots.get(index).map_or(0, PipelineSlot::scratch_held))
         };
         let held: usize = self.slots.iter().map(PipelineSlot::scratch_held).sum();
         if held + (0..count).map(growth).sum::<usize>() > SCRATCH_LIMIT {
-            self.slots.truncate(self.depth);
+            self.slots.truncate(running);
         }
     }
 }

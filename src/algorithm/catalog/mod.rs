@@ -35,7 +35,7 @@ pub(super) use ring::RING;
 pub(super) use star::STAR;
 pub(super) use two_level::{
     HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DIRECT, HOST_DOUBLING,
-    HOST_ONE_SHOT, HOST_RING, HOST_STAR,
+    HOST_ONE_SHOT, HOST_RING, HOST_STAR, wait_for_leader,
 };
 
 use super::method::Algorithm;

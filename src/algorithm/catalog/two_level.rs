@@ -101,6 +101,12 @@ const fn rooted<T: Tree>(name: &'static str) -> Definition {
     Definition { name, methods, split: Split::Whole, holds: Holds::Own }
 }
 
+/// Holds each rank back until its leader has started the segment. Only a leader can measure the
+/// network, so this gives its depth to the whole host.
+pub(in crate::algorithm) fn wait_for_leader(steps: &mut Builder, team: Team) {
+    tree::broadcast::<Binomial>(steps, team.local(), Span::EMPTY);
+}
+
 pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Reduction) {
     let local = team.local();
     let partial = tree::reduce::<Binomial>(steps, local, own, sum);

@@ -3,11 +3,22 @@
 use std::time::Duration;
 
 use super::call::{Call, algorithm, hosts};
-use super::model::{Link, time_ns};
+use super::model::{Link, time_at_depths_ns, time_ns};
 use crate::algorithm::Collective::*;
 use crate::algorithm::Plan;
 
 const MIB: usize = 1 << 20;
+
+/// The time of the selected plan, at the depths that ranks would choose if scratch were no limit.
+fn selected_ns(call: &Call, network: Link) -> u64 {
+    let plan = call.plan(None);
+    let depth = |rank: usize| {
+        let is_leader = call.hosts.members[call.hosts.host_of[rank]][0] == rank;
+        let round_trip = Duration::from_nanos(if is_leader { 2 * network.latency_ns } else { 0 });
+        plan.depth_for(&call.shape(rank), &call.schedule(plan, rank, 0), round_trip)
+    };
+    time_at_depths_ns(call, plan, network, &(0..call.size()).map(depth).collect::<Vec<_>>())
+}
 
 #[test]
 fn the_model_agrees_with_closed_forms() {
@@ -48,8 +59,7 @@ fn long_links_cost_few_round_trips() {
     for (size, gigabits, round_trip_ms) in
         [(2, 10.0, 20), (3, 1.0, 2), (4, 1.0, 20), (7, 0.1, 80), (16, 1.0, 20)]
     {
-        let round_trip = Duration::from_millis(round_trip_ms);
-        let latency_ns = round_trip.as_nanos() as u64 / 2;
+        let latency_ns = round_trip_ms * 500_000;
         let network = Link { latency_ns, ..Link::network(gigabits) };
         for bytes in [64, 16 << 10, 256 << 10, MIB, 16 * MIB] {
             let (block, others) = (bytes / size, bytes / size * (size - 1));
@@ -60,14 +70,22 @@ fn long_links_cost_few_round_trips() {
                 (AllToAll, block, others),
             ] {
                 let call = Call::new(collective, hosts(size, 1), block / 4);
-                let plan = call.plan(None);
-                let schedule = call.schedule(plan, 0, 0);
-                let depth = plan.depth_for(&call.shape(0), &call.hosts, &schedule, round_trip);
-                let time = time_ns(&call, Plan { depth, ..plan }, network);
+                let time = selected_ns(&call, network);
                 let ratio = time as f64 / (network.busy_ns(busiest) + 3 * latency_ns) as f64;
                 assert!(ratio < 1.15, "{collective:?} of {bytes} on {size}: {ratio}");
             }
         }
+    }
+}
+
+#[test]
+fn hosts_of_many_ranks_keep_short_and_long_lines_busy() {
+    let call = Call::new(AllReduce, hosts(32, 8), 16 * MIB);
+    for (latency_ns, allowed) in [(30_000, 1.03), (10_000_000, 1.25)] {
+        let network = Link { latency_ns, ..Link::network(10.0) };
+        let limit = network.busy_ns(96 * MIB) + 3 * latency_ns;
+        let ratio = selected_ns(&call, network) as f64 / limit as f64;
+        assert!(ratio < allowed, "{ratio} at {latency_ns} ns");
     }
 }
 
@@ -90,7 +108,7 @@ fn print_model_table() {
         for (label, bytes) in [("8 B", 8), ("1 MiB", MIB), ("16 MiB", 16 * MIB)] {
             let call = Call::new(AllReduce, hosts(size, per_host), bytes / 4);
             let plan = call.plan(None);
-            let ours = time_ns(&call, plan, network) as f64 / 1e6;
+            let ours = selected_ns(&call, network) as f64 / 1e6;
             let gloo = gloo_ring_ns(size, per_host, bytes, network) / 1e6;
             println!(
                 "| {size} | {per_host} | {label} | `{:?}` | {ours:.2} | {gloo:.2} |",
