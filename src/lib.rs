@@ -51,7 +51,7 @@ pub use error::{Error, Operation, Peer, Result};
 pub use execute::Received;
 #[doc(hidden)]
 pub use options::text as __text;
-pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport};
+pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport, ZeroCopy};
 pub use reduce::{Precision, ReduceOp, Reduction};
 pub use tensor::{Tensor, TensorMut};
 

@@ -47,6 +47,8 @@ impl TcpDevice {
             peer_timeout: options.peer_timeout,
             shared_memory: options.transport == Transport::Auto,
             streams: options.streams,
+            zero_copy: options.zero_copy,
+            reconnect: options.reconnect,
             secret: options.secret.clone(),
             tls: options.tls.clone(),
         };

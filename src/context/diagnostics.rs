@@ -23,6 +23,8 @@ pub struct Traffic {
     pub received: u64,
     /// Time that callers spent idle, waiting on it. Waits of a few microseconds go uncounted.
     pub waited: Duration,
+    /// How often a connection to it has been made again after a reset.
+    pub reconnections: u64,
 }
 
 /// What connects two ranks.
@@ -77,7 +79,16 @@ impl Context {
                 link::LinkKind::Tcp => LinkKind::Tcp,
                 link::LinkKind::Tls => LinkKind::Tls,
             });
-            Traffic { peer: self.member.group.peer(rank), link, sent, received, waited }
+            let reconnections =
+                locked.link_report(self.member.key, rank).reconnections.unwrap_or(0);
+            Traffic {
+                peer: self.member.group.peer(rank),
+                link,
+                sent,
+                received,
+                waited,
+                reconnections,
+            }
         };
         (0..self.size()).map(with).collect()
     }
@@ -97,8 +108,8 @@ impl Context {
         records.collect()
     }
 
-    /// What was detected and chosen when this rank started, and why: topics and sentences for
-    /// people to read, which may change between versions.
+    /// What was detected and chosen when this rank started, and by each of its TCP links since,
+    /// and why: topics and sentences for people to read, which may change between versions.
     pub fn explain(&self) -> Vec<(&'static str, String)> {
         let mut notes = self.member.notes.clone();
         notes.push(("kernels", crate::reduce::instruction_set().to_owned()));
@@ -115,6 +126,14 @@ impl Context {
                 "some machine has more ranks than cores, so ranks yield rather than spin"
                     .to_owned(),
             ));
+        }
+        if let Ok(locked) = self.member.lock(Operation::named("explain")) {
+            let reports =
+                (0..self.size()).map(|rank| (rank, locked.link_report(self.member.key, rank)));
+            let over_tcp = reports.filter(|(_, report)| report.streams > 0);
+            notes.extend(
+                over_tcp.map(|(rank, report)| ("link", format!("to rank {rank}: {report}"))),
+            );
         }
         notes
     }

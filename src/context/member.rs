@@ -49,7 +49,11 @@ impl Member {
         hosts.crowded = !crowded.is_empty();
         let crowded_here = crowded.contains(&&*endpoints[rank].host);
         let group = Arc::new(Group { id, rank, endpoints, hosts, algorithm: endpoint.algorithm });
-        let key = endpoint.lock(Operation::RENDEZVOUS)?.join(group.clone(), crowded_here);
+        let key = endpoint.lock(Operation::RENDEZVOUS)?.join(
+            group.clone(),
+            crowded_here,
+            endpoint.options.zero_copy,
+        );
         let (lease, closed, reported) = (Mutex::new(Some(device)), false.into(), false.into());
         Ok(Arc::new(Self {
             endpoint,

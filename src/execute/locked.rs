@@ -5,6 +5,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use allfold_transport::engine::{self, CallId, Failure, GroupKey, Label, Traffic};
+use allfold_transport::link::LinkReport;
 use allfold_transport::progress::{Core, Guard};
 
 use super::call::{Call, Terms};
@@ -13,7 +14,7 @@ use super::group::Group;
 use super::id::RequestId;
 use super::request::Outcome;
 use super::window::WindowMap;
-use crate::{Error, Operation};
+use crate::{Error, Operation, ZeroCopy};
 
 /// Dropping it unlocks, and runs the users' code that is due.
 pub(crate) struct Locked<'a>(Guard<'a, Executor>);
@@ -27,11 +28,11 @@ impl<'a> From<Guard<'a, Executor>> for Locked<'a> {
 
 impl Locked<'_> {
     /// `is_crowded` says that the group's ranks on this machine outnumber its cores.
-    pub fn join(&mut self, group: Arc<Group>, is_crowded: bool) -> GroupKey {
+    pub fn join(&mut self, group: Arc<Group>, is_crowded: bool, zero_copy: ZeroCopy) -> GroupKey {
         let Core { engine, scheduler, crowded, .. } = &mut *self.0;
         let key = scheduler.join(engine, group);
-        if is_crowded {
-            *crowded = true;
+        *crowded |= is_crowded;
+        if is_crowded && zero_copy == ZeroCopy::Auto {
             engine.note_crowding(key);
         }
         key
@@ -168,6 +169,10 @@ impl Locked<'_> {
 
     pub fn traffic(&self, key: GroupKey, rank: usize) -> Traffic {
         self.0.engine.traffic(key, rank)
+    }
+
+    pub fn link_report(&self, key: GroupKey, rank: usize) -> LinkReport {
+        self.0.engine.link_report(key, rank)
     }
 
     pub fn recent_calls(&self, key: GroupKey) -> impl Iterator<Item = (CallId, Label, bool)> {

@@ -13,6 +13,7 @@ pub mod text;
 mod validate;
 mod variables;
 
+pub use allfold_transport::link::ZeroCopy;
 pub use allfold_transport::security::{Secret, Tls};
 pub(crate) use launcher::Meeting;
 pub use log::LogLevel;

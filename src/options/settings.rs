@@ -11,7 +11,7 @@ use super::launcher::Launch;
 use super::text::Expected;
 use super::validate::is_auto;
 use super::variables::Variables;
-use super::{LogLevel, Secret, StoreUrl, Tls, text};
+use super::{LogLevel, Secret, StoreUrl, Tls, ZeroCopy, text};
 use crate::{Precision, Result};
 
 /// How a process joins a job. Each field names the variable that sets it.
@@ -60,8 +60,14 @@ pub struct Options {
     pub precision: Precision,
     /// `ALLFOLD_ALGORITHM`: the algorithm to use wherever it applies.
     pub algorithm: Option<String>,
-    /// `ALLFOLD_STREAMS`: the number of TCP connections to each peer. The default is 1.
+    /// `ALLFOLD_STREAMS`: the fewest TCP connections to each peer. The default is 1. A link between
+    /// hosts opens more by itself if the kernel's buffers keep these from filling it.
     pub streams: usize,
+    /// `ALLFOLD_ZERO_COPY`: whether large sends over TCP avoid a copy.
+    pub zero_copy: ZeroCopy,
+    /// `ALLFOLD_RECONNECT`: whether a connection between hosts is made again after a reset, with no
+    /// call noticing. The default is on. A link does so only if both its ends have it on.
+    pub reconnect: bool,
     /// `ALLFOLD_LOG`: prints `tracing` events of this level and above to standard error, unless the
     /// program has a subscriber of its own.
     pub log: Option<LogLevel>,
@@ -104,6 +110,8 @@ impl Default for Options {
             precision: Precision::Fast,
             algorithm: None,
             streams: 1,
+            zero_copy: ZeroCopy::Auto,
+            reconnect: true,
             log: None,
             nccl_path: None,
             launch: Launch::default(),
@@ -155,6 +163,10 @@ impl Options {
             precision: variables.parse("ALLFOLD_PRECISION", parse_precision)?.unwrap_or_default(),
             algorithm: (variables.text("ALLFOLD_ALGORITHM")?).filter(|name| !is_auto(name)),
             streams: variables.number("ALLFOLD_STREAMS")?.unwrap_or(default.streams),
+            zero_copy: variables.parse("ALLFOLD_ZERO_COPY", parse_zero_copy)?.unwrap_or_default(),
+            reconnect: variables
+                .parse("ALLFOLD_RECONNECT", parse_switch)?
+                .unwrap_or(default.reconnect),
             log: variables.parse("ALLFOLD_LOG", LogLevel::parse)?.flatten(),
             nccl_path: variables.text("ALLFOLD_NCCL_PATH")?.map(PathBuf::from),
             launch,
@@ -174,6 +186,22 @@ fn parse_transport(text: &str) -> Result<Transport, Expected> {
         "auto" => Ok(Transport::Auto),
         "tcp" => Ok(Transport::Tcp),
         _ => Err("auto or tcp"),
+    }
+}
+
+fn parse_switch(text: &str) -> Result<bool, Expected> {
+    match text.to_lowercase().as_str() {
+        "on" | "1" | "true" | "yes" => Ok(true),
+        "off" | "0" | "false" | "no" => Ok(false),
+        _ => Err("on or off"),
+    }
+}
+
+fn parse_zero_copy(text: &str) -> Result<ZeroCopy, Expected> {
+    match parse_switch(text) {
+        Ok(is_on) => Ok(if is_on { ZeroCopy::On } else { ZeroCopy::Off }),
+        Err(_) if is_auto(text) => Ok(ZeroCopy::Auto),
+        Err(_) => Err("auto, on or off"),
     }
 }
 

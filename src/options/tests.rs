@@ -76,11 +76,12 @@ fn variables_become_fields() {
     let options = read(
         "RANK= 2 ;WORLD_SIZE=4;ALLFOLD_STORE=TCP://[::1]:99/;ALLFOLD_TRANSPORT= Tcp;ALLFOLD_LOG=DEBUG;\
          ALLFOLD_INTERFACE= ;GLOO_SOCKET_IFNAME=eth0;ALLFOLD_PORTS=5000 - 5010;ALLFOLD_TIMEOUT=inf;\
-         ALLFOLD_PEER_TIMEOUT=;ALLFOLD_SECRET= key ;ALLFOLD_STREAMS=4;ALLFOLD_ALGORITHM=Auto;\
+         ALLFOLD_PEER_TIMEOUT=;ALLFOLD_SECRET= key ;ALLFOLD_STREAMS=4;ALLFOLD_ZERO_COPY= Off;ALLFOLD_RECONNECT=0;ALLFOLD_ALGORITHM=Auto;\
          ALLFOLD_PRECISION= BF16_wire",
     )
     .unwrap();
     assert_eq!((options.rank, options.size, options.streams), (2, 4, 4));
+    assert_eq!((options.zero_copy, options.reconnect), (crate::ZeroCopy::Off, false));
     assert_eq!(options.store, Some(StoreUrl::Tcp { host: "::1".into(), port: 99 }));
     assert_eq!((options.transport, options.log), (Transport::Tcp, Some(LogLevel::Debug)));
     assert_eq!((options.interface.as_deref(), options.ports), (Some("eth0"), Some(5000..=5010)));
@@ -116,6 +117,8 @@ fn a_bad_value_is_named_with_its_variable() {
         ("ALLFOLD_ALGORITHM", "fastest"),
         ("ALLFOLD_PRECISION", "high"),
         ("ALLFOLD_STREAMS", "0"),
+        ("ALLFOLD_ZERO_COPY", "maybe"),
+        ("ALLFOLD_RECONNECT", "auto"),
         ("ALLFOLD_LOG", "loud"),
     ] {
         let error = read(&format!("{name}={value}")).unwrap_err();

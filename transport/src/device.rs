@@ -135,13 +135,12 @@ impl<S: Scheduler> Handler<S> {
         mut link: Box<dyn Link>,
         attach: fn(&mut Engine, LinkId, Box<dyn Link>),
     ) {
+        let registered = self.register(peer, link.as_mut());
         let engine = &mut self.progress.lock().engine;
-        let Some(id) = engine.link_id(peer) else { return };
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        match link.source().map(|source| self.registry.register(source, mio::Token(id.0), interest))
-        {
-            Some(Err(error)) => engine.handle_link_failure(id, error.into()),
-            _ => attach(engine, id, link),
+        match (engine.link_id(peer), registered) {
+            (Some(id), Ok(())) => attach(engine, id, link),
+            (Some(id), Err(error)) => engine.handle_link_failure(id, error.into()),
+            (None, _) => {}
         }
     }
 }
@@ -173,5 +172,23 @@ impl<S: Scheduler> ConnectionHandler for Handler<S> {
 
     fn dial_failed(&self, peer: EndpointId, loss: Loss) {
         self.progress.lock().engine.handle_dial_failure(peer, loss);
+    }
+
+    fn find(&self, peer: EndpointId) -> Option<Arc<EndpointInfo>> {
+        self.progress.lock().engine.endpoint(peer)
+    }
+
+    fn register(&self, peer: EndpointId, link: &mut dyn Link) -> io::Result<()> {
+        let id = self.progress.lock().engine.link_id(peer);
+        let (Some(LinkId(id)), Some(source)) = (id, link.source()) else { return Ok(()) };
+        self.registry.register(source, mio::Token(id), Interest::READABLE | Interest::WRITABLE)
+    }
+
+    fn wake(&self, peer: EndpointId) {
+        let core = &mut *self.progress.lock();
+        if let Some(id) = core.engine.link_id(peer) {
+            core.engine.handle_readable(id);
+            core.engine.sweep();
+        }
     }
 }

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::ConnectionHandler;
 use super::channel::{Carrier, Channel, Connection};
+use super::dial::make_resumable;
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
-    Answer, Greeting, Protection, Reception, Request, check_version, preamble, read_preamble,
-    read_record, write_record,
+    Answer, Greeting, Protection, Purpose, Reception, Request, check_version, preamble,
+    read_preamble, read_record, write_record,
 };
+use super::session::Session;
 use crate::EndpointId;
 use crate::engine::Admission;
 use crate::link::Rings;
@@ -48,61 +51,107 @@ pub async fn hear_greeting(
 
 /// Runs the handshake that follows the greeting, and gives the link to the handler.
 pub async fn answer(
-    endpoint: &Endpoint,
+    endpoint: &Arc<Endpoint>,
     mut connection: Connection,
     from: SocketAddr,
     theirs: Protection,
 ) {
-    match negotiate(endpoint, &mut connection, theirs).await {
-        Ok(None) => {}
-        Ok(Some((welcome, carrier))) => match connection.into_link(carrier) {
-            Ok(link) if welcome.is_first => {
-                let caller = welcome.keep();
-                endpoint.allow_streams(caller);
-                endpoint.handler.attach(caller, link);
-            }
-            Ok(link) => endpoint.handler.attach_stream(welcome.keep(), link),
-            Err(error) => tracing::debug!(%from, "a new link broke: {error}"),
-        },
+    let (accepted, carrier) = match negotiate(endpoint, &mut connection, theirs).await {
+        Ok((Some(accepted), carrier)) => (accepted, carrier),
+        Ok((None, _)) => return,
         Err(error) => {
             tracing::info!(%from, "a caller's handshake failed: {error}");
-            linger(&mut connection).await;
+            return linger(&mut connection).await;
+        }
+    };
+    let mut link = match connection.into_link(carrier, endpoint.config.zero_copy, None) {
+        Ok(link) => link,
+        Err(error) => return tracing::debug!(%from, "a new link broke: {error}"),
+    };
+    match accepted {
+        Accepted::Resumed(session, connection) => session.resume(connection, link),
+        Accepted::Opened { welcome, stream, session } => {
+            let caller = welcome.keep();
+            if let Some(session) = session {
+                link =
+                    make_resumable(endpoint, (session, caller, Role::Callee), stream, None, link);
+            }
+            if stream == 0 {
+                endpoint.allow_streams(caller);
+                endpoint.handler.attach(caller, link);
+            } else {
+                endpoint.handler.attach_stream(caller, link);
+            }
         }
     }
+}
+
+/// What a connection becomes.
+enum Accepted<'a> {
+    /// A link or a stream, which is resumable if it has a session.
+    Opened { welcome: Welcome<'a>, stream: usize, session: Option<u128> },
+    /// The session's connection with this number.
+    Resumed(Arc<Session>, u64),
 }
 
 async fn negotiate<'a>(
     endpoint: &'a Endpoint,
     connection: &mut Connection,
     theirs: Protection,
-) -> io::Result<Option<(Welcome<'a>, Carrier)>> {
+) -> io::Result<(Option<Accepted<'a>>, Carrier)> {
     let mut channel =
         Channel::secure(&mut connection.stream, endpoint, Role::Callee, endpoint.config.id, theirs)
             .await?;
-    let Request { caller, stream, shared_memory } = read_record(&mut channel.stream()).await?;
-    let is_first = stream == 0;
+    let request: Request = read_record(&mut channel.stream()).await?;
+    let find = |session, role| endpoint.sessions.find(session, request.caller.id, role);
+    let known = |is_known| if is_known { Answer::Linked } else { Answer::Gone };
+    let (answer, accepted, rings) = match request.purpose {
+        Purpose::Open => open(endpoint, &request, None),
+        Purpose::OpenSession { session } => open(endpoint, &request, Some(session)),
+        Purpose::Resume { session, connection } => {
+            let accepted = find(session, Role::Callee).map(|it| Accepted::Resumed(it, connection));
+            (known(accepted.is_some()), accepted, None)
+        }
+        Purpose::ReportReset { session, connection } => {
+            let session = find(session, Role::Caller).inspect(|it| it.handle_end(connection));
+            (known(session.is_some()), None, None)
+        }
+    };
+    write_record(&mut channel.stream(), Vec::new(), &answer).await?;
+    Ok((accepted, channel.into_carrier(rings)))
+}
+
+/// Decides on a request for a new link or stream.
+fn open<'a>(
+    endpoint: &'a Endpoint,
+    request: &Request,
+    session: Option<u128>,
+) -> (Answer, Option<Accepted<'a>>, Option<Rings>) {
+    let (caller, is_first) = (&request.caller, request.stream == 0);
     let admission = match is_first {
-        true => endpoint.handler.admit(&caller),
+        true => endpoint.handler.admit(caller),
         false if endpoint.take_stream(caller.id) => Admission::Welcome,
         false => Admission::Gone,
     };
-    let welcome = (admission == Admission::Welcome).then(|| Welcome {
-        handler: &*endpoint.handler,
-        caller: caller.id,
-        is_first,
-    });
-    let rings = shared_memory
-        .filter(|_| is_first && welcome.is_some() && endpoint.may_share_memory_with(&caller))
-        .and_then(|handle| or_tcp(Rings::open(&handle), &caller));
-    let answer = match admission {
-        Admission::Welcome if rings.is_some() => Answer::Shared,
-        Admission::Welcome => Answer::Linked,
-        Admission::SimultaneousOpen => Answer::SimultaneousOpen,
-        Admission::Gone => Answer::Gone,
-        Admission::Rejected => Answer::Rejected,
+    match admission {
+        Admission::Welcome => {}
+        Admission::SimultaneousOpen => return (Answer::SimultaneousOpen, None, None),
+        Admission::Gone => return (Answer::Gone, None, None),
+        Admission::Rejected => return (Answer::Rejected, None, None),
+    }
+    let welcome = Welcome { handler: &*endpoint.handler, caller: caller.id, is_first };
+    let offered = request
+        .shared_memory
+        .as_ref()
+        .filter(|_| is_first && endpoint.may_share_memory_with(caller));
+    let rings = offered.and_then(|handle| or_tcp(Rings::open(handle), caller));
+    let session = session.filter(|_| endpoint.may_reconnect_to(caller));
+    let answer = match (&rings, session) {
+        (Some(_), _) => Answer::Shared,
+        (None, Some(_)) => Answer::Resumable,
+        (None, None) => Answer::Linked,
     };
-    write_record(&mut channel.stream(), Vec::new(), &answer).await?;
-    Ok(welcome.map(|welcome| (welcome, channel.into_carrier(rings))))
+    (answer, Some(Accepted::Opened { welcome, stream: request.stream as usize, session }), rings)
 }
 
 /// An admitted caller. Dropping this without `keep` tells the handler that the handshake failed.

@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use super::channel::{Channel, Connection};
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
-    Answer, Greeting, Protection, Reception, Request, check_version, invalid, preamble,
+    Answer, Greeting, Protection, Purpose, Reception, Request, check_version, invalid, preamble,
     read_preamble, read_record, write_record,
 };
-use crate::link::{Link, Rings};
+use crate::link::{Link, Rings, StreamDialler};
 use crate::security::Role;
 use crate::wire::Malformed;
 use crate::{EndpointInfo, is_hang_up};
@@ -36,11 +36,17 @@ pub struct Call<'a> {
     pub me: &'a EndpointInfo,
     pub peer: &'a EndpointInfo,
     pub stream: usize,
+    pub purpose: Purpose,
+    /// Makes the new link's means to open more streams, if it may.
+    pub stream_dialler: &'a (dyn Fn() -> Option<StreamDialler> + Sync),
 }
+
+/// A new link, and whether the callee has made its end resumable.
+pub type Linked = (Box<dyn Link>, bool);
 
 impl Call<'_> {
     /// Waits for as long as the callee takes, since its process may only be stopped.
-    pub async fn shake_hands(self, mut connection: Connection) -> Result<Box<dyn Link>, Setback> {
+    pub async fn shake_hands(self, mut connection: Connection) -> Result<Linked, Setback> {
         match self.greet(&mut connection).await {
             Ok(Reception::Proceed { protection }) => {
                 match self.request(connection, protection).await {
@@ -74,21 +80,24 @@ impl Call<'_> {
         self,
         mut connection: Connection,
         theirs: Protection,
-    ) -> io::Result<Result<Box<dyn Link>, Setback>> {
-        let Self { endpoint, me, peer, stream } = self;
+    ) -> io::Result<Result<Linked, Setback>> {
+        let Self { endpoint, me, peer, stream, purpose, stream_dialler } = self;
+        let is_first =
+            stream == 0 && matches!(purpose, Purpose::Open | Purpose::OpenSession { .. });
         let mut channel =
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
-        if stream == 0 && !endpoint.handler.may_ask(peer.id) {
+        if is_first && !endpoint.handler.may_ask(peer.id) {
             return Ok(Err(Setback::SimultaneousOpen));
         }
-        let offers = stream == 0 && endpoint.may_share_memory_with(peer);
+        let offers = is_first && endpoint.may_share_memory_with(peer);
         let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
         let shared_memory = invitation.as_ref().map(|invitation| invitation.handle());
-        let request = Request { caller: me.clone(), stream: stream as u32, shared_memory };
+        let request = Request { caller: me.clone(), stream: stream as u32, shared_memory, purpose };
         write_record(&mut channel.stream(), Vec::new(), &request).await?;
-        let shared = match read_record(&mut channel.stream()).await? {
-            Answer::Linked => None,
+        let answer = read_record(&mut channel.stream()).await?;
+        let shared = match answer {
+            Answer::Linked | Answer::Resumable => None,
             Answer::Shared => Some(rings.ok_or_else(|| {
                 invalid(Malformed("the other end took memory that was not offered"))
             })?),
@@ -104,6 +113,7 @@ impl Call<'_> {
             );
         }
         let carrier = channel.into_carrier(shared);
-        connection.into_link(carrier).map(Ok)
+        let link = connection.into_link(carrier, endpoint.config.zero_copy, stream_dialler())?;
+        Ok(Ok((link, answer == Answer::Resumable)))
     }
 }

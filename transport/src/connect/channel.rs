@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use super::endpoint::Endpoint;
 use super::handshake::Protection;
-use crate::link::{Link, Rings, ShmLink, Socket, TcpLink};
+use crate::link::{Link, Rings, ShmLink, Socket, StreamDialler, TcpLink, ZeroCopy};
 use crate::security::{Role, TlsStream, authenticate};
 use crate::sys::ForkGuard;
 use crate::{EndpointId, sys};
@@ -28,10 +28,15 @@ impl Connection {
         Ok(Self { _guard: guard, stream, peer_timeout })
     }
 
-    pub fn into_link(self, carrier: Carrier) -> io::Result<Box<dyn Link>> {
-        let socket = Socket::new(self.stream.into_std()?, self.peer_timeout)?;
+    pub fn into_link(
+        self,
+        carrier: Carrier,
+        zero_copy: ZeroCopy,
+        stream_dialler: Option<StreamDialler>,
+    ) -> io::Result<Box<dyn Link>> {
+        let socket = Socket::new(self.stream.into_std()?, self.peer_timeout, stream_dialler)?;
         Ok(match carrier {
-            Carrier::Tcp => Box::new(TcpLink::new(socket)),
+            Carrier::Tcp => Box::new(TcpLink::new(socket, zero_copy)),
             Carrier::SharedMemory(rings) => Box::new(ShmLink::new(socket, rings)),
             #[cfg(feature = "tls")]
             Carrier::Tls(session) => Box::new(crate::link::TlsLink::new(socket, *session)),

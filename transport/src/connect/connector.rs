@@ -10,7 +10,7 @@ use super::ConnectionHandler;
 use super::answer::{answer, hear_greeting};
 use super::bind::bind_all;
 use super::channel::Connection;
-use super::dial::dial;
+use super::dial::Dialler;
 use super::endpoint::{Config, Endpoint};
 use crate::net::{Handshakes, Limits, Listener, RuntimeThread};
 use crate::{EndpointInfo, sys};
@@ -59,8 +59,7 @@ impl Connector {
     /// `dial_failed`.
     pub fn dial(&self, me: Arc<EndpointInfo>, peer: Arc<EndpointInfo>) {
         self.0.enter(|endpoint| {
-            let endpoint = endpoint.clone();
-            tokio::spawn(async move { dial(&endpoint, &me, &peer).await });
+            tokio::spawn(Dialler { endpoint: endpoint.clone(), me, peer }.dial())
         });
     }
 }

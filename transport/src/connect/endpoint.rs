@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::ConnectionHandler;
 use super::handshake::Protection;
-use crate::link::MAX_STREAMS;
+use super::session::Sessions;
+use crate::link::{MAX_STREAMS, ZeroCopy};
 use crate::security::{Secret, Tls, TlsContext};
 use crate::{EndpointId, EndpointInfo};
 
@@ -25,8 +26,12 @@ pub struct Config {
     pub peer_timeout: Duration,
     /// Whether to offer and accept shared memory.
     pub shared_memory: bool,
-    /// How many TCP connections a dial makes, up to 64.
+    /// How many TCP connections a dial makes at first, up to 64.
     pub streams: usize,
+    /// Whether large sends avoid a copy.
+    pub zero_copy: ZeroCopy,
+    /// Whether a connection to another host is made again after a reset.
+    pub reconnect: bool,
     /// What peers must prove that they know.
     pub secret: Option<Secret>,
     /// The files for TLS.
@@ -37,6 +42,7 @@ pub struct Endpoint {
     pub config: Config,
     pub tls: Option<TlsContext>,
     pub handler: Arc<dyn ConnectionHandler>,
+    pub sessions: Sessions,
     /// How many more streams each admitted caller may add.
     streams_left: Mutex<HashMap<EndpointId, usize>>,
 }
@@ -44,7 +50,13 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(config: Config, handler: Arc<dyn ConnectionHandler>) -> io::Result<Self> {
         let tls = config.tls.as_ref().map(TlsContext::load).transpose()?;
-        Ok(Self { config, tls, handler, streams_left: Mutex::default() })
+        Ok(Self {
+            config,
+            tls,
+            handler,
+            sessions: Sessions::default(),
+            streams_left: Mutex::default(),
+        })
     }
 
     pub fn protection(&self) -> Protection {
@@ -59,6 +71,11 @@ impl Endpoint {
         };
         tracing::debug!(host = peer.host, pid = peer.pid, "using TCP to a peer: {why}");
         false
+    }
+
+    /// Nothing resets a connection within a host, and its replay would cost a copy.
+    pub fn may_reconnect_to(&self, peer: &EndpointInfo) -> bool {
+        self.config.reconnect && self.config.host_id != peer.host_id
     }
 
     pub fn allow_streams(&self, caller: EndpointId) {

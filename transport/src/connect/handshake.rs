@@ -83,9 +83,30 @@ pub struct Request {
     /// Zero for the first link.
     pub(super) stream: u32,
     pub(super) shared_memory: Option<ShmHandle>,
+    pub(super) purpose: Purpose,
 }
 
-wire!(struct Request { caller, stream, shared_memory });
+wire!(struct Request { caller, stream, shared_memory, purpose });
+
+/// What a connection is for. A session is the series of connections of one resumable link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A new link or stream, which a reset ends.
+    Open,
+    /// A new link or stream, which is resumable if the callee agrees.
+    OpenSession { session: u128 },
+    /// It is the session's connection with this number.
+    Resume { session: u128, connection: u64 },
+    /// It only says that this connection of the session has ended.
+    ReportReset { session: u128, connection: u64 },
+}
+
+wire!(enum Purpose {
+    0 => Open {},
+    1 => OpenSession { session },
+    2 => Resume { session, connection },
+    3 => ReportReset { session, connection },
+});
 
 /// The callee's last record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,9 +121,11 @@ pub enum Answer {
     Gone,
     /// The callee has already declared the caller lost.
     Rejected,
+    /// This connection is now the first of a resumable link.
+    Resumable,
 }
 
-wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => SimultaneousOpen {}, 3 => Gone {}, 4 => Rejected {} });
+wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => SimultaneousOpen {}, 3 => Gone {}, 4 => Rejected {}, 5 => Resumable {} });
 
 pub(super) fn preamble() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
@@ -167,10 +190,22 @@ mod tests {
         assert_eq!([Protection::new(true, false).0, Protection::new(false, true).0], [1, 2]);
         assert_golden::<Reception>("01", "Stranger");
         assert_golden::<Reception>("02 02000000 6e6f", r#"Unable { why: "no" }"#);
-        for (byte, answer) in
-            [("01", "Shared"), ("02", "SimultaneousOpen"), ("03", "Gone"), ("04", "Rejected")]
-        {
+        for (byte, answer) in [
+            ("01", "Shared"),
+            ("02", "SimultaneousOpen"),
+            ("03", "Gone"),
+            ("04", "Rejected"),
+            ("05", "Resumable"),
+        ] {
             assert_golden::<Answer>(byte, answer);
+        }
+        let session = "05000000000000000000000000000000";
+        assert_golden::<Purpose>(&format!("01 {session}"), "OpenSession { session: 5 }");
+        for (byte, name) in [("02", "Resume"), ("03", "ReportReset")] {
+            assert_golden::<Purpose>(
+                &format!("{byte} {session} 0600000000000000"),
+                &format!("{name} {{ session: 5, connection: 6 }}"),
+            );
         }
         assert_golden::<ShmHandle>(
             "0100000000000000 02000000 03000000 04000000000000000000000000000000",

@@ -10,10 +10,15 @@ mod connector;
 mod dial;
 mod endpoint;
 pub mod handshake;
+mod retry;
+mod session;
 
 pub use connector::Connector;
 pub use endpoint::{Config, DEFAULT_PEER_TIMEOUT};
 pub use handshake::VERSION;
+
+use std::io;
+use std::sync::Arc;
 
 use crate::engine::Admission;
 use crate::link::Link;
@@ -42,4 +47,13 @@ pub trait ConnectionHandler: Send + Sync + 'static {
 
     /// A dial gave up.
     fn dial_failed(&self, peer: EndpointId, loss: Loss);
+
+    /// Where `peer` listens, if that is known.
+    fn find(&self, peer: EndpointId) -> Option<Arc<EndpointInfo>>;
+
+    /// Has the poller watch a connection that replaces one of `peer`'s.
+    fn register(&self, peer: EndpointId, connection: &mut dyn Link) -> io::Result<()>;
+
+    /// The link to `peer` must be told that it is readable.
+    fn wake(&self, peer: EndpointId);
 }

@@ -7,7 +7,7 @@ mod state;
 mod tests;
 mod writer;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::reader::FrameReader;
 pub(crate) use self::reader::{AT_ONCE, Express, Incoming, PayloadKind};
@@ -16,7 +16,7 @@ use self::state::DialState;
 use self::writer::FrameWriter;
 pub(crate) use self::writer::Written;
 use crate::frame::{Envelope, Frame};
-use crate::link::{Link, LinkKind, Striped};
+use crate::link::{Link, LinkKind, LinkReport, Striped};
 use crate::payload::{Body, BodyOwner, Destination, Outbound};
 use crate::wire::Malformed;
 use crate::{Loss, Sink, UnboundBuffer};
@@ -30,6 +30,8 @@ pub(crate) struct Connection {
     state: DialState,
     link: Option<Box<dyn Link>>,
     kind: Option<LinkKind>,
+    /// The report of a link that has been dropped.
+    last_report: LinkReport,
     reader: FrameReader,
     writer: FrameWriter,
     /// The link is in memory: it is always worth reading, and what it has taken has arrived.
@@ -82,11 +84,20 @@ impl Connection {
     /// Drops the link, and every frame that is not yet written.
     pub fn close(&mut self, loss: Loss) {
         self.state.handle_lost(loss);
+        self.last_report = self.report();
         (self.link, self.reader, self.writer) = Default::default();
     }
 
     pub fn kind(&self) -> Option<LinkKind> {
         self.kind
+    }
+
+    pub fn report(&self) -> LinkReport {
+        self.link.as_ref().map_or_else(|| self.last_report.clone(), |link| link.report())
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.link.as_ref().map_or(Duration::ZERO, |link| link.round_trip())
     }
 
     /// Says why a failed dial is final, or else when it will be.
@@ -104,7 +115,7 @@ impl Connection {
         }
     }
 
-    pub fn handle_error(&mut self, loss: Loss) {
+    fn handle_error(&mut self, loss: Loss) {
         self.broken.get_or_insert(loss);
         self.readable = true;
     }
@@ -118,7 +129,9 @@ impl Connection {
 
     /// Has the link wake the poller when it has news. False if it has some already.
     pub fn arm(&mut self) -> bool {
-        self.link.as_mut().is_none_or(|link| link.arm(self.writer.is_busy()))
+        let is_armed = self.link.as_mut().is_none_or(|link| link.arm(self.writer.is_busy()));
+        self.readable |= !is_armed;
+        is_armed
     }
 }
 

@@ -10,6 +10,7 @@ mod peers;
 mod poll;
 mod read;
 mod receive;
+mod report;
 mod send;
 mod window;
 

@@ -1,23 +1,31 @@
 //! How bytes reach one peer.
 
+mod copy_trial;
 mod local;
+mod report;
+mod resumable;
 mod shm;
 mod socket;
 mod staging;
+mod stream_count;
 mod striped;
 mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 
 use std::io;
-use std::net::SocketAddr;
+use std::ops::Range;
+use std::time::Duration;
 
 pub use local::local;
+pub use report::LinkReport;
+pub use resumable::{Redial, Resumable};
 pub(crate) use shm::{Rings, ShmLink};
 pub(crate) use socket::Socket;
 pub use striped::MAX_STREAMS;
 pub(crate) use striped::Striped;
 pub(crate) use tcp::TcpLink;
+pub use tcp::ZeroCopy;
 #[cfg(feature = "tls")]
 pub(crate) use tls::TlsLink;
 
@@ -60,6 +68,9 @@ impl Capabilities {
         Self { kind, is_in_memory: false, stripes: true, zero_copy_from: usize::MAX }
     }
 }
+
+/// Starts to dial the streams with these numbers, without blocking.
+pub type StreamDialler = Box<dyn Fn(Range<usize>) + Send>;
 
 /// An ordered stream of bytes in both directions that never blocks.
 ///
@@ -135,9 +146,19 @@ pub trait Link: Send {
         Ok(())
     }
 
-    /// The other end of its socket, if it has one.
-    fn peer_address(&self) -> Option<SocketAddr> {
+    /// The means to open more streams to the peer, if this end may. Only the first call gets it.
+    fn take_stream_dialler(&mut self) -> Option<StreamDialler> {
         None
+    }
+
+    /// The shortest round trip that the kernel has measured, or zero.
+    fn round_trip(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// What it has measured and chosen.
+    fn report(&self) -> LinkReport {
+        LinkReport::default()
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
+use super::{LinkReport, StreamDialler};
 use crate::RawBytes;
 use crate::sys::{self, ForkGuard};
 
@@ -19,14 +20,23 @@ pub struct Socket {
     _guard: ForkGuard,
     pub(super) stream: mio::net::TcpStream,
     watch: HostWatch,
+    /// The shortest that the kernel has reported, since queues lengthen the later ones.
+    round_trip: Option<Duration>,
+    pub(super) stream_dialler: Option<StreamDialler>,
 }
 
 impl Socket {
     /// Takes over a connection that does not block.
-    pub fn new(stream: std::net::TcpStream, peer_timeout: Duration) -> io::Result<Self> {
+    pub fn new(
+        stream: std::net::TcpStream,
+        peer_timeout: Duration,
+        stream_dialler: Option<StreamDialler>,
+    ) -> io::Result<Self> {
         sys::prepare_link(&SockRef::from(&stream), peer_timeout)?;
         Ok(Self {
             _guard: ForkGuard::new(&stream),
+            round_trip: sys::round_trip(&SockRef::from(&stream)),
+            stream_dialler,
             stream: mio::net::TcpStream::from_std(stream),
             watch: HostWatch { peer_timeout, suspected: None },
         })
@@ -69,7 +79,18 @@ impl Socket {
         })
     }
 
+    pub(super) fn round_trip(&self) -> Duration {
+        self.round_trip.unwrap_or_default()
+    }
+
+    pub(super) fn report(&self, copying: String) -> LinkReport {
+        let (peer_address, round_trip) = (self.stream.peer_addr().ok(), self.round_trip());
+        LinkReport { peer_address, round_trip, streams: 1, reconnections: None, copying }
+    }
+
     pub(super) fn check_host(&mut self) -> io::Result<()> {
+        let latest = sys::round_trip(&SockRef::from(&self.stream));
+        self.round_trip = self.round_trip.into_iter().chain(latest).min();
         self.watch.check(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
     }
 }

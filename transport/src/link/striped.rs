@@ -6,9 +6,11 @@
 //! writer uses a stream only after it has read that byte, so the reader is sure to have the stream.
 
 use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
 
-use super::{Capabilities, Link};
-use crate::RawBytes;
+use super::stream_count::{Direction, StreamCount};
+use super::{Capabilities, Link, LinkReport, StreamDialler};
+use crate::{RawBytes, sys};
 
 /// The most streams to one peer.
 pub const MAX_STREAMS: usize = 64;
@@ -27,6 +29,27 @@ pub(crate) struct Striped {
     /// The error of a write, and whether a health check has passed since. It is held back, because
     /// the peer's last frames may still be on their way through another stream.
     failure: Option<(io::Error, bool)>,
+    /// Present at the end that dialled, which alone opens more streams.
+    growth: Option<Growth>,
+}
+
+struct Growth {
+    count: StreamCount,
+    dial: StreamDialler,
+    round_trip: Duration,
+    /// How many streams there are, or are being dialled.
+    dialled: usize,
+}
+
+impl Growth {
+    /// Counts a block of a link that has so many `streams`.
+    #[inline]
+    fn count(&mut self, block: (Direction, usize), streams: usize) {
+        if let Some(needed) = self.count.count(block, self.round_trip, Instant::now) {
+            (self.dial)(self.dialled.max(streams)..needed);
+            self.dialled = needed;
+        }
+    }
 }
 
 struct Stream {
@@ -95,9 +118,19 @@ impl Stream {
 }
 
 impl Striped {
-    pub fn new(first: Box<dyn Link>) -> Self {
+    pub fn new(mut first: Box<dyn Link>) -> Self {
+        let growth = first.take_stream_dialler().map(|dial| {
+            let count = StreamCount::new(sys::socket_buffer_limit().0);
+            Growth { count, dial, round_trip: first.round_trip(), dialled: 1 }
+        });
         let streams = vec![Stream { link: first, number_there: Some(0), greeting: Greeting::Sent }];
-        Self { streams, writing: Writing::default(), reading: Reading::default(), failure: None }
+        Self {
+            streams,
+            writing: Writing::default(),
+            reading: Reading::default(),
+            failure: None,
+            growth,
+        }
     }
 
     /// A stream that fails before it is used is only left out.
@@ -128,6 +161,9 @@ impl Striped {
                 let mut others = (stream + 1..self.streams.len()).chain(0..stream);
                 next = others.find(|&other| self.streams[other].is_writable()).unwrap_or(stream);
             }
+        }
+        if let Some(growth) = &mut self.growth {
+            growth.count((Direction::Written, len), self.streams.len());
         }
         let number = self.streams[next].number_there.unwrap_or(0);
         self.writing.header.extend((len as u64 | u64::from(number) << 32).to_le_bytes());
@@ -207,6 +243,9 @@ impl Striped {
             let word = |index: usize| u32::from_le_bytes(header.as_chunks().0[index]) as usize;
             (*left, *next) = (word(0), word(1));
             header.clear();
+            if let Some(growth) = &mut self.growth {
+                growth.count((Direction::Read, *left), self.streams.len());
+            }
         }
         Ok(true)
     }
@@ -310,7 +349,20 @@ impl Link for Striped {
         if let Some((error, _)) = self.failure.take_if(has_waited) {
             return Err(error);
         }
+        if let Some(growth) = &mut self.growth {
+            growth.round_trip = self.streams[0].link.round_trip();
+        }
         let mut in_use = self.streams.iter_mut().filter(|it| it.greeting != Greeting::Failed);
         in_use.try_for_each(|stream| stream.link.check_host())
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.streams[0].link.round_trip()
+    }
+
+    fn report(&self) -> LinkReport {
+        let in_use = self.streams.iter().filter(|stream| stream.is_writable());
+        let reconnections = in_use.clone().map(|stream| stream.link.report().reconnections).sum();
+        LinkReport { streams: in_use.count(), reconnections, ..self.streams[0].link.report() }
     }
 }

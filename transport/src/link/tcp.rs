@@ -1,44 +1,92 @@
 //! The link over plain TCP.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
+use super::copy_trial::CopyTrial;
 use super::socket::{MAX_TRANSFER, Socket};
 use super::staging::Staging;
-use super::{Capabilities, Link, LinkKind};
+use super::{Capabilities, Link, LinkKind, LinkReport, StreamDialler};
 use crate::RawBytes;
 use crate::sys::ZeroCopySender;
 
 /// Up to this size, joining two parts costs less than having the kernel gather them.
 const JOIN_UP_TO: usize = 2048;
-
-/// From this size, zero-copy saves more than its extra system calls cost.
+/// Below this size, zero-copy cannot pay for its extra system calls.
 const ZERO_COPY_FROM: usize = 128 << 10;
+/// A zero-copy message waits for one more round trip. A longer one than this exceeds any copy.
+const ZERO_COPY_WITHIN: Duration = Duration::from_micros(250);
+
+/// Whether large sends over TCP pass their pages to the kernel, instead of copying them. Only Linux
+/// can, and only on a link that uses neither TLS nor reconnection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ZeroCopy {
+    /// Each link with a short round trip times both ways, and uses the quicker.
+    #[default]
+    Auto,
+    /// Wherever it is possible.
+    On,
+    /// Never, so `vmsplice` is never called.
+    Off,
+}
 
 pub struct TcpLink {
     socket: Socket,
     staging: Staging,
     zero_copy: ZeroCopySender,
+    setting: ZeroCopy,
+    trial: CopyTrial,
     joined: Vec<u8>,
 }
 
 impl TcpLink {
-    pub fn new(socket: Socket) -> Self {
-        Self {
-            socket,
-            staging: Staging::default(),
-            zero_copy: ZeroCopySender::default(),
-            joined: Vec::with_capacity(JOIN_UP_TO),
+    pub fn new(socket: Socket, setting: ZeroCopy) -> Self {
+        let (staging, zero_copy, trial) = Default::default();
+        Self { socket, staging, zero_copy, setting, trial, joined: Vec::with_capacity(JOIN_UP_TO) }
+    }
+
+    #[inline]
+    fn uses_zero_copy(&self) -> bool {
+        self.zero_copy.is_available()
+            && match self.setting {
+                ZeroCopy::Auto => self.trial.prefers_zero_copy() && self.is_near(),
+                setting => setting == ZeroCopy::On,
+            }
+    }
+
+    fn is_near(&self) -> bool {
+        self.socket.round_trip() <= ZERO_COPY_WITHIN
+    }
+
+    /// Tells the trial of a write whose body had `len` bytes left.
+    fn count(&mut self, len: usize, taken: usize) -> usize {
+        if len >= ZERO_COPY_FROM / 2 {
+            self.trial.count(taken, Instant::now);
+        }
+        taken
+    }
+
+    fn copying(&self) -> String {
+        match (self.zero_copy.refusal(), self.setting, self.trial.ratio()) {
+            (_, ZeroCopy::Off, _) => "copies, as set".into(),
+            (Some(refusal), ..) => format!("copies, since zero-copy failed: {refusal}"),
+            (None, ZeroCopy::On, _) => "zero-copy, as set".into(),
+            _ if !self.is_near() => "copies, since zero-copy would add a round trip".into(),
+            (.., None) => "copies, and has not yet timed zero-copy".into(),
+            (.., Some(ratio)) => {
+                let choice = if self.uses_zero_copy() { "zero-copy" } else { "copies" };
+                format!("{choice}, since zero-copy took {ratio:.2} of the time of copying")
+            }
         }
     }
 }
 
 impl Link for TcpLink {
     fn capabilities(&self) -> Capabilities {
-        let zero_copy_from =
-            if self.zero_copy.is_available() { ZERO_COPY_FROM } else { usize::MAX };
+        let zero_copy_from = if self.uses_zero_copy() { ZERO_COPY_FROM } else { usize::MAX };
         Capabilities { zero_copy_from, ..Capabilities::socket(LinkKind::Tcp) }
     }
 
@@ -48,7 +96,7 @@ impl Link for TcpLink {
         }
         let head = &head[..head.len().min(MAX_TRANSFER)];
         let body = &body[..body.len().min(MAX_TRANSFER - head.len())];
-        match (head, body) {
+        let taken = match (head, body) {
             ([], only) | (only, []) => self.socket.send(only),
             _ if head.len() + body.len() <= JOIN_UP_TO => {
                 self.joined.clear();
@@ -57,14 +105,16 @@ impl Link for TcpLink {
                 self.socket.send(&self.joined)
             }
             _ => self.socket.send_vectored(&[IoSlice::new(head), IoSlice::new(body)]),
-        }
+        }?;
+        Ok(self.count(body.len(), taken))
     }
 
     fn write_raw(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
         if body.len() == 0 {
             return self.write(head, &[]);
         }
-        if self.flush()? { self.socket.send_raw(head, body) } else { Ok(0) }
+        let taken = if self.flush()? { self.socket.send_raw(head, body)? } else { 0 };
+        Ok(self.count(body.len(), taken))
     }
 
     fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
@@ -76,7 +126,7 @@ impl Link for TcpLink {
         }
         let taken = self.zero_copy.send(&SockRef::from(&self.socket.stream), head, body)?;
         if self.zero_copy.is_available() {
-            Ok(taken)
+            Ok(self.count(body.len(), taken))
         } else {
             Ok(taken + self.write_raw(&head[taken..], body)?)
         }
@@ -110,7 +160,15 @@ impl Link for TcpLink {
         self.socket.check_host()
     }
 
-    fn peer_address(&self) -> Option<SocketAddr> {
-        self.socket.stream.peer_addr().ok()
+    fn take_stream_dialler(&mut self) -> Option<StreamDialler> {
+        self.socket.stream_dialler.take()
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.socket.round_trip()
+    }
+
+    fn report(&self) -> LinkReport {
+        self.socket.report(self.copying())
     }
 }

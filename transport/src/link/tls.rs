@@ -1,12 +1,13 @@
 //! The link over TLS.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::time::Duration;
 
 use tokio_rustls::rustls::Connection;
 
 use super::socket::Socket;
 use super::staging::Staging;
-use super::{Capabilities, Link, LinkKind};
+use super::{Capabilities, Link, LinkKind, LinkReport, StreamDialler};
 use crate::RawBytes;
 
 /// How many encrypted bytes one system call may bring. Left to itself, rustls asks for 4 KiB.
@@ -121,5 +122,17 @@ impl Link for TlsLink {
 
     fn check_host(&mut self) -> io::Result<()> {
         self.session.socket.check_host()
+    }
+
+    fn take_stream_dialler(&mut self) -> Option<StreamDialler> {
+        self.session.socket.stream_dialler.take()
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.session.socket.round_trip()
+    }
+
+    fn report(&self) -> LinkReport {
+        self.session.socket.report("copies, to encrypt".into())
     }
 }

@@ -9,13 +9,15 @@
 //!   without shutting it down. Drop the guard before the socket.
 //! - `Birth::now()` and `is_forked()`: whether this process is a fork of the one that called `now`.
 //! - `descriptor_shortage(&error)`: advice, if the error says that descriptors ran out.
-//! - `set_probe_count(&socket, timing, count)`: how many keep-alive probes may go unanswered.
 //! - `prepare_listener`, `prepare_dial` and `prepare_link`: options for a socket before it binds,
 //!   before it connects, and once its handshake is over. After them, a send with `SEND_FLAGS`
 //!   raises no signal.
 //! - `send_raw(&socket, head, body)` and `receive_raw(&socket, into)`: one system call, on memory
 //!   that must not become a slice.
 //! - `LONGEST_BACKLOG`: what to give `listen` for the longest queue that the system allows.
+//! - `round_trip(&socket)`: the kernel's estimate, if it has one.
+//! - `socket_buffer_limit()`: the most bytes that one connection has in flight, and the name of the
+//!   setting that decides it.
 //! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
 //!   the kernel will not give up in time by itself.
 //! - `ZeroCopySender`: sends pages without copying them, or declines to.
@@ -38,7 +40,8 @@ pub(crate) use no_zero_copy::ZeroCopySender;
 pub(crate) use os::ZeroCopySender;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
 pub(crate) use os::{
-    SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, receive_raw, send_raw, silence,
+    SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, receive_raw, round_trip, send_raw,
+    silence, socket_buffer_limit,
 };
 pub use shared_memory::{Invitation, SharedMemory, ShmHandle};
 use socket2::{SockRef, TcpKeepalive};
@@ -46,22 +49,27 @@ use socket2::{SockRef, TcpKeepalive};
 /// Has the kernel fail an idle connection within `peer_timeout` of its host vanishing, or within
 /// two seconds if that is longer. A process that is only stopped still answers the probes.
 pub fn keep_alive(socket: &impl AsSocket, peer_timeout: Duration) -> io::Result<()> {
-    let (idle, interval, probes) = probe_plan(peer_timeout);
     let socket = SockRef::from(socket);
-    let timing = TcpKeepalive::new()
-        .with_time(Duration::from_secs(idle))
-        .with_interval(Duration::from_secs(interval));
-    socket.set_tcp_keepalive(&timing)?;
-    os::set_probe_count(&socket, timing, probes as u32)
+    let set = |most_probes| {
+        let (idle, interval, probes) = probe_plan(peer_timeout, most_probes);
+        let timing = TcpKeepalive::new()
+            .with_time(Duration::from_secs(idle))
+            .with_interval(Duration::from_secs(interval));
+        socket.set_tcp_keepalive(&timing)?;
+        Ok(socket.set_tcp_keepalive(&timing.with_retries(probes as u32)).is_ok())
+    };
+    // Wine and early Windows 10 refuse a number of probes, and always send ten.
+    set(30).and_then(|is_set| if is_set { Ok(()) } else { set(10).map(drop) })
 }
 
-/// Seconds before the first probe, seconds between probes, and their number.
-fn probe_plan(peer_timeout: Duration) -> (u64, u64, u64) {
+/// Seconds before the first probe, seconds between probes, and their number. The probes start
+/// early, since the idle time before an outage counts against the outage.
+fn probe_plan(peer_timeout: Duration, most_probes: u64) -> (u64, u64, u64) {
     // Linux takes no time above nine hours, and its long timers fire up to an eighth late.
     let budget = (peer_timeout.as_secs().min(24 * 3600) * 7 / 8).max(2);
-    let interval = (budget / 15).max(1);
-    let probes = (budget * 2 / 3).min(10);
-    ((budget - probes * interval).min(9 * 3600), interval, probes)
+    let interval = budget.div_ceil(most_probes + 1);
+    let probes = budget / interval - 1;
+    (budget - probes * interval, interval, probes)
 }
 
 /// Whether a thread that yields to a busy one waits longer for its core than one that sleeps.
@@ -97,9 +105,11 @@ mod tests {
     #[test]
     fn probes_end_within_the_peer_timeout() {
         for seconds in (0..400).chain([3600, 1 << 20, u64::MAX]) {
-            let (idle, interval, probes) = probe_plan(Duration::from_secs(seconds));
+            let (idle, interval, probes) = probe_plan(Duration::from_secs(seconds), 30);
             assert!(idle + interval * probes <= seconds.max(2), "{seconds}");
             assert!([idle, interval, probes].iter().all(|value| (1..=32767).contains(value)));
+            // The probes must outlast most of an outage, whenever that begins.
+            assert!(!(8..1 << 16).contains(&seconds) || 4 * interval * probes >= 3 * seconds - 4);
         }
     }
 }

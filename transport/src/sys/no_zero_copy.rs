@@ -14,6 +14,10 @@ impl ZeroCopySender {
         false
     }
 
+    pub fn refusal(&self) -> Option<&str> {
+        Some("only Linux has it")
+    }
+
     pub fn send(&mut self, _socket: &Socket, _head: &[u8], _body: RawBytes) -> io::Result<usize> {
         Ok(0)
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use allfold_transport::connect::{Config, ConnectionHandler, Connector};
 use allfold_transport::engine::Admission;
-use allfold_transport::link::Link;
+use allfold_transport::link::{Link, ZeroCopy};
 use allfold_transport::{EndpointId, EndpointInfo, Loss, RawBytes, sys};
 
 /// Longer than anything here should take.
@@ -61,6 +61,16 @@ impl ConnectionHandler for Board {
     fn dial_failed(&self, _peer: EndpointId, loss: Loss) {
         let _ = self.events.send(Event::Failed(loss));
     }
+
+    fn find(&self, _peer: EndpointId) -> Option<Arc<EndpointInfo>> {
+        None
+    }
+
+    fn register(&self, _peer: EndpointId, _connection: &mut dyn Link) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn wake(&self, _peer: EndpointId) {}
 }
 
 pub fn config() -> Config {
@@ -70,6 +80,8 @@ pub fn config() -> Config {
         peer_timeout: PATIENCE,
         shared_memory: false,
         streams: 1,
+        zero_copy: ZeroCopy::On,
+        reconnect: false,
         secret: None,
         tls: None,
     }

@@ -10,7 +10,11 @@ const PROBE: u32 = 2;
 const ECHO: u32 = 3;
 pub const FIRST_FREE_TAG: u32 = 4;
 
-const BULK: usize = 4 << 20;
+/// The length of the messages that fill a link, and of the one that asks for an echo.
+const BULK: usize = 1 << 20;
+const PING: usize = 8;
+/// The most bulk messages before one echo.
+const LONGEST_BURST: usize = 256;
 /// How long each measurement goes on for.
 const SPAN: Duration = Duration::from_millis(40);
 
@@ -95,30 +99,56 @@ fn take_turns(context: &Context, peer: usize, bulk: &mut [u8]) -> Result<Speed, 
 }
 
 fn measure(context: &Context, peer: usize, bulk: &[u8]) -> Result<Speed, Failure> {
-    let small = round_trip(context, peer, &bulk[..8]).map_err(Stage::Latency.failed())?;
-    let large = round_trip(context, peer, bulk).map_err(Stage::Bandwidth.failed())?;
-    Ok(Speed { latency: small / 2, bytes_per_second: bulk.len() as f64 / large.as_secs_f64() })
+    let small = round_trip(context, peer, bulk, 0).map_err(Stage::Latency.failed())?;
+    end_stage(context, peer).map_err(Stage::Latency.failed())?;
+    let bandwidth = bandwidth(context, peer, bulk, small).map_err(Stage::Bandwidth.failed())?;
+    Ok(Speed { latency: small / 2, bytes_per_second: bandwidth })
 }
 
-/// The median time from sending `message` to hearing that it arrived. An empty message ends the series.
-fn round_trip(context: &Context, peer: usize, message: &[u8]) -> allfold::Result<Duration> {
+/// Sends longer and longer bursts, until the round trip is a small part of one.
+fn bandwidth(context: &Context, peer: usize, bulk: &[u8], small: Duration) -> allfold::Result<f64> {
+    let mut burst = 4;
+    let mut time = round_trip(context, peer, bulk, burst)?;
+    while time < 8 * small && burst < LONGEST_BURST {
+        burst *= 2;
+        time = round_trip(context, peer, bulk, burst)?;
+    }
+    end_stage(context, peer)?;
+    Ok((burst * bulk.len()) as f64 / time.as_secs_f64())
+}
+
+/// The median time from sending `burst` bulk messages and a ping to hearing that they arrived.
+fn round_trip(
+    context: &Context,
+    peer: usize,
+    bulk: &[u8],
+    burst: usize,
+) -> allfold::Result<Duration> {
     let (began, mut times) = (Instant::now(), Vec::new());
     while times.len() < 3 || began.elapsed() < SPAN {
         let start = Instant::now();
-        context.send(message, peer, PROBE)?;
+        (0..burst).try_for_each(|_| context.send(bulk, peer, PROBE))?;
+        context.send(&bulk[..PING], peer, PROBE)?;
         context.recv(&mut [0u8], peer, ECHO)?;
         times.push(start.elapsed());
     }
-    context.send(&message[..0], peer, PROBE)?;
     times.sort();
     Ok(times[times.len() / 2])
+}
+
+fn end_stage(context: &Context, peer: usize) -> allfold::Result<()> {
+    context.send(&[0u8; 0], peer, PROBE)
 }
 
 /// The other side of [`measure`].
 fn echo(context: &Context, peer: usize, bulk: &mut [u8]) -> Result<(), Failure> {
     for stage in [Stage::Latency, Stage::Bandwidth] {
-        while context.recv(&mut *bulk, peer, PROBE).map_err(stage.failed())?.bytes > 0 {
-            context.send(&[0u8], peer, ECHO).map_err(stage.failed())?;
+        loop {
+            match context.recv(&mut *bulk, peer, PROBE).map_err(stage.failed())?.bytes {
+                0 => break,
+                PING => context.send(&[0u8], peer, ECHO).map_err(stage.failed())?,
+                _ => {}
+            }
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::{checked, set_tcp_option};
+use super::{checked, set_tcp_option, tcp_option};
 use crate::sys::shared_memory::Place;
 
 pub const SEND_FLAGS: c_int = 0;
@@ -30,6 +30,22 @@ pub fn prepare_link(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
         result => result,
     }
+}
+
+/// The kernel counts whole milliseconds, and at least one.
+pub fn round_trip(socket: &Socket) -> Option<Duration> {
+    // SAFETY: the structure is all integers.
+    let info: libc::tcp_connection_info =
+        unsafe { tcp_option(socket, libc::TCP_CONNECTION_INFO) }.ok()?;
+    (info.tcpi_srtt > 1).then(|| Duration::from_millis(info.tcpi_srtt.into()))
+}
+
+pub fn socket_buffer_limit() -> (usize, &'static str) {
+    let (mut bytes, mut len, none) = (4_i32 << 20, size_of::<c_int>(), std::ptr::null_mut());
+    let name = c"net.inet.tcp.autosndbufmax";
+    // SAFETY: `bytes` has `len` bytes. If the call fails, it keeps the default.
+    unsafe { libc::sysctlbyname(name.as_ptr(), (&raw mut bytes).cast(), &mut len, none, 0) };
+    (bytes as usize, "net.inet.tcp.autosndbufmax")
 }
 
 /// The kernel gives up by itself: see [`TCP_RXT_CONNDROPTIME`].

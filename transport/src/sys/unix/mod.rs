@@ -13,7 +13,7 @@ use std::os::fd::AsRawFd;
 pub use fork::{Birth, ForkGuard};
 pub use kernel::*;
 pub use mapping::Mapping;
-use socket2::{Socket, TcpKeepalive};
+use socket2::Socket;
 
 use crate::RawBytes;
 
@@ -23,10 +23,6 @@ pub const LONGEST_BACKLOG: i32 = 65_535;
 pub fn prepare_listener(socket: &Socket) -> io::Result<()> {
     // A restarted job takes its port back while the old connections linger.
     socket.set_reuse_address(true)
-}
-
-pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io::Result<()> {
-    socket.set_tcp_keepalive(&timing.with_retries(count))
 }
 
 pub fn send_raw(socket: &Socket, head: &[u8], body: RawBytes) -> io::Result<usize> {
@@ -62,6 +58,21 @@ pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
         }
         libc::ENFILE => Some("the whole system is out of descriptors".to_owned()),
         _ => None,
+    }
+}
+
+/// Reads a TCP option whose value is a `T`.
+///
+/// # Safety
+///
+/// Any bytes are a `T`.
+unsafe fn tcp_option<T>(socket: &Socket, option: libc::c_int) -> io::Result<T> {
+    // SAFETY: the caller's promise, and the kernel writes at most `len` bytes.
+    unsafe {
+        let (mut value, mut len) = (std::mem::zeroed::<T>(), size_of::<T>() as libc::socklen_t);
+        let into = (&raw mut value).cast();
+        checked(libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, into, &mut len))?;
+        Ok(value)
     }
 }
 

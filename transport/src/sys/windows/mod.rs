@@ -8,9 +8,10 @@ use std::time::Duration;
 use std::{io, ptr};
 
 pub use mapping::{Mapping, Opening};
-use socket2::{Socket, TcpKeepalive};
+use socket2::Socket;
 use windows_sys::Win32::Networking::WinSock::{
-    SIO_TCP_INITIAL_RTO, SOCKET, WSABUF, WSAEMFILE, WSAIoctl, WSASend, recv,
+    SIO_TCP_INFO, SIO_TCP_INITIAL_RTO, SOCKET, TCP_INFO_v0, WSABUF, WSAEMFILE, WSAIoctl, WSASend,
+    recv,
 };
 
 use crate::RawBytes;
@@ -46,12 +47,6 @@ impl ForkGuard {
     pub fn new(_socket: &impl AsSocket) -> Self {
         Self(())
     }
-}
-
-pub fn set_probe_count(socket: &Socket, timing: TcpKeepalive, count: u32) -> io::Result<()> {
-    // Wine and early Windows 10 refuse, and send ten: the number asked for from 18 s up.
-    let _ = socket.set_tcp_keepalive(&timing.with_retries(count));
-    Ok(())
 }
 
 /// The two parts together must be shorter than 2 GiB.
@@ -108,6 +103,37 @@ pub fn prepare_dial(socket: &Socket, _peer_timeout: Duration) -> io::Result<()> 
 
 pub fn prepare_link(_socket: &Socket, _peer_timeout: Duration) -> io::Result<()> {
     Ok(())
+}
+
+/// Wine, and Windows before 2017, do not say.
+pub fn round_trip(socket: &Socket) -> Option<Duration> {
+    let (version, mut returned) = (0u32, 0);
+    // SAFETY: the output is all integers, both sizes are right, and the call does not overlap.
+    let (status, info) = unsafe {
+        let mut info: TCP_INFO_v0 = std::mem::zeroed();
+        let (socket, len) = (socket.as_raw_socket() as SOCKET, size_of_val(&info) as u32);
+        let (input, output) = ((&raw const version).cast(), (&raw mut info).cast());
+        (
+            WSAIoctl(
+                socket,
+                SIO_TCP_INFO,
+                input,
+                4,
+                output,
+                len,
+                &mut returned,
+                ptr::null_mut(),
+                None,
+            ),
+            info,
+        )
+    };
+    (status == 0).then(|| Duration::from_micros(info.RttUs.into()))
+}
+
+/// Windows has no setting in bytes. This is an assumption, equal to the other systems' defaults.
+pub fn socket_buffer_limit() -> (usize, &'static str) {
+    (4 << 20, "TCP auto-tuning")
 }
 
 /// Windows gives up by itself, after a few retransmissions.

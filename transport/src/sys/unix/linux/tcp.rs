@@ -1,13 +1,12 @@
 //! TCP options, and what the kernel knows of the peer's host.
 
 use std::ffi::c_int;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
-use std::{io, mem};
+use std::{fs, io};
 
 use socket2::Socket;
 
-use crate::sys::os::{checked, set_tcp_option};
+use crate::sys::os::{set_tcp_option, tcp_option};
 
 pub const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL;
 
@@ -22,10 +21,11 @@ pub fn prepare_dial(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
 }
 
 pub fn prepare_link(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
-    // From here on, this limit would condemn a stopped peer whose window is full.
+    // From here on, this limit would fail a stopped peer whose window is full.
     socket.set_tcp_user_timeout(None)?;
     // The link works without the next two, which not every kernel has.
-    let pause = (peer_timeout / 4).as_millis().clamp(1000, 120_000);
+    // A short pause resumes soon after an outage, but the kernel gives up after 15 of them.
+    let pause = (peer_timeout / 12).as_millis().clamp(1000, 120_000);
     let _ = set_tcp_option(socket, TCP_RTO_MAX_MS, pause as c_int);
     if stays_on_this_host(socket) {
         // BBR paces by timer, which only slows a path with no queue. Anyone may choose Reno.
@@ -42,21 +42,28 @@ fn stays_on_this_host(socket: &Socket) -> bool {
         .is_some_and(|peer| peer.is_loopback() || Some(peer) == ip(socket.local_addr()))
 }
 
-pub fn silence(socket: &Socket) -> io::Result<Option<Duration>> {
-    // SAFETY: `tcp_info` is all integers, and the kernel writes at most `len` bytes of it.
-    let info = unsafe {
-        let mut info: libc::tcp_info = mem::zeroed();
-        let mut len = size_of_val(&info) as libc::socklen_t;
-        let into = (&raw mut info).cast();
-        checked(libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            into,
-            &mut len,
-        ))?;
-        info
+fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
+    // SAFETY: the structure is all integers.
+    unsafe { tcp_option(socket, libc::TCP_INFO) }
+}
+
+pub fn round_trip(socket: &Socket) -> Option<Duration> {
+    let micros = tcp_info(socket).ok()?.tcpi_rtt;
+    (micros > 0).then(|| Duration::from_micros(micros.into()))
+}
+
+/// The peer's host is taken to have the same settings. Half of a receive buffer is overhead.
+pub fn socket_buffer_limit() -> (usize, &'static str) {
+    let largest = |name: &'static str, overhead: usize| {
+        let sizes = fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?;
+        Some((sizes.split_whitespace().last()?.parse::<usize>().ok()? / overhead, name))
     };
+    let limits = [largest("net.ipv4.tcp_wmem", 1), largest("net.ipv4.tcp_rmem", 2)];
+    limits.into_iter().flatten().min().unwrap_or((4 << 20, "net.ipv4.tcp_wmem"))
+}
+
+pub fn silence(socket: &Socket) -> io::Result<Option<Duration>> {
+    let info = tcp_info(socket)?;
     // The host of a stopped peer answers each retransmission and probe, if only to say "full".
     let ignores_data = info.tcpi_unacked > 0 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
     let ignores_probes = info.tcpi_probes >= 2;

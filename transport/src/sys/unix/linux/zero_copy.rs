@@ -33,6 +33,10 @@ impl ZeroCopySender {
         self.refusal.is_none()
     }
 
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+
     /// Copies `head`, passes on the pages of `body`, and returns how much of them it took. If that leaves it
     /// unavailable, plain writes must take over. [`flush`](Self::flush) must have returned true.
     pub fn send(&mut self, socket: &Socket, head: &[u8], body: RawBytes) -> io::Result<usize> {
