@@ -2,19 +2,16 @@
 //!
 //! `TEST_SEEDS=0..200` runs other rounds. A seed fixes a round's choices, though not its timing.
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, panic, thread};
 
 use serde_json::{Value, json};
 
 use crate::job::{Job, LINKS, Venue};
 use crate::process::{Process, rank_command};
 use crate::random::Random;
-use crate::sys;
-
-const ROUNDS_AT_ONCE: usize = 4;
+use crate::{rounds, sys};
 
 type Fault = (&'static str, fn(&mut Round));
 
@@ -29,30 +26,19 @@ const STOPS: [Fault; 2] = [("stopped briefly", Round::pause), ("stopped too long
 
 #[test]
 fn no_rank_hangs_or_blames_the_wrong_one() {
-    let seeds = env::var("TEST_SEEDS").unwrap_or("0..14".to_owned());
-    let (first, end) = seeds.split_once("..").expect("TEST_SEEDS should be a range");
-    let seeds = Mutex::new(first.parse().unwrap()..end.parse().unwrap());
     let faults = [&KILLS[..], if sys::CAN_STOP { &STOPS } else { &[] }].concat();
-    let (played, delays) = (Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
-    let play = |seed: usize| {
+    let delays = Mutex::new(Vec::new());
+    rounds::play(14, |seed| {
         let (name, fault) = faults[seed % faults.len()];
         let mut round = Round::new(seed, LINKS[seed / faults.len() % 2]);
-        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| fault(&mut round)));
-        assert!(outcome.is_ok(), "seed {seed}, {name}: {}", round.variables);
+        fault(&mut round);
         round.job.finish();
-        *played.lock().unwrap().entry(name).or_insert(0) += 1;
         delays.lock().unwrap().extend(round.delays);
-    };
-    thread::scope(|scope| {
-        let next = || seeds.lock().unwrap().next();
-        for _ in 0..ROUNDS_AT_ONCE {
-            scope.spawn(move || std::iter::from_fn(next).for_each(play));
-        }
+        name
     });
     let mut delays = delays.into_inner().unwrap();
     delays.sort();
     let (median, longest) = (delays.get(delays.len() / 2), delays.last());
-    println!("rounds: {:?}", played.into_inner().unwrap());
     println!("from a kill to each of {} errors: median {median:?}, most {longest:?}", delays.len());
 }
 

@@ -124,3 +124,19 @@ fn with_no_room_for_shared_memory_the_job_runs_over_tcp_and_says_so() {
     let log: String = job.ranks.iter_mut().map(Process::finish).collect();
     assert!(log.contains("using TCP to a peer: cannot share memory with it"), "{log}");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn zero_copy_that_is_off_is_safe_in_a_sandbox_that_kills_for_it() {
+    for (setting, survives) in [("off", true), ("on", false)] {
+        let variables = format!("ALLFOLD_TRANSPORT=tcp ALLFOLD_ZERO_COPY={setting}");
+        let mut job = Job::start(2, &Venue::stand_alone(), &variables);
+        job.ranks[0].ask("forbid_vmsplice");
+        job.ask("connect");
+        job.ask("barrier");
+        // Enough for `auto` to try zero-copy.
+        job.ranks[0].tell("send 1 100000000");
+        job.ranks[1].tell("recv 0 100000000");
+        assert_eq!(job.ranks[0].next_answer().is_some(), survives, "{setting}");
+    }
+}

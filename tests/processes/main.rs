@@ -6,6 +6,7 @@ mod lifetime;
 mod process;
 mod random;
 mod rank;
+mod rounds;
 mod sys;
 mod windows;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use allfold::store::MemoryStore;
-use allfold::{Context, Options, TcpDevice, Transport};
+use allfold::{Context, Options, TcpDevice, Transport, ZeroCopy};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -34,7 +34,10 @@ pub struct World(Vec<Options>);
 
 impl World {
     pub fn new(link: Transport, size: usize) -> Self {
-        Self(vec![options(link); size])
+        // By itself a link would copy for longer than most tests last.
+        Self(vec![options(link); size]).with(|rank, options| {
+            options.zero_copy = if rank % 2 == 0 { ZeroCopy::On } else { ZeroCopy::Auto }
+        })
     }
 
     pub fn with(mut self, change: impl Fn(usize, &mut Options)) -> Self {

@@ -105,7 +105,12 @@ impl Host {
     }
 
     pub fn stop_dropping_packets(&self) {
-        self.run("nft delete table inet wall");
+        self.run("nft add table inet wall; nft delete table inet wall");
+    }
+
+    /// Resets the connections to `address`, as a middlebox would, and says how many there were.
+    pub fn reset_connections(&self, address: &str) -> usize {
+        self.run(&format!("ss --kill -Htn state established dst {address}")).lines().count()
     }
 }
 

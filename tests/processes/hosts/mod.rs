@@ -5,3 +5,4 @@ mod containers;
 mod cuts;
 mod host;
 mod launchers;
+mod links;

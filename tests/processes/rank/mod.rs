@@ -126,6 +126,10 @@ impl Rank {
                 self.window().put(&[7u8], to, 0)?;
             },
             ("wait_signal", &[from]) => self.window().wait_signal(0, 1, &[from], Duration::MAX)?,
+            ("work", &[seed]) => return Ok(json!({ "steps": self.work(seed as u64)? })),
+            ("work_on_windows", &[len]) => {
+                work::on_windows(self.context(), len, || self.orders.try_recv().is_ok())?
+            }
             ("endure", &[seed]) => return self.endure(seed as u64),
             ("cycle", &[count]) => {
                 (0..count).try_for_each(|_| work::all_reduce(&Context::from_env()?, 100, 1))?
@@ -149,10 +153,15 @@ impl Rank {
         Ok(json!({ "pids": self.report()["pids"], "completed": shrunk.completed }))
     }
 
-    /// Works until any rank gets another order. It tells of each failure, and of the shrink after it.
+    /// Works until any rank gets another order.
+    fn work(&self, seed: u64) -> Result<u64> {
+        work::until(self.context(), seed, || self.orders.try_recv().is_ok())
+    }
+
+    /// Works on after failures. It tells of each, and of the shrink after it.
     fn endure(&mut self, seed: u64) -> Result<Value> {
         loop {
-            match work::until(self.context(), seed, || self.orders.try_recv().is_ok()) {
+            match self.work(seed) {
                 Ok(steps) => return Ok(json!({ "steps": steps })),
                 Err(error) => {
                     let (mut answer, calls) = (describe(&error), self.context().recent_calls());
@@ -176,6 +185,7 @@ impl Rank {
         let pids: Vec<_> = traffic.iter().map(|it| it.peer.pid).collect();
         let mut report = json!({
             "rank": context.rank(), "local_size": context.local_size(), "links": links, "pids": pids,
+            "reconnections": traffic.iter().map(|it| it.reconnections).sum::<u64>(),
         });
         context
             .explain()

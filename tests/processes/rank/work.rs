@@ -1,8 +1,9 @@
 //! Collectives whose results are checked. A wrong one ends the process.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use allfold::{Context, ReduceOp, Result};
+use allfold::{Context, DType, ReduceOp, Result};
 
 use crate::random::Random;
 
@@ -90,4 +91,30 @@ pub fn until(context: &Context, seed: u64, has_had_enough: impl Fn() -> bool) ->
         context.all_reduce(&mut is_over, ReduceOp::Max)?;
     }
     Ok(steps)
+}
+
+/// Passes vectors round the ranks, by a window and by messages, until any rank `has_had_enough`.
+pub fn on_windows(context: &Context, len: usize, has_had_enough: impl Fn() -> bool) -> Result<()> {
+    let (rank, size) = (context.rank(), context.size());
+    let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+    let (window, mut data) = (context.window(len, DType::U32, 1)?, vec![0u32; len]);
+    let (mut salt, mut is_over) = (0, [false]);
+    while !is_over[0] {
+        (salt, is_over) = (salt + 1, [has_had_enough()]);
+        let (sent, expected) = (own(context, len, salt), vector(previous + 1, 0..len, salt));
+        window.put_signal(&sent, next, 0, 0, 1)?;
+        window.wait_signal(0, salt as u64, &[previous], Duration::MAX)?;
+        assert_eq!(window.read_signal(0)?, salt as u64, "a put was repeated");
+        window.get(&mut data, rank, 0)?;
+        assert!(data == expected);
+        window.get(&mut data, next, 0)?;
+        assert!(data == sent);
+        context.scope(|scope| {
+            let _ = (scope.send(&sent, next, 0), scope.recv(&mut data, previous, 0));
+            scope.wait_all()
+        })?;
+        assert!(data == expected);
+        context.all_reduce(&mut is_over, ReduceOp::Max)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What `/proc` says of a process.
+//! What `/proc` says of a process, and a sandbox.
 
 use std::fs;
 use std::path::PathBuf;
@@ -44,4 +44,24 @@ pub fn processor_time(process: &Process) -> Duration {
     let statistics = entries(process, "task").map(|it| fs::read_to_string(it.join("schedstat")));
     let time = |text: String| text.split(' ').next().unwrap().parse::<u64>().unwrap();
     Duration::from_nanos(statistics.flatten().map(time).sum())
+}
+
+/// From now on that system call kills this process, as it does in some sandboxes.
+#[cfg(target_arch = "x86_64")]
+pub fn kill_on_system_call(number: libc::c_long) {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, number as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_TSYNC);
+    // SAFETY: the program outlives the calls, and the kernel copies it.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(libc::syscall(libc::SYS_seccomp, mode, flags, &program), 0);
+    }
 }

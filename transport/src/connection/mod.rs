@@ -16,7 +16,7 @@ use self::state::DialState;
 use self::writer::FrameWriter;
 pub(crate) use self::writer::Written;
 use crate::frame::{Envelope, Frame};
-use crate::link::{Link, LinkKind, LinkReport, Striped};
+use crate::link::{Capabilities, Link, LinkKind, LinkReport, Striped};
 use crate::payload::{Body, BodyOwner, Destination, Outbound};
 use crate::wire::Malformed;
 use crate::{Loss, Sink, UnboundBuffer};
@@ -227,10 +227,10 @@ impl Connection {
         self.writer.is_busy() || self.writer.queued() > 0
     }
 
-    /// The shortest body that the link would send without a copy.
+    /// What the link can do, if there is one.
     #[inline]
-    pub fn zero_copy_from(&self) -> usize {
-        self.link.as_ref().map_or(usize::MAX, |link| link.capabilities().zero_copy_from)
+    pub fn capabilities(&self) -> Option<Capabilities> {
+        self.link.as_ref().map(|link| link.capabilities())
     }
 
     /// Starts the next batch of frames with the queued ones. False if the last batch is unwritten.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::connection::Connection;
 use crate::group::Group;
-use crate::link::LinkKind;
+use crate::link::{Capabilities, LinkKind, LinkReport};
 use crate::message::zero_copy::ZeroCopy;
 use crate::message::{Matcher, Sender};
 use crate::{EndpointId, EndpointInfo, Loss};
@@ -44,14 +44,24 @@ pub struct Traffic {
 }
 
 impl Peer {
-    /// Ranks that share a core skip zero-copy, because its acknowledgement costs two context switches.
     #[inline]
     pub fn zero_copy(&self) -> ZeroCopy {
-        if self.shares_cores {
-            ZeroCopy::NEVER
-        } else {
-            ZeroCopy { from: self.connection.zero_copy_from() }
+        let link = self.connection.capabilities().filter(|link| !self.skips_zero_copy(link));
+        link.map_or(ZeroCopy::NEVER, |link| ZeroCopy { from: link.zero_copy_from })
+    }
+
+    /// Ranks that share a core skip zero-copy, because its acknowledgement costs two context switches.
+    #[inline]
+    fn skips_zero_copy(&self, link: &Capabilities) -> bool {
+        self.shares_cores && !link.is_zero_copy_forced
+    }
+
+    pub fn link_report(&self) -> LinkReport {
+        let mut report = self.connection.report();
+        if self.connection.capabilities().is_some_and(|link| self.skips_zero_copy(&link)) {
+            report.copying = "copies, since ranks share cores".into();
         }
+        report
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -32,7 +32,12 @@ impl Engine {
         for place in self.peers.next_round() {
             let peer = self.peers.busy()[place];
             let has_output = self.has_output(peer);
-            progressed |= has_output && self.transmit(peer);
+            if has_output && self.transmit(peer) {
+                progressed = true;
+            } else if has_output {
+                // The link is full. So may the other direction be, with the peer waiting as we are.
+                blocked = blocked.or(Some(peer));
+            }
             if !self.is_awaited(peer) {
                 any_idle |= !has_output;
                 continue;
@@ -40,7 +45,7 @@ impl Engine {
             match self.read(peer, Unexpected::Leave) {
                 Read::Progress => progressed = true,
                 Read::Unexpected => blocked = Some(peer),
-                Read::Drained => {}
+                Read::Drained => blocked = blocked.filter(|&other| other != peer),
             }
         }
         if any_idle {

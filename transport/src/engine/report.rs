@@ -17,7 +17,7 @@ impl Engine {
 
     /// What the link to `rank` has measured and chosen.
     pub fn link_report(&self, key: GroupKey, rank: usize) -> LinkReport {
-        self.peers[self.groups[key].peer(rank)].connection.report()
+        self.peers[self.groups[key].peer(rank)].link_report()
     }
 
     /// The longest round trip to a member on another host, among those that have a link. Each rank

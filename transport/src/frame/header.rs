@@ -257,7 +257,7 @@ mod tests {
             (Frame::SignalRaised, 0x1234_13, [0; 5]),
             (Frame::CreditRequest { least: 5, most: 9 }, 0x1234_14, [5, 9, 0, 0, 0]),
             (Frame::CreditRecall, 0x1234_15, [0; 5]),
-            (Frame::CreditReturn { amount: 5 }, 0x1234_16, [5, 0, 0, 0, 0]),
+            (Frame::CreditReturn { amount: 5 }, 0x123416, [5, 0, 0, 0, 0]),
             (Frame::Solicit { slot: envelope.slot }, 0x1234_17, [0xA1, 41, 0x3_0000_0007, 0, 0]),
             (Frame::RequestToSend { envelope, len: 8, solicited: true }, 0x08_1234_18, address),
             (Frame::Unsolicit { slot: envelope.slot }, 0x1234_19, [0xA1, 41, 0x3_0000_0007, 0, 0]),

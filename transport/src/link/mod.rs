@@ -55,17 +55,20 @@ pub struct Capabilities {
     pub stripes: bool,
     /// The shortest body for which [`Link::write_zero_copy`] beats a copy. It may change.
     pub zero_copy_from: usize,
+    /// The user has asked for zero-copy, whether or not it wins.
+    pub is_zero_copy_forced: bool,
 }
 
 impl Capabilities {
     /// Those of a link through memory.
     pub const fn in_memory(kind: LinkKind) -> Self {
-        Self { kind, is_in_memory: true, stripes: false, zero_copy_from: usize::MAX }
+        Self { is_in_memory: true, stripes: false, ..Self::socket(kind) }
     }
 
     /// Those of a link through a socket, which copies.
     pub const fn socket(kind: LinkKind) -> Self {
-        Self { kind, is_in_memory: false, stripes: true, zero_copy_from: usize::MAX }
+        let (zero_copy_from, is_zero_copy_forced) = (usize::MAX, false);
+        Self { kind, is_in_memory: false, stripes: true, zero_copy_from, is_zero_copy_forced }
     }
 }
 

@@ -87,7 +87,8 @@ impl TcpLink {
 impl Link for TcpLink {
     fn capabilities(&self) -> Capabilities {
         let zero_copy_from = if self.uses_zero_copy() { ZERO_COPY_FROM } else { usize::MAX };
-        Capabilities { zero_copy_from, ..Capabilities::socket(LinkKind::Tcp) }
+        let is_zero_copy_forced = self.setting == ZeroCopy::On;
+        Capabilities { zero_copy_from, is_zero_copy_forced, ..Capabilities::socket(LinkKind::Tcp) }
     }
 
     fn write(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
