@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::plan::Plan;
-use super::shape::Shape;
+use super::shape::{Hosts, Shape};
 use super::step::{Schedule, Step};
 use super::tuning::{FASTEST_LINE, MAX_DEPTH, MOST_IN_FLIGHT};
 
@@ -17,32 +17,48 @@ impl Plan {
     ///
     /// A zero round trip is unknown: the rank has no link to another host, or none yet. It then
     /// assumes a long one, since too deep a pipeline costs far less than too shallow a one.
-    pub fn depth_for(&self, shape: &Shape, schedule: &Schedule, round_trip: Duration) -> usize {
+    pub fn depth_for(
+        &self,
+        shape: &Shape,
+        hosts: &Hosts,
+        schedule: &Schedule,
+        round_trip: Duration,
+    ) -> usize {
         let in_flight = (round_trip.as_secs_f64() * FASTEST_LINE) as usize;
         let more = match round_trip {
             Duration::ZERO => MAX_DEPTH,
-            _ => in_flight.min(MOST_IN_FLIGHT) / widest_round(shape, schedule).max(1),
+            _ => in_flight.min(MOST_IN_FLIGHT) / bytes_in_flight(shape, hosts, schedule).max(1),
         };
         (self.depth + more).min(MAX_DEPTH).min(self.segments)
     }
 }
 
-/// The most bytes that the schedule sends, or receives, between two waits.
-fn widest_round(shape: &Shape, schedule: &Schedule) -> usize {
-    let rounds = schedule.steps.split(|step| *step == Step::Wait).map(|round| {
+/// The bytes that a segment has on their way to or from other hosts, on average over the rounds in
+/// which it has any.
+fn bytes_in_flight(shape: &Shape, hosts: &Hosts, schedule: &Schedule) -> usize {
+    let is_remote = |peer: usize| hosts.host_of[peer] != hosts.host_of[shape.rank];
+    let (mut total, mut rounds) = (0, 0);
+    for round in schedule.steps.split(|step| *step == Step::Wait) {
         let (mut sent, mut received) = (0, 0);
-        for step in round {
-            if let Step::Send { from, .. } | Step::Exchange { with: from, .. } = step {
-                sent += from.len;
-            }
-            if let Step::Recv { into, .. }
-            | Step::RecvReduce { into, .. }
-            | Step::RecvDecode { into, .. } = step
-            {
-                received += into.len;
+        for &step in round {
+            match step {
+                Step::Send { to, from } | Step::Exchange { peer: to, with: from, .. }
+                    if is_remote(to) =>
+                {
+                    sent += from.len
+                }
+                Step::Recv { from, into }
+                | Step::RecvReduce { from, into, .. }
+                | Step::RecvDecode { from, into, .. }
+                    if is_remote(from) =>
+                {
+                    received += into.len
+                }
+                _ => {}
             }
         }
-        sent.max(received)
-    });
-    rounds.max().unwrap_or(0) * shape.element_bytes
+        total += sent.max(received);
+        rounds += usize::from(sent + received > 0);
+    }
+    total * shape.element_bytes / rounds.max(1)
 }

@@ -4,7 +4,7 @@ use super::catalog::*;
 use super::method::Algorithm;
 use super::plan::Plan;
 use super::shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
-use super::tuning::{BYTES_FOR_A_CROSSING, DIRECT_HOSTS, STAR_RANKS, Tuning};
+use super::tuning::{BYTES_FOR_A_CROSSING, DIRECT_BELOW, DIRECT_HOSTS, STAR_RANKS, Tuning};
 
 /// Plans a call, with the `forced` algorithm if that supports it and the precision allows.
 pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
@@ -106,9 +106,9 @@ impl<'a> Choice<'a> {
         }
     }
 
-    /// Among a few hosts, most calls cross the network at most twice and send about a ring's bytes.
-    /// That suits every latency, so selection need not know the latency. Between two hosts, the
-    /// usual algorithms already do as well.
+    /// Among a few hosts, a call crosses the network at most twice, unless it is long enough to hide
+    /// more crossings behind its bytes. So selection need not know the latency. Between two hosts,
+    /// the usual algorithms already do as well.
     fn among_few_hosts(&self, collective: Collective, bytes: usize) -> Option<Algorithm> {
         let hosts = Some(self.hosts).filter(|hosts| (3..=DIRECT_HOSTS).contains(hosts))?;
         // What the busiest rank sends in addition if the call is to cross only once.
@@ -126,14 +126,17 @@ impl<'a> Choice<'a> {
             {
                 [CHAIN, HOST_CHAIN]
             }
+            Collective::AllReduce if bytes / hosts >= DIRECT_BELOW => [RING, HOST_RING],
             Collective::AllReduce | Collective::Broadcast | Collective::Reduce => {
                 [DIRECT, HOST_DIRECT]
             }
-            Collective::AllGather | Collective::ReduceScatter | Collective::AllToAll
-                if !self.two_levels =>
+            Collective::AllGather | Collective::ReduceScatter
+                if !self.two_levels && bytes < DIRECT_BELOW =>
             {
                 return Some(DIRECT);
             }
+            // Once ranks drift apart, `pairwise` overflows the same queues, and it crosses more often.
+            Collective::AllToAll if !self.two_levels => return Some(DIRECT),
             _ => return None,
         };
         Some(if self.two_levels { by_host } else { flat })

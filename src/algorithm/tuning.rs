@@ -19,6 +19,11 @@ pub(super) const STAR_RANKS: usize = 16;
 /// The most hosts that all talk to each other by default. More use algorithms with O(log p) peers.
 pub(super) const DIRECT_HOSTS: usize = 16;
 
+/// Hosts exchange directly while each has less than this for each other. With more, the senders
+/// overflow the switch's queue for their receiver, and TCP slows down after the losses. A ring has
+/// one sender for each receiver, and a step of this many bytes hides 9 ms of latency at 1 Gbit/s.
+pub(super) const DIRECT_BELOW: usize = 1024 * KIB;
+
 /// Between hosts, a call sends up to this many more bytes from a rank to save a crossing.
 pub(super) const BYTES_FOR_A_CROSSING: usize = 16 * KIB;
 

@@ -118,7 +118,8 @@ impl Workspace {
     fn deepen(&mut self, engine: &mut Engine, group: &Group, site: &Site) {
         let Some((stage, _, plan)) = &self.stage else { return };
         let schedule = self.slots[0].schedule();
-        let wanted = plan.depth_for(&stage.shape, schedule, engine.round_trip(site.key));
+        let wanted =
+            plan.depth_for(&stage.shape, &group.hosts, schedule, engine.round_trip(site.key));
         // Another segment's pieces may each be an element longer than this one's.
         let each =
             Scratch::bytes_for(schedule, stage) + 4 * group.size() * stage.shape.element_bytes;

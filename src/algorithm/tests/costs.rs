@@ -15,7 +15,7 @@ fn selected_ns(call: &Call, network: Link) -> u64 {
     let depth = |rank: usize| {
         let is_leader = call.hosts.members[call.hosts.host_of[rank]][0] == rank;
         let round_trip = Duration::from_nanos(if is_leader { 2 * network.latency_ns } else { 0 });
-        plan.depth_for(&call.shape(rank), &call.schedule(plan, rank, 0), round_trip)
+        plan.depth_for(&call.shape(rank), &call.hosts, &call.schedule(plan, rank, 0), round_trip)
     };
     time_at_depths_ns(call, plan, network, &(0..call.size()).map(depth).collect::<Vec<_>>())
 }
