@@ -25,7 +25,8 @@ pub enum Error {
     /// Rank `from` could not connect to a rank that the call needs.
     #[error(
         "{operation} failed: {peer} could not be reached from rank {from} at {address}: {cause}. \
-         If it is still running, set ALLFOLD_INTERFACE or ALLFOLD_ADVERTISE on its host"
+         If it is still running, let its port through any firewall (ALLFOLD_PORTS sets the range), \
+         or set ALLFOLD_INTERFACE or ALLFOLD_ADVERTISE on its host"
     )]
     #[non_exhaustive]
     Unreachable {
@@ -83,9 +84,9 @@ pub enum Error {
     #[non_exhaustive]
     Evicted { rank: usize, survivors: Vec<usize> },
 
-    /// Too few ranks answered a `shrink` to rule out a second group elsewhere.
+    /// Too few ranks answered a `shrink`, or the last step of a `grow`, to rule out a second group elsewhere.
     #[error(
-        "shrink failed: it needs more than half of the {possible} ranks that may be alive, and only {} answered",
+        "the ranks could not agree: that needs more than half of the {possible} ranks that may be alive, and only {} answered",
         Ranks(answered)
     )]
     #[non_exhaustive]

@@ -17,6 +17,9 @@ pub(crate) trait Listener {
 
     /// Only the first call binds. Later ones return the same addresses.
     fn listen(&self, on: &[IpAddr], ports: Option<RangeInclusive<u16>>) -> Result<Vec<SocketAddr>>;
+
+    /// Whether `peer`'s address refuses a connection, which shows that it has exited.
+    fn is_refused_by(&self, peer: &EndpointInfo) -> bool;
 }
 
 /// What was detected or chosen, and why.

@@ -54,8 +54,8 @@ pub(crate) fn apply(
         let key = queue::push(&keyspace, session, &queued)?;
         if let Some(announcement) = await_answer(&keyspace, session, registration.nonce, deadline)?
         {
-            if let Err(error) =
-                keyspace.leave(session, &announcement.members, registration.nonce, Duration::ZERO)
+            if let Some(place @ 1..) = announcement.place(registration.nonce)
+                && let Err(error) = keyspace.leave(session, announcement.members.len(), place)
             {
                 tracing::debug!("could not record that this rank has left the store: {error}");
             }
@@ -98,12 +98,13 @@ fn await_answer(
 }
 
 /// Waits for `count` newcomers. One whose settings differ from `options` gets an error, and so does
-/// this call. If this call fails, the other newcomers go on waiting.
+/// this call. It gives up if the group has a `failure`. If it fails, the other newcomers go on waiting.
 pub(crate) fn collect_applicants(
     store: &dyn Store,
     count: usize,
     options: &Options,
     timeout: Duration,
+    failure: impl Fn() -> Option<Error>,
 ) -> Result<Applicants> {
     let keyspace = Keyspace::new(store, PURPOSE, options);
     let deadline = Deadline::after(timeout);
@@ -117,13 +118,13 @@ pub(crate) fn collect_applicants(
     let mut applicants = Applicants { endpoints: Vec::new(), session, members: vec![leader] };
     let mut queue = QueueReader::new(&keyspace, session);
     while applicants.endpoints.len() < count {
-        if deadline.has_passed() {
+        let failure = failure();
+        if failure.is_some() || deadline.has_passed() {
             keyspace.remove_lease()?;
             queue::remove_session(&keyspace, session)?;
             let came = applicants.endpoints.len();
-            return Err(Error::rendezvous(format!(
-                "{came} of {count} newcomers came within {timeout:?}"
-            )));
+            let reason = format!("{came} of {count} newcomers came within {timeout:?}");
+            return Err(failure.unwrap_or_else(|| Error::rendezvous(reason)));
         }
         let arrivals = queue.take(POLL_INTERVAL.min(deadline.left()))?;
         for (QueuedRegistration { registration, .. }, is_authentic) in
@@ -138,7 +139,7 @@ pub(crate) fn collect_applicants(
                     let outcome = Outcome::Failed { ranks: Vec::new(), reason: reason.clone() };
                     let announcement =
                         Announcement { members: vec![leader, registration.nonce], outcome };
-                    end_session(&keyspace, session, &announcement, FAILURE_LINGER)?;
+                    end_session(&keyspace, session, &announcement, FAILURE_LINGER, |_| false)?;
                     return Err(Error::rendezvous(reason));
                 }
             }
@@ -167,6 +168,7 @@ fn validate(
 /// Gives the applicants the new group's id and `endpoints`: the old members first. Returns when
 /// the applicants no longer need the store.
 pub(crate) fn welcome(
+    listener: &dyn Listener,
     store: &dyn Store,
     applicants: &Applicants,
     group: u64,
@@ -184,6 +186,7 @@ pub(crate) fn welcome(
         applicants.session,
         &announcement,
         idle_limit,
+        |place| listener.is_refused_by(&applicants.endpoints[place - 1]),
     )
 }
 
@@ -192,8 +195,16 @@ fn end_session(
     session: u128,
     announcement: &Announcement,
     idle_limit: Duration,
+    has_exited: impl Fn(usize) -> bool,
 ) -> Result<()> {
     keyspace.announce(session, announcement)?;
-    keyspace.remove_lease()?;
-    keyspace.leave(session, &announcement.members, announcement.members[0], idle_limit)
+    // The newcomers act on the announcement, so it stands even if the store fails now.
+    let members = announcement.members.len();
+    let left = keyspace
+        .remove_lease()
+        .and_then(|()| keyspace.leave_last(session, members, idle_limit, has_exited));
+    if let Err(error) = left {
+        tracing::debug!("could not clear up after the newcomers: {error}");
+    }
+    Ok(())
 }

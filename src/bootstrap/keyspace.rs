@@ -7,9 +7,11 @@
 //! | Key | Holds |
 //! |---|---|
 //! | `door` | the [`LeaderLease`] |
+//! | `hosted` | that rank 0 hosts the store for this rendezvous, until the outcome is known |
 //! | `SESSION/count`, `SESSION/in/N` | the queue of registrations, which the leader reads |
 //! | `SESSION/verdict`, `SESSION/part/N` | the [`Announcement`], or a cancellation. The first write wins |
-//! | `SESSION/left`, `SESSION/empty` | how many ranks have read the announcement, and that all have |
+//! | `SESSION/left/N` | a bit for each rank that has read the announcement |
+//! | `SESSION/left`, `SESSION/empty` | how many of those keys have all their bits, and that all have |
 
 use std::time::Duration;
 
@@ -25,6 +27,10 @@ use crate::{Error, Options, Result};
 
 /// Half of the longest value that a store takes.
 const PART: usize = 4 << 20;
+/// How many bits one counter holds.
+const BITS: usize = 62;
+/// How long the last to leave waits for the others before it first looks for dead ones.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
 /// An announcement of zero parts. It cancels the session, whose members then read the lease again.
 const CANCELLED: [u8; 4] = [0; 4];
 
@@ -52,6 +58,13 @@ pub(super) struct Announcement {
 }
 
 wire!(struct Announcement { members, outcome });
+
+impl Announcement {
+    /// The place among the members of the one with this `nonce`. In a table it is the member's rank.
+    pub fn place(&self, nonce: u64) -> Option<usize> {
+        self.members.iter().position(|&member| member == nonce)
+    }
+}
 
 /// A record and its signature, which is empty where there is no secret.
 struct Signed {
@@ -82,6 +95,20 @@ impl<'a> Keyspace<'a> {
 
     fn lease_key(&self) -> String {
         format!("{}/door", self.prefix)
+    }
+
+    fn hosted_key(&self) -> String {
+        format!("{}/hosted", self.prefix)
+    }
+
+    pub fn set_hosted(&self, is_hosted: bool) -> Result<()> {
+        let key = self.hosted_key();
+        if is_hosted { self.store.set(&key, b"1") } else { self.store.delete(&key).map(drop) }
+    }
+
+    /// Whether the store's host is in a rendezvous that has no outcome yet.
+    pub fn is_hosted(&self, timeout: Duration) -> Result<bool> {
+        self.appears(&self.hosted_key(), timeout)
     }
 
     /// Whether `key` appears within `timeout`.
@@ -191,32 +218,53 @@ impl<'a> Keyspace<'a> {
         Ok(announcement.members.contains(&nonce).then_some(announcement))
     }
 
-    /// Records that this member no longer needs the store. The first member instead waits for the
-    /// others and deletes the session's keys. It stops waiting if none leaves for `idle_limit`.
-    pub fn leave(
+    /// Records that the member at `place`, which is not the first, no longer needs the store.
+    pub fn leave(&self, session: u128, members: usize, place: usize) -> Result<()> {
+        let (others, counter, bit) = (members - 1, (place - 1) / BITS, (place - 1) % BITS);
+        let all_bits = (1 << BITS.min(others - counter * BITS)) - 1;
+        if self.store.add(&self.key(session, format_args!("left/{counter}")), 1 << bit)? == all_bits
+            && self.store.add(&self.key(session, "left"), 1)? == others.div_ceil(BITS) as i64
+        {
+            self.store.set(&self.key(session, "empty"), b"1")?;
+        }
+        Ok(())
+    }
+
+    /// The first member waits until the others have left or `has_exited`, and then deletes the
+    /// session's keys. It stops waiting if none leaves for `idle_limit`.
+    pub fn leave_last(
         &self,
         session: u128,
-        members: &[u64],
-        nonce: u64,
+        members: usize,
         idle_limit: Duration,
+        has_exited: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        let (left, empty) = (self.key(session, "left"), self.key(session, "empty"));
-        let others = members.len() as i64 - 1;
-        if members.first() != Some(&nonce) {
-            let is_last = self.store.add(&left, 1)? == others;
-            return if is_last { self.store.set(&empty, b"1") } else { Ok(()) };
-        }
-        let (mut gone, mut idle_deadline) = (0, Deadline::after(idle_limit));
-        while others > 0 && !self.appears(&empty, idle_limit / 10)? {
-            if std::mem::replace(&mut gone, self.store.add(&left, 0)?) != gone {
+        let (mut staying, mut idle_deadline) = (members - 1, Deadline::after(idle_limit));
+        let mut pause = FIRST_LOOK.min(idle_limit / 10);
+        while members > 1 && !self.appears(&self.key(session, "empty"), pause)? {
+            let places = self.staying(session, members)?;
+            if std::mem::replace(&mut staying, places.len()) != places.len() {
                 idle_deadline = Deadline::after(idle_limit);
+            } else if !places.is_empty() && places.into_iter().all(&has_exited) {
+                break;
             } else if idle_deadline.has_passed() {
-                tracing::warn!("{} ranks came to the rendezvous but never left", others - gone);
+                tracing::warn!("{staying} ranks came to the rendezvous but never left");
                 // They may only be slow, so the announcement stays.
                 return Ok(());
+            } else {
+                pause = (idle_limit / 10).min(2 * pause);
             }
         }
         self.clear(session)
+    }
+
+    /// The places of the members that have yet to leave, other than the first.
+    fn staying(&self, session: u128, members: usize) -> Result<Vec<usize>> {
+        let counters = (0..(members - 1).div_ceil(BITS))
+            .map(|counter| self.store.add(&self.key(session, format_args!("left/{counter}")), 0))
+            .collect::<Result<Vec<_>>>()?;
+        let has_left = |place: usize| counters[(place - 1) / BITS] >> ((place - 1) % BITS) & 1 == 1;
+        Ok((1..members).filter(|&place| !has_left(place)).collect())
     }
 
     /// Deletes a session's keys, except the registrations in its queue.
@@ -224,9 +272,10 @@ impl<'a> Keyspace<'a> {
         for name in ["verdict", "count", "left", "empty"] {
             self.store.delete(&self.key(session, name))?;
         }
-        let mut index = 1;
-        while self.store.delete(&self.key(session, format_args!("part/{index}")))? {
-            index += 1;
+        for (name, mut index) in [("part", 1), ("left", 0)] {
+            while self.store.delete(&self.key(session, format_args!("{name}/{index}")))? {
+                index += 1;
+            }
         }
         Ok(())
     }

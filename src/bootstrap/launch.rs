@@ -10,8 +10,9 @@ use allfold_transport::address::Route;
 use super::address_table::{AddressTable, is_alone, out_of_range};
 use super::deadline::Deadline;
 use super::entry::{self, Entry, Listener, Notes, Position};
+use super::keyspace::Keyspace;
 use super::registration::{Registration, timed_out};
-use super::rendezvous::{FAILURE_LINGER, meet};
+use super::rendezvous::{FAILURE_LINGER, PURPOSE, meet};
 use super::store_location::{LOOPBACK, StoreLocation};
 use super::{pmi, sys};
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
@@ -21,6 +22,10 @@ use crate::{Error, Options, Result, StoreUrl};
 const OUT_OF_RANGE_LIMIT: Duration = Duration::from_secs(5);
 /// How many times a rank starts again after an embedded store has closed during the rendezvous.
 const RETRIES: usize = 2;
+/// How long a rank waits for the host of a new store to say that it is in the rendezvous.
+const HOST_DELAY: Duration = Duration::from_millis(100);
+/// How long a rank looks for a store that has closed while its host was in the rendezvous.
+const LAST_LOOK: Duration = Duration::from_millis(500);
 
 /// Where PMI has said that rank 0 hosts its store. PMI can be asked only once.
 static ANNOUNCED: Mutex<Option<SocketAddr>> = Mutex::new(None);
@@ -90,7 +95,7 @@ impl Startup<'_> {
     ) -> Result<AddressTable> {
         let url = StoreUrl::Tcp { host: host.to_owned(), port };
         let mut tcp = self.store_options();
-        let mut lost = None;
+        let (mut lost, mut was_hosted) = (None, false);
         for _ in 0..=RETRIES {
             let server = match bound.take() {
                 None if self.options.rank == 0 => TcpStoreServer::bind(host, port, &tcp).map(Some),
@@ -100,6 +105,7 @@ impl Startup<'_> {
             tcp.timeout = match (&server, &lost) {
                 (Err(Error::System { kind: ErrorKind::AddrInUse, .. }), _) => FAILURE_LINGER,
                 (Err(error), _) => return Err(error.clone()),
+                (Ok(_), Some(_)) if was_hosted => LAST_LOOK,
                 (Ok(_), Some(_)) => self.options.peer_timeout,
                 (Ok(_), None) => Duration::MAX,
             }
@@ -115,8 +121,14 @@ impl Startup<'_> {
                 Err(error) => return Err(error),
             };
             let is_host = matches!(server, Ok(Some(_)));
+            let keyspace = Keyspace::new(&store, PURPOSE, self.options);
+            if is_host {
+                keyspace.set_hosted(true)?;
+            } else {
+                was_hosted = keyspace.is_hosted(HOST_DELAY) == Ok(true);
+            }
             match self.meet_in(&store, &url, is_host) {
-                // This may have been the previous rendezvous's store, which was about to close.
+                // Unless it `was_hosted`, this may have been the previous rendezvous's store.
                 Err(error @ Error::Store { .. }) if !is_host => {
                     let reason = format!("the store that rank 0 hosts has gone: {error}");
                     lost = Some(Error::Rendezvous { ranks: vec![0], reason });
@@ -183,7 +195,7 @@ impl Startup<'_> {
         let position = Position::new(Some(store), name, is_one_host);
         let entry = Entry::new(listener, position, options, &mut notes);
         let registration = Registration::new(options.rank, options.size, &entry, options);
-        let outcome = meet(store, registration, is_host, self.deadline, options);
+        let outcome = meet(listener, store, registration, is_host, self.deadline, options);
         AddressTable::new(entry.and(outcome)?, listener.id(), notes)
     }
 }

@@ -12,7 +12,10 @@
 //! A healthy rendezvous costs about ten requests a rank, and one or two more for every few seconds
 //! that a rank waits.
 
+use std::cmp::Reverse;
 use std::time::Duration;
+
+use allfold_transport::wire::Wire;
 
 use super::address_table::{AddressTable, is_alone};
 use super::deadline::Deadline;
@@ -24,6 +27,7 @@ use super::validator::Validator;
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
+pub(super) const PURPOSE: &str = "meet";
 /// How long a follower waits for a renewal of the lease: at first, and at most after doubling.
 const LEASE_TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(8)];
 /// How long a failed rendezvous stays open after each arrival, so that late ranks learn the cause.
@@ -47,12 +51,14 @@ pub(crate) fn through_store(
     let position = Position::new(Some(store), None, options.is_one_host(size));
     let entry = Entry::new(listener, position, options, &mut notes);
     let registration = Registration::new(rank, size, &entry, options);
-    let outcome = meet(store, registration, false, Deadline::after(options.timeout), options);
+    let outcome =
+        meet(listener, store, registration, false, Deadline::after(options.timeout), options);
     AddressTable::new(entry.and(outcome)?, listener.id(), notes)
 }
 
 /// Takes part in one rendezvous. A member that `hosts_store` is the last to return.
 pub(super) fn meet(
+    listener: &dyn Listener,
     store: &dyn Store,
     registration: Registration,
     hosts_store: bool,
@@ -60,7 +66,7 @@ pub(super) fn meet(
     options: &Options,
 ) -> Result<Outcome> {
     let mut member = Member {
-        keyspace: Keyspace::new(store, "meet", options),
+        keyspace: Keyspace::new(store, PURPOSE, options),
         exit_order: 2 * u8::from(hosts_store) + u8::from(registration.rank == 0),
         registration,
         deadline,
@@ -72,7 +78,9 @@ pub(super) fn meet(
     let is_formed = matches!(announcement.outcome, Outcome::Table { .. });
     let idle_limit = if is_formed { options.peer_timeout } else { FAILURE_LINGER };
     // The outcome is valid even if the store has closed since.
-    if let Err(error) = member.leave(session, &announcement, idle_limit.min(deadline.limit)) {
+    if let Err(error) =
+        member.leave(listener, session, &announcement, idle_limit.min(deadline.limit))
+    {
         tracing::debug!("could not clear up after the rendezvous: {error}");
     }
     Ok(announcement.outcome)
@@ -158,6 +166,7 @@ impl Member<'_> {
         if let Some(announcement) = announcement {
             // Remove the lease first, or a rank that starts its next rendezvous could still find it.
             self.keyspace.remove_lease()?;
+            self.keyspace.set_hosted(false)?;
             if self.keyspace.announce(lease.session, &announcement)? {
                 return Ok(Some(announcement));
             }
@@ -171,7 +180,8 @@ impl Member<'_> {
     fn gather(&self, mut lease: LeaderLease) -> Result<Option<Announcement>> {
         let mut queue = QueueReader::new(&self.keyspace, lease.session);
         let mut validator = Validator::new(self.registration.clone());
-        let mut members = vec![(self.exit_order, self.registration.nonce)];
+        let mut members =
+            vec![(Reverse(self.exit_order), self.registration.rank, self.registration.nonce)];
         // The earliest of all members' deadlines, and the limit that it comes from.
         let (mut deadline, mut limit) = (self.deadline, self.deadline.limit);
         // A leader that takes over late must still give the others time to register again.
@@ -189,7 +199,8 @@ impl Member<'_> {
                 if queued.left < deadline.left() {
                     (deadline, limit) = (Deadline::after(queued.left), queued.limit);
                 }
-                members.push((queued.exit_order, queued.registration.nonce));
+                let Registration { rank, nonce, .. } = queued.registration;
+                members.push((Reverse(queued.exit_order), rank, nonce));
                 validator.add(queued.registration, is_authentic);
                 linger = Deadline::after(FAILURE_LINGER);
             }
@@ -202,8 +213,8 @@ impl Member<'_> {
                 (lease, renewal) = (next, Deadline::after(renewal.limit));
             }
         }
-        members.sort_by_key(|(exit_order, _)| std::cmp::Reverse(*exit_order));
-        let members = members.into_iter().map(|(_, nonce)| nonce).collect();
+        members.sort_unstable();
+        let members = members.into_iter().map(|(_, _, nonce)| nonce).collect();
         Ok(Some(Announcement { members, outcome: validator.decide(limit) }))
     }
 
@@ -219,6 +230,7 @@ impl Member<'_> {
 
     fn leave(
         &self,
+        listener: &dyn Listener,
         session: u128,
         announcement: &Announcement,
         idle_limit: Duration,
@@ -227,6 +239,16 @@ impl Member<'_> {
         self.replaced
             .iter()
             .try_for_each(|session| queue::remove_session(&self.keyspace, *session))?;
-        self.keyspace.leave(session, &announcement.members, self.registration.nonce, idle_limit)
+        let members = announcement.members.len();
+        if let Some(place @ 1..) = announcement.place(self.registration.nonce) {
+            return self.keyspace.leave(session, members, place);
+        }
+        let has_exited = |rank: usize| {
+            let Outcome::Table { entries, .. } = &announcement.outcome else { return false };
+            let entry = entries.get(rank).and_then(|bytes| Entry::decode(bytes).ok());
+            let view = Position::new(Some(self.keyspace.store), None, false).store;
+            entry.is_some_and(|entry| listener.is_refused_by(&entry.into_info(view)))
+        };
+        self.keyspace.leave_last(session, members, idle_limit, has_exited)
     }
 }

@@ -1,9 +1,11 @@
 //! The TCP device: one listener, and the connections and threads that contexts share.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allfold_transport::connect::Config;
 use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
@@ -12,6 +14,9 @@ use crate::algorithm::Algorithm;
 use crate::bootstrap::{self, Listener};
 use crate::execute::{Executor, Locked};
 use crate::{Error, Operation, Options, Result, Transport};
+
+/// How long a rendezvous waits for a host to refuse a connection.
+const PROBE_LIMIT: Duration = Duration::from_millis(500);
 
 /// This process's end of its connections.
 ///
@@ -105,5 +110,11 @@ impl Listener for Endpoint {
             .map(|ports| format!(" within ALLFOLD_PORTS={}-{}", ports.start(), ports.end()));
         let action = format!("listen on {on:?}{}", within.unwrap_or_default());
         self.device.listen(on, ports).map_err(|error| Error::system(action, &error))
+    }
+
+    fn is_refused_by(&self, peer: &EndpointInfo) -> bool {
+        let connect = |address| TcpStream::connect_timeout(address, PROBE_LIMIT);
+        let error = peer.addresses.first().and_then(|address| connect(address).err());
+        error.is_some_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     }
 }

@@ -6,7 +6,7 @@ use allfold_transport::wire;
 use allfold_transport::wire::Wire;
 use sha2::{Digest, Sha256};
 
-use super::member::Member;
+use super::recovery::GroupHandle;
 use super::{Context, describe};
 use crate::execute::Method;
 use crate::{Error, Operation, Result};
@@ -80,26 +80,16 @@ impl Context {
         self.derive(operation, self.child_id(operation, &vec![kind, *count]), ranks)
     }
 
-    /// An id that every rank with the same `facts` computes alike.
     pub(super) fn child_id(&self, operation: Operation, facts: &impl Wire) -> u64 {
-        let digest =
-            Sha256::new().chain_update(self.member.group.id.encode()).chain_update(operation.name);
-        u64::from_le_bytes(digest.chain_update(facts.encode()).finalize().as_chunks().0[0])
+        child_id(self.member.group.id, operation, facts)
     }
 
     /// The group `id` of these ranks, among them this one.
-    pub(super) fn derive(&self, operation: Operation, id: u64, ranks: &[usize]) -> Result<Self> {
+    fn derive(&self, operation: Operation, id: u64, ranks: &[usize]) -> Result<Self> {
         let endpoints =
             ranks.iter().map(|&rank| self.member.group.endpoints[rank].clone()).collect();
         let rank = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
-        let member = Member::join(
-            self.member.device(operation)?,
-            id,
-            rank,
-            endpoints,
-            self.member.notes.clone(),
-        )?;
-        Ok(self.offspring(member))
+        self.join_group(operation, id, rank, endpoints)
     }
 
     pub(super) fn garbled(
@@ -114,6 +104,12 @@ impl Context {
             cause: format!("broke the protocol: {error}"),
         }
     }
+}
+
+/// An id that every rank of group `parent` with the same `facts` computes alike.
+pub(super) fn child_id(parent: u64, operation: Operation, facts: &impl Wire) -> u64 {
+    let digest = Sha256::new().chain_update(parent.encode()).chain_update(operation.name);
+    u64::from_le_bytes(digest.chain_update(facts.encode()).finalize().as_chunks().0[0])
 }
 
 #[test]

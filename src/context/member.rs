@@ -10,7 +10,9 @@ use allfold_transport::EndpointInfo;
 use allfold_transport::engine::GroupKey;
 use allfold_transport::foreign::contain;
 
+use super::Context;
 use super::device::{Endpoint, TcpDevice};
+use super::recovery::Unfinished;
 use crate::algorithm::Hosts;
 use crate::execute::{Group, Locked, RequestId};
 use crate::{Error, Operation, Received, Result};
@@ -30,6 +32,8 @@ pub(super) struct Member {
     reported: AtomicBool,
     /// How often each subgroup has been made, so that its members give the next one the same id.
     pub subgroups: Mutex<HashMap<u64, u64>>,
+    /// What an earlier `shrink` or `grow` has left for the next `shrink`.
+    pub unfinished: Mutex<Option<Unfinished<Context>>>,
     /// What was detected and chosen on the way here, and why.
     pub notes: Vec<(&'static str, String)>,
 }
@@ -63,6 +67,7 @@ impl Member {
             closed,
             reported,
             subgroups: Mutex::default(),
+            unfinished: Mutex::default(),
             notes,
         }))
     }
@@ -124,6 +129,8 @@ impl Member {
         let failure = locked.leave(self.key, operation).filter(|_| !self.reported.load(Relaxed));
         self.closed.store(true, Relaxed);
         drop(locked);
+        let unfinished = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner).take();
+        drop(unfinished);
         let lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner).take();
         let unconfirmed = lease.map(TcpDevice::release).unwrap_or_default();
         let is_unconfirmed =

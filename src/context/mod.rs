@@ -8,7 +8,7 @@ mod handle;
 mod member;
 mod operations;
 mod pending;
-mod recovery;
+pub(crate) mod recovery;
 mod request;
 mod scope;
 mod setup;

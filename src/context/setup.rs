@@ -94,11 +94,13 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// [`Rendezvous`](crate::Error::Rendezvous) if no group does in time, or if this device's
-    /// settings differ from the group's, and the store's own errors.
+    /// [`Rendezvous`](crate::Error::Rendezvous) if no group does in time, if this device's settings
+    /// differ from the group's, or if a rank is lost during the `grow`. Also the store's own errors.
     pub fn join(store: &dyn Store, device: &TcpDevice) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        Self::from_table(device.clone(), bootstrap::apply(endpoint, store, &endpoint.options)?)
+        let table = bootstrap::apply(endpoint, store, &endpoint.options)?;
+        let context = Self::from_table(device.clone(), table)?;
+        context.await_commit().map(|()| context)
     }
 
     fn from_table(

@@ -140,17 +140,23 @@ impl Locked<'_> {
         self.0.scheduler.failure(&self.0.engine, key, operation)
     }
 
-    /// Agrees on a group's survivors. `None` if the group is closed meanwhile.
-    pub fn shrink(
+    pub fn completed(&self, key: GroupKey, tag: u32) -> u64 {
+        self.0.engine.completed(key, tag)
+    }
+
+    /// Agrees on a group's survivors, and on the least of their values. `None` if the group is closed
+    /// meanwhile.
+    pub fn agree(
         &mut self,
-        (key, tag): (GroupKey, u32),
+        key: GroupKey,
+        (value, gone): (u64, &[usize]),
         limit: Duration,
         is_closed: impl Fn() -> bool,
     ) -> Option<engine::Outcome> {
-        self.0.engine.shrink(key, tag, limit, Instant::now());
+        self.0.engine.agree(key, value, gone, limit, Instant::now());
         self.0.wait_until(None, |core| match is_closed() {
             true => Some(None),
-            false => core.engine.shrink_outcome(key).cloned().map(Some),
+            false => core.engine.agreement(key).cloned().map(Some),
         })?
     }
 

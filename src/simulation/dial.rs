@@ -6,7 +6,6 @@ use allfold_transport::engine::{Admission, Engine};
 use allfold_transport::link::LinkKind;
 use allfold_transport::{EndpointInfo, Loss};
 
-use super::link::End;
 use super::network::{Happening, PEER_TIMEOUT};
 use super::world::World;
 
@@ -21,7 +20,8 @@ pub struct Handshake {
 #[derive(Debug)]
 pub enum Step {
     Dial,
-    Called,
+    /// It has the caller's generation.
+    Called(u32),
     BrokenOff,
     Failed(Loss),
     /// The pipes of the streams that are left to attach, the next one last.
@@ -33,10 +33,10 @@ pub enum Step {
 
 impl World<'_> {
     pub fn shake_hands(&mut self, Handshake { at, peer, step }: Handshake) {
-        let (now, is_cut) = {
-            let network = self.network.lock();
-            (network.now, network.cut_since(at, peer).is_some())
-        };
+        let (caller, callee) = if matches!(step, Step::Dial) { (at, peer) } else { (peer, at) };
+        let now = self.now;
+        let cut_for = self.cut().filter(|cut| cut.drops_dial(now, caller, callee));
+        let cut_for = cut_for.map(|cut| cut.until() - now);
         let (id, address) = (self.endpoints[peer].id, self.endpoints[at].addresses[0]);
         let network = self.network.clone();
         let tell = |pause: Duration, at, peer, step| {
@@ -44,9 +44,13 @@ impl World<'_> {
             let when = network.soon() + pause;
             network.schedule(when, Happening::Handshake(Handshake { at, peer, step }));
         };
-        if is_cut && matches!(step, Step::Called) {
-            let loss = Loss::Unreachable { address, error: "timed out".into() };
-            return tell(PEER_TIMEOUT, peer, at, Step::Failed(loss));
+        match cut_for.filter(|_| matches!(step, Step::Dial | Step::Called(_))) {
+            Some(wait) if wait < PEER_TIMEOUT => return tell(wait, caller, callee, Step::Dial),
+            Some(_) => {
+                let loss = Loss::Unreachable { address, error: "timed out".into() };
+                return tell(PEER_TIMEOUT, caller, callee, Step::Failed(loss));
+            }
+            None => {}
         }
         let is_peer_gone = self.ranks[peer].exited.is_some();
         let rank = &mut self.ranks[at];
@@ -59,11 +63,17 @@ impl World<'_> {
         match step {
             Step::Dial if !is_alive || !engine.is_wanted(id) => return,
             // Only a dial that gets through has the chance to ask.
-            Step::Dial if is_cut || is_peer_gone || engine.may_ask(id) => {
-                return tell(Duration::ZERO, peer, at, Step::Called);
+            Step::Dial if is_peer_gone => return tell(Duration::ZERO, peer, at, Step::Called(0)),
+            Step::Dial => {
+                engine.handle_dial_accepted(id);
+                match engine.may_ask(id) {
+                    Some(generation) => {
+                        return tell(Duration::ZERO, peer, at, Step::Called(generation));
+                    }
+                    None => tell(Duration::from_millis(2), at, peer, Step::Dial),
+                }
             }
-            Step::Dial => tell(Duration::from_millis(2), at, peer, Step::Dial),
-            Step::Called if !is_alive => {
+            Step::Called(_) if !is_alive => {
                 return tell(
                     Duration::ZERO,
                     peer,
@@ -71,10 +81,13 @@ impl World<'_> {
                     Step::Failed(Loss::Refused { address, error: "refused".into() }),
                 );
             }
-            Step::Called => match engine.admit(&EndpointInfo {
-                addresses: Vec::new(),
-                ..EndpointInfo::clone(&self.endpoints[peer])
-            }) {
+            Step::Called(generation) => match engine.admit(
+                &EndpointInfo {
+                    addresses: Vec::new(),
+                    ..EndpointInfo::clone(&self.endpoints[peer])
+                },
+                generation,
+            ) {
                 Admission::Gone => tell(Duration::ZERO, peer, at, Step::Failed(Loss::Left)),
                 Admission::Rejected => {
                     let loss = Loss::Unreachable { address, error: "given up".into() };
@@ -104,7 +117,9 @@ impl World<'_> {
             Step::Failed(loss) => engine.handle_dial_failure(id, loss),
             Step::Attach { mut pipes, first } => {
                 let Some(pipe) = pipes.pop() else { return };
-                let link = Box::new(End::new(&network, pipe));
+                let link = self.open_link(pipe);
+                let rank = &mut self.ranks[at];
+                let engine = &mut rank.core.engine;
                 if let Some(link_id) = engine.link_id(id).filter(|_| is_alive) {
                     (if first { Engine::attach } else { Engine::attach_stream })(
                         engine, link_id, link,

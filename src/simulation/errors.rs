@@ -40,7 +40,11 @@ impl World<'_> {
                     }
                 }
             }
-            if matches!(self.scenario.plot, Plot::Healthy | Plot::Pause { .. }) {
+            let is_harmless = match self.scenario.plot {
+                Plot::Cut { .. } => self.cut().is_none_or(|cut| cut.is_short()),
+                ref plot => matches!(plot, Plot::Healthy | Plot::Pause { .. }),
+            };
+            if is_harmless {
                 assert!(self.has_finished(me), "rank {me} did not finish");
                 assert_eq!(rank.program.unconfirmed, 0, "rank {me}'s goodbye was not confirmed");
             }
@@ -89,8 +93,9 @@ impl World<'_> {
         }
     }
 
+    /// Whether the two have been cut off from each other at any time.
     pub fn is_cut(&self, one: usize, other: usize) -> bool {
-        self.network.lock().cut_since(one, other).is_some()
+        self.network.lock().cut.as_ref().is_some_and(|cut| cut.parts(one, other))
     }
 
     fn is_fair(&self, me: usize, task: &Task, membership: &Membership, error: &Error) -> bool {
@@ -106,12 +111,7 @@ impl World<'_> {
                 self.is_cut(members[peer.rank], members[*from])
             }
             &Error::Aborted { rank, .. } => {
-                let has_shrunk = self.ranks[members[rank]]
-                    .program
-                    .shrinks
-                    .iter()
-                    .any(|shrink| shrink.group == task.group);
-                has_shrunk
+                self.ranks[members[rank]].program.ended.contains(&membership.group.id)
                     || matches!(*plot, Plot::Abort { rank: culprit, .. } if culprit == members[rank])
             }
             Error::Mismatch { ranks, calls, .. } => {
@@ -129,10 +129,8 @@ impl World<'_> {
                 Plot::Straggle { ranks, .. } => {
                     named.iter().all(|&rank| ranks.contains(&members[rank]))
                 }
-                Plot::Partition { .. } => {
-                    task.group >= self.scenario.groups.len() && !named.is_empty()
-                }
-                _ => false,
+                // A shrink or a grow has a limit, and a call that timed out in it ended the group.
+                _ => self.cut().is_some() && !self.ranks[me].program.changes.is_empty(),
             },
             _ => false,
         }
@@ -142,7 +140,7 @@ impl World<'_> {
     /// that had done its part.
     fn may_blame(&self, me: usize, task: &Task, accused: usize) -> bool {
         let rank = &self.ranks[accused];
-        let is_cut_off = self.scenario.groups[0].iter().any(|&other| self.is_cut(accused, other));
+        let is_cut_off = (0..self.ranks.len()).any(|other| self.is_cut(accused, other));
         if rank.crashed || is_cut_off {
             return true;
         }
@@ -164,7 +162,9 @@ impl World<'_> {
         let struck = task.began.max(self.struck.unwrap_or_default());
         match self.scenario.plot {
             // A dial that begins just as a link is given up takes another peer timeout.
-            Plot::Partition { .. } => struck + 2 * (PEER_TIMEOUT + PROMPTLY),
+            _ if self.cut().is_some() => {
+                struck.max(self.shrinks_from()) + 2 * (PEER_TIMEOUT + PROMPTLY)
+            }
             Plot::Straggle { limit, .. } if task.group == 0 => {
                 struck.max(APPOINTMENT) + limit + STRAGGLER_QUERY
             }

@@ -1,6 +1,7 @@
 //! A link that takes every liberty that the trait allows.
 
 use std::io;
+use std::time::Duration;
 
 use allfold_transport::RawBytes;
 use allfold_transport::link::{Capabilities, Link, LinkKind};
@@ -13,6 +14,8 @@ pub struct End {
     kind: LinkKind,
     inbound: usize,
     outbound: usize,
+    /// How long the other host may be silent. The two ends of a link do not time out together.
+    patience: Duration,
     /// The last peek. Bytes that are not consumed are read afresh by the next.
     window: Vec<u8>,
 }
@@ -20,7 +23,9 @@ pub struct End {
 impl End {
     pub fn new(network: &Shared, inbound: usize) -> Self {
         let kind = network.lock().pipes[inbound].kind;
-        Self { network: network.clone(), kind, inbound, outbound: inbound ^ 1, window: Vec::new() }
+        let patience = PEER_TIMEOUT + network.lock().random.micros(900_000);
+        let (network, outbound) = (network.clone(), inbound ^ 1);
+        Self { network, kind, inbound, outbound, patience, window: Vec::new() }
     }
 
     fn take(&mut self, head: &[u8], body: &[u8], zero_copy: bool) -> io::Result<usize> {
@@ -149,7 +154,7 @@ impl Link for End {
         let network = self.network.lock();
         let pipe = &network.pipes[self.inbound];
         match network.cut_since(pipe.writer, pipe.reader) {
-            Some(since) if since + PEER_TIMEOUT <= network.now => {
+            Some(since) if since + self.patience <= network.now => {
                 Err(io::ErrorKind::TimedOut.into())
             }
             _ => Ok(()),
@@ -160,6 +165,15 @@ impl Link for End {
 impl Drop for End {
     fn drop(&mut self) {
         let network = &mut *self.network.lock();
-        network.pipes[self.outbound].ends = network.dispatch(self.outbound);
+        let (mut ends, now) = (network.dispatch(self.outbound), network.now);
+        let pipe = &network.pipes[self.outbound];
+        if network.cut_since(pipe.writer, pipe.reader).is_some_and(|it| it + PEER_TIMEOUT <= now) {
+            // The kernel has given up too. Only a later probe tells the other end.
+            network.pipes[self.outbound].sent.retain(|&(at, _)| at <= now);
+            ends = ends.saturating_add(network.random.micros(900_000));
+            network.schedule(ends, Happening::Arrival(self.outbound));
+        }
+        let pipe = &mut network.pipes[self.outbound];
+        pipe.ends = pipe.ends.min(ends);
     }
 }

@@ -5,14 +5,18 @@
 //! all that happened in that run. `rare.rs` has written scenarios for what the seeds seldom reach.
 
 mod collective;
+mod cut;
 mod dial;
+mod elastic;
 mod errors;
+mod handle;
 mod link;
 mod network;
 mod program;
 mod random;
 mod rank;
 mod rare;
+mod reset;
 mod scenario;
 mod survivors;
 mod task;
@@ -23,17 +27,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::Range;
 
-use self::{random::Random, scenario::Scenario, world::World};
+use self::{network::NEVER, random::Random, scenario::Scenario, world::World};
 
 /// How many failures are worth finding before the test gives up.
 const ENOUGH: usize = 20;
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 
-/// The [`highlights`] that the default seeds must produce: every plot, every error that the checks
-/// accept, and every outcome of a shrink. Otherwise a check could pass because it never ran.
-const COVERAGE: [&str; 21] = [
-    "a crash in a shrink",
+/// The [`highlights`] that the default seeds must produce: every plot and fault, every error that the
+/// checks accept, and the outcomes of a shrink and a grow. Otherwise a check could pass because it
+/// never ran.
+const COVERAGE: &[&str] = &[
+    "a connection resumed",
+    "a crash in wait 1 of shrink",
+    "a crash in wait 2 of shrink",
     "a rank finished",
+    "agreement Decided",
+    "agreement NoMajority",
+    "cut Firewall for a long time",
+    "cut Firewall for a short time",
+    "cut Firewall for good",
+    "cut OneWay for a long time",
+    "cut OneWay for a short time",
+    "cut OneWay for good",
+    "cut Partition for a long time",
+    "cut Partition for a short time",
+    "cut Partition for good",
+    "cut TwoWay for a long time",
+    "cut TwoWay for a short time",
+    "cut TwoWay for good",
     "error Aborted",
     "error Cancelled",
     "error Closed",
@@ -43,16 +64,23 @@ const COVERAGE: [&str; 21] = [
     "error TimedOut",
     "error TooLong",
     "error Unreachable",
+    "grow failed with PeerLost",
+    "grow failed with Rendezvous",
+    "grow returned",
+    "join failed with Rendezvous",
+    "join returned",
     "plot Abort",
     "plot Crash",
+    "plot Cut",
+    "plot Grow",
     "plot Healthy",
     "plot Leave",
     "plot Mismatch",
-    "plot Partition",
     "plot Pause",
     "plot Straggle",
-    "shrink Decided",
-    "shrink NoMajority",
+    "shrink failed with Evicted",
+    "shrink failed with NoMajority",
+    "shrink returned",
 ];
 
 fn simulate<T>(seed: u64, look: impl FnOnce(&World<'_>, bool) -> T) -> T {
@@ -73,7 +101,7 @@ fn seeds() -> Range<u64> {
 
 /// The plot, and each kind of ending that some rank had.
 fn highlights(world: &World<'_>) -> BTreeSet<String> {
-    let name = |kind, value: &dyn Debug| {
+    let name = |kind: &str, value: &dyn Debug| {
         format!("{kind} {}", format!("{value:?}").split([' ', '(']).next().unwrap_or_default())
     };
     let mut seen = BTreeSet::from([name("plot", &world.scenario.plot)]);
@@ -82,12 +110,30 @@ fn highlights(world: &World<'_>) -> BTreeSet<String> {
             rank.program.tasks.iter().filter_map(|task| task.ended.as_ref()?.1.as_ref().err());
         seen.extend(errors.map(|error| name("error", error)));
         let outcomes = rank.program.shrinks.iter().filter_map(|shrink| shrink.outcome.as_ref());
-        seen.extend(outcomes.map(|(_, outcome)| name("shrink", outcome)));
+        seen.extend(outcomes.map(|(_, outcome)| name("agreement", outcome)));
         seen.extend(world.has_finished(me).then(|| "a rank finished".to_owned()));
-        seen.extend(
-            (rank.crashed && !rank.program.shrinks.is_empty())
-                .then(|| "a crash in a shrink".to_owned()),
-        );
+        for change in &rank.program.changes {
+            seen.insert(match &change.ended {
+                Some((_, Ok(_))) => format!("{} returned", change.name),
+                Some((_, Err(error))) => name(&format!("{} failed with", change.name), error),
+                None if rank.crashed => {
+                    // Rounds of a shrink repeat its two waits.
+                    let waits = rank.program.waits.len() - change.first_wait;
+                    let wait = if change.name == "shrink" { 2 - waits % 2 } else { waits };
+                    format!("a crash in wait {wait} of {}", change.name)
+                }
+                None => continue,
+            });
+        }
+    }
+    seen.extend(world.has_resumed.then(|| "a connection resumed".to_owned()));
+    if let Some(cut) = world.cut() {
+        let length = match cut.lasts {
+            NEVER => "for good",
+            _ if cut.is_short() => "for a short time",
+            _ => "for a long time",
+        };
+        seen.insert(format!("cut {:?} {length}", cut.shape));
     }
     seen
 }
@@ -115,7 +161,8 @@ fn every_rank_gets_the_right_result_or_the_right_error() {
     println!("runs of {seeds:?} with: {tally:#?}");
     assert_eq!(failed, [], "to see a run, set SIMULATION_SEEDS to its seed");
     if seeds == DEFAULT_SEEDS {
-        assert_eq!(Vec::from_iter(tally.keys()), COVERAGE, "the seeds' coverage has changed");
+        let missing = Vec::from_iter(COVERAGE.iter().filter(|&&it| !tally.contains_key(it)));
+        assert!(missing.is_empty(), "the seeds no longer reach {missing:?}");
     }
 }
 

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use allfold_transport::link::LinkKind;
 
+use super::cut::Cut;
 use super::dial::Handshake;
 use super::random::Random;
+use super::reset::Resumption;
 
 /// How long a host may be silent.
 pub const PEER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,6 +28,8 @@ pub struct Weather {
     /// The shortest body that a TCP link sends without a copy.
     pub zero_copy_from: usize,
     pub streams: usize,
+    /// TCP links outlive a reset.
+    pub is_resumable: bool,
     /// The bytes of unexpected messages that a rank holds.
     pub budget: usize,
 }
@@ -37,6 +41,7 @@ pub enum Happening {
     /// A link of this rank has room again.
     Room(usize),
     Handshake(Handshake),
+    Resumption(Resumption),
 }
 
 pub enum Piece {
@@ -71,6 +76,8 @@ pub struct Pipe {
     pub unread: usize,
     /// When the end of the stream arrives.
     pub ends: Duration,
+    /// Nothing more arrives, whether or not the reader has been told.
+    pub is_reset: bool,
     /// Signals are edges: each side gets one only if it has asked since the last.
     pub reader_waits: bool,
     pub writer_waits: bool,
@@ -83,8 +90,8 @@ pub struct Network {
     pub pipes: Vec<Pipe>,
     /// The callers' buffers. The executor's own may be freed, so links copy those.
     pub caller_buffers: Vec<Range<usize>>,
-    /// From when, and the ranks on one side.
-    pub partition: Option<(Duration, Vec<usize>)>,
+    /// Once it has struck.
+    pub cut: Option<Cut>,
     agenda: BTreeMap<(Duration, u64), Happening>,
     scheduled: u64,
 }
@@ -100,7 +107,7 @@ impl Shared {
             weather,
             pipes: Vec::new(),
             caller_buffers: Vec::new(),
-            partition: None,
+            cut: None,
             agenda: BTreeMap::new(),
             scheduled: 0,
         })))
@@ -136,10 +143,11 @@ impl Network {
         next.map(|entry| entry.remove())
     }
 
-    /// Since when these two ranks cannot hear each other.
+    /// Since when a link between these two ranks has had no acknowledgement, if it still has none.
     pub fn cut_since(&self, one: usize, other: usize) -> Option<Duration> {
-        let (since, side) = self.partition.as_ref()?;
-        (side.contains(&one) != side.contains(&other)).then_some(*since)
+        let cut = self.cut.as_ref()?;
+        (cut.drops_bytes(self.now, one, other) || cut.drops_bytes(self.now, other, one))
+            .then_some(cut.since)
     }
 
     /// Makes a stream, and returns the pipe that `caller` reads.
@@ -153,6 +161,7 @@ impl Network {
             offset: 0,
             unread: 0,
             ends: NEVER,
+            is_reset: false,
             reader_waits: false,
             writer_waits: false,
         }));
@@ -164,7 +173,9 @@ impl Network {
         let Pipe { writer, reader, .. } = self.pipes[pipe];
         let at =
             self.soon().max(self.pipes[pipe].sent.back().map_or(Duration::ZERO, |last| last.0));
-        let at = if self.cut_since(writer, reader).is_some() { NEVER } else { at };
+        let cut = self.cut.as_ref().filter(|cut| cut.drops_bytes(self.now, writer, reader));
+        let at = cut.map_or(at, |cut| at.max(cut.until()));
+        let at = if self.pipes[pipe].is_reset { NEVER } else { at };
         self.schedule(at, Happening::Arrival(pipe));
         at
     }

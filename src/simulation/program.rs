@@ -1,13 +1,15 @@
-//! A rank's user: it follows the items, then shrinks if it must, and leaves, as a context would.
+//! A rank's user: it follows the items, then grows or shrinks if it must, and leaves.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use allfold_transport::engine::{GroupKey, Outcome};
 
-use super::collective::{Collective, Kind};
+use super::elastic::{Change, carry_on};
+use super::handle::Access;
 use super::network::{NEVER, PEER_TIMEOUT};
-use super::random::Random;
 use super::scenario::{APPOINTMENT, Plot, Work};
 use super::task::Task;
 use super::world::World;
@@ -15,6 +17,9 @@ use crate::algorithm::Hosts;
 use crate::execute::Group;
 
 const FINAL_NOTICES: Duration = Duration::from_millis(500);
+
+/// The rest of a program, once it grows or shrinks.
+type Elastic = Pin<Box<dyn Future<Output = ()>>>;
 
 #[derive(Default)]
 pub struct Program {
@@ -24,8 +29,14 @@ pub struct Program {
     pub next_item: usize,
     pub tasks: Vec<Task>,
     pub shrinks: Vec<Shrink>,
-    /// Its step count when it first shrank.
-    pub shrank_at_step: Option<usize>,
+    pub changes: Vec<Change>,
+    /// The ids of the groups that its shrinks and grows have aborted.
+    pub ended: Vec<u64>,
+    /// Its step count at the start of each agreement and call that a shrink or a grow has made.
+    pub waits: Vec<usize>,
+    /// When `elastic` wants to be polled again.
+    pub alarm: Option<Duration>,
+    elastic: Option<(Access, Elastic)>,
     /// When the first call failed.
     pub troubled: Option<Duration>,
     /// How many peers never confirmed its goodbye.
@@ -37,9 +48,8 @@ pub struct Program {
 pub enum Phase {
     #[default]
     Working,
-    Shrinking,
-    /// Tries out the group that a shrink has made.
-    Trying,
+    /// Grows, and shrinks after each failure.
+    Elastic,
     Closing(Duration),
 }
 
@@ -53,11 +63,15 @@ pub struct Membership {
     pub left: Option<(Duration, bool)>,
 }
 
+/// One entry into an agreement.
 #[derive(Debug)]
 pub struct Shrink {
     /// An index into `Program::groups`.
     pub group: usize,
+    pub id: u64,
     pub entered: Duration,
+    /// The ranks of the world that it had lost by then.
+    pub lost: Vec<usize>,
     pub outcome: Option<(Duration, Outcome)>,
 }
 
@@ -100,8 +114,7 @@ impl World<'_> {
             let program = &self.ranks[me].program;
             let wait = match program.phase {
                 Phase::Working => self.work(me),
-                Phase::Shrinking => self.await_decision(me),
-                Phase::Trying => self.await_trial(me),
+                Phase::Elastic => self.poll_elastic(me),
                 Phase::Closing(began) => Some(self.await_goodbyes(me, began)),
             };
             if let Some(until) = wait {
@@ -117,13 +130,17 @@ impl World<'_> {
         let (index, in_flight) = (program.next_item, program.in_flight());
         let quits =
             matches!(scenario.plot, Plot::Leave { rank, item } if (rank, item) == (me, index));
-        if program.troubled.is_some() && scenario.recovery.is_some() {
-            self.leave_groups(me, 1);
-            return self.shrink(me, 0);
-        } else if program.troubled.is_some()
-            || quits
-            || index == scenario.items.len() && in_flight == 0
+        let (is_troubled, is_done) =
+            (program.troubled.is_some(), index == scenario.items.len() && in_flight == 0);
+        if let Some(limit) = scenario.recovery
+            && (is_troubled || is_done && matches!(scenario.plot, Plot::Grow))
         {
+            let access = Access::new(me);
+            program.elastic = Some((access.clone(), Box::pin(carry_on(access, limit))));
+            program.phase = Phase::Elastic;
+            self.leave_groups(me, 1);
+            return None;
+        } else if is_troubled || quits || is_done {
             return self.close(me);
         }
         let Some(item) = scenario.items.get(index).filter(|_| in_flight < scenario.window) else {
@@ -157,60 +174,30 @@ impl World<'_> {
         None
     }
 
-    fn shrink(&mut self, me: usize, group: usize) -> Option<Duration> {
-        let rank = &mut self.ranks[me];
-        rank.core.engine.shrink(
-            rank.program.group(group).key,
-            0,
-            self.scenario.recovery?,
-            self.epoch + self.now,
-        );
-        rank.program.shrank_at_step.get_or_insert(rank.steps);
-        rank.program.shrinks.push(Shrink { group, entered: self.now, outcome: None });
-        rank.program.phase = Phase::Shrinking;
-        None
-    }
-
-    fn await_decision(&mut self, me: usize) -> Option<Duration> {
-        let rank = &mut self.ranks[me];
-        let old = rank.program.group(rank.program.shrinks.last()?.group).clone();
-        let Some(outcome) = rank.core.engine.shrink_outcome(old.key).cloned() else {
-            return Some(NEVER);
-        };
-        rank.program.shrinks.last_mut()?.outcome = Some((self.now, outcome.clone()));
-        let Outcome::Decided(decision) = outcome else { return self.close(me) };
-        let members: Vec<_> = decision.ranks().into_iter().map(|rank| old.members[rank]).collect();
-        if !members.contains(&me) {
+    fn poll_elastic(&mut self, me: usize) -> Option<Duration> {
+        let (access, mut future) = self.ranks[me].program.elastic.take()?;
+        self.ranks[me].program.alarm = None;
+        let poll = || future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        if access.lend(self, poll).is_ready() {
             return self.close(me);
         }
-        let (id, group) = (Random(old.group.id).next(), rank.program.groups.len());
-        rank.program.phase = Phase::Trying;
-        self.join(me, id, &members);
-        let trial = Collective { kind: Kind::AllReduce, len: 3, root: 0, maximum: false, salt: id };
-        self.start_collective(me, group, 0, self.scenario.recovery?, trial);
-        None
+        let program = &mut self.ranks[me].program;
+        program.elastic = Some((access, future));
+        Some(program.alarm.unwrap_or(NEVER))
     }
 
-    fn await_trial(&mut self, me: usize) -> Option<Duration> {
-        let trial = self.ranks[me].program.tasks.last()?;
-        match trial.ended {
-            None => Some(NEVER),
-            Some((_, Ok(_))) => self.close(me),
-            Some((_, Err(_))) => self.shrink(me, trial.group),
+    pub fn leave_group(&mut self, me: usize, index: usize) {
+        let rank = &mut self.ranks[me];
+        if let Some(membership) = rank.program.groups[index].as_mut().filter(|it| it.left.is_none())
+        {
+            rank.core.do_housekeeping(self.epoch + self.now);
+            membership.left = Some((self.now, rank.core.engine.failure(membership.key).is_some()));
+            rank.core.scheduler.leave(&mut rank.core.engine, membership.key);
         }
     }
 
     fn leave_groups(&mut self, me: usize, from: usize) {
-        let rank = &mut self.ranks[me];
-        rank.core.do_housekeeping(self.epoch + self.now);
-        for membership in rank.program.groups[from..]
-            .iter_mut()
-            .flatten()
-            .filter(|membership| membership.left.is_none())
-        {
-            membership.left = Some((self.now, rank.core.engine.failure(membership.key).is_some()));
-            rank.core.scheduler.leave(&mut rank.core.engine, membership.key);
-        }
+        (from..self.ranks[me].program.groups.len()).for_each(|index| self.leave_group(me, index));
     }
 
     fn close(&mut self, me: usize) -> Option<Duration> {

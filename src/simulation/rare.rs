@@ -4,11 +4,14 @@
 //! usual checks, and some runs must reach the situation.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::collective::{Collective, Kind};
-use super::network::Weather;
+use super::cut::{Cut, Shape};
+use super::highlights;
+use super::network::{NEVER, PEER_TIMEOUT, Weather};
 use super::random::Random;
-use super::scenario::{Item, Plot, Scenario, Work};
+use super::scenario::{Item, Moment, Plot, Scenario, Work};
 use super::task::Purpose;
 use super::window::{Step, Visit};
 use super::world::World;
@@ -20,6 +23,14 @@ const SEEDS: u64 = 1000;
 /// `scenario` may draw the step of a crash from the seed, since any fixed step would suit only one
 /// timing. `run` runs the world, and returns whether the situation occurred.
 fn assert_occurs(scenario: impl Fn(&mut Random) -> Scenario, run: impl Fn(&mut World<'_>) -> bool) {
+    assert_occurs_in(SEEDS, scenario, run);
+}
+
+fn assert_occurs_in(
+    seeds: u64,
+    scenario: impl Fn(&mut Random) -> Scenario,
+    run: impl Fn(&mut World<'_>) -> bool,
+) {
     let occurs = |&seed: &u64| {
         let mut random = Random(seed);
         let scenario = scenario(&mut random);
@@ -27,8 +38,8 @@ fn assert_occurs(scenario: impl Fn(&mut Random) -> Scenario, run: impl Fn(&mut W
         let occurred = world.check(&run);
         occurred.unwrap_or_else(|| panic!("seed {seed} failed:\n{world}"))
     };
-    let count = (0..SEEDS).filter(occurs).count();
-    println!("it occurred in {count} of {SEEDS} runs");
+    let count = (0..seeds).filter(occurs).count();
+    println!("it occurred in {count} of {seeds} runs");
     assert!(count > 0, "the scenario no longer reaches its situation");
 }
 
@@ -41,6 +52,7 @@ fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
             stutter: 1000,
             zero_copy_from: 64,
             streams: 1,
+            is_resumable: false,
             budget: allfold_transport::engine::BUDGET,
         },
         hosts: (0..size).collect(),
@@ -51,7 +63,12 @@ fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
         window: 1,
         plot: Plot::Healthy,
         recovery: None,
+        is_patient: false,
+        names_the_dead: false,
+        resets: Vec::new(),
+        cut: None,
         late_crash: None,
+        late_cut: None,
     }
 }
 
@@ -160,5 +177,64 @@ fn a_caller_that_is_admitted_after_a_failure_blames_the_first_cause() {
             });
         });
         occurred
+    });
+}
+
+/// Four ranks that grow by two.
+fn growing(random: &mut Random) -> Scenario {
+    let job = job(4, [Work::Collective(call(Kind::Barrier, 0, 0))]);
+    Scenario {
+        weather: Weather { latency: random.pick(&[5, 1000]), ..job.weather },
+        hosts: (0..6).collect(),
+        plot: Plot::Grow,
+        recovery: Some(random.pick(&[Duration::from_secs(3), NEVER])),
+        ..job
+    }
+}
+
+#[test]
+fn any_rank_may_die_at_any_step_of_a_grow() {
+    let roles = [(0, "grow", 6), (3, "grow", 6), (5, "join", 2)];
+    for (rank, name, waits) in roles {
+        for wait in 0..waits {
+            let situation = format!("a crash in wait {} of {name}", wait + 1);
+            let scenario = |random: &mut Random| Scenario {
+                late_crash: Some(Moment { rank, wait, step: 1 + random.up_to(20) }),
+                ..growing(random)
+            };
+            assert_occurs_in(50, scenario, |world| {
+                world.run();
+                highlights(world).contains(&situation)
+            });
+        }
+    }
+}
+
+/// Two ranks are cut off while the old ranks agree to grow, so neither side has a majority.
+#[test]
+fn ranks_that_cannot_learn_the_outcome_of_a_grow_find_each_other_when_they_shrink() {
+    let scenario = |random: &mut Random| {
+        let pairs = [0, 1, 4, 5].into_iter().flat_map(|rank| [2, 3].map(|other| (rank, other)));
+        let pairs = pairs.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
+        Scenario {
+            cut: Some(Cut {
+                shape: Shape::Partition,
+                pairs,
+                lasts: 3 * PEER_TIMEOUT,
+                since: NEVER,
+            }),
+            late_cut: Some(Moment { rank: 0, wait: 4, step: 1 + random.below(20) }),
+            is_patient: true,
+            ..growing(random)
+        }
+    };
+    assert_occurs_in(200, scenario, |world| {
+        world.run();
+        let ends = |me: usize| {
+            let changes = world.ranks[me].program.changes.iter();
+            changes.filter_map(|it| Some(it.ended.clone()?.1)).collect::<Vec<_>>()
+        };
+        let is_together = (0..4).all(|me| ends(me).last() == Some(&Ok(vec![0, 1, 2, 3])));
+        is_together && ends(0)[0].is_ok() && matches!(ends(2)[0], Err(Error::NoMajority { .. }))
     });
 }

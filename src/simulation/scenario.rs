@@ -5,6 +5,7 @@ use std::time::Duration;
 use allfold_transport::engine::BUDGET;
 
 use super::collective::{Collective, Kind};
+use super::cut::Cut;
 use super::network::{NEVER, Weather};
 use super::random::Random;
 use super::window::Visit;
@@ -20,7 +21,7 @@ pub struct Scenario {
     pub hosts: Vec<usize>,
     pub shared_memory: bool,
     pub algorithm: Option<Algorithm>,
-    /// Each group's members. The first is the world.
+    /// Each group's members. The first is the world, less any newcomers.
     pub groups: Vec<Vec<usize>>,
     /// Every rank takes its part of these in order, so the program cannot deadlock.
     pub items: Vec<Item>,
@@ -29,8 +30,24 @@ pub struct Scenario {
     pub plot: Plot,
     /// If set, ranks shrink the world with this limit after an error. Otherwise they leave.
     pub recovery: Option<Duration>,
-    /// A rank that crashes this many steps into its shrink.
-    pub late_crash: Option<(usize, usize)>,
+    /// They wait for a cut to end before they shrink, if it will.
+    pub is_patient: bool,
+    /// They tell each shrink which ranks have crashed.
+    pub names_the_dead: bool,
+    /// At each of these steps of a rank, one of its connections is reset.
+    pub resets: Vec<(usize, usize)>,
+    pub cut: Option<Cut>,
+    pub late_crash: Option<Moment>,
+    /// When the cut strikes, if the plot does not say.
+    pub late_cut: Option<Moment>,
+}
+
+/// A `step` of a rank, counted from the start of one of the waits of its shrinks and grows.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    pub rank: usize,
+    pub wait: usize,
+    pub step: usize,
 }
 
 #[derive(Debug)]
@@ -91,11 +108,12 @@ pub enum Plot {
         until: Duration,
         stopped: bool,
     },
-    /// One side is cut off at this step of rank 0.
-    Partition {
-        side: Vec<usize>,
+    /// The cut strikes at this step of rank 0.
+    Cut {
         step: usize,
     },
+    /// After the items, the world grows by the ranks that are not in it.
+    Grow,
 }
 
 impl Scenario {
@@ -113,6 +131,7 @@ impl Scenario {
             stutter: random.pick(&[2, 8, 1000]),
             zero_copy_from: random.pick(&[1, 64, 4096, usize::MAX]),
             streams: random.pick(&[1, 1, 2, 3]),
+            is_resumable: random.one_in(2),
             budget: random.pick(&[2000, 40_000, 4 * scale + 10_000, BUDGET, BUDGET]),
         };
         let host_count = random.pick(&[1, 2, 3, size]);
@@ -132,12 +151,22 @@ impl Scenario {
             window: random.pick(&[1, 1, 2, 4, 16]),
             plot: Plot::Healthy,
             recovery: None,
+            is_patient: false,
+            names_the_dead: false,
+            resets: Vec::new(),
+            cut: None,
             late_crash: None,
+            late_cut: None,
         };
         for _ in 0..random.within(1..=if scale > 200 { 3 } else { 10 }) {
             scenario.add_item(random, scale);
         }
         scenario.add_plot(random, scale);
+        // A reset during an outage loses the peer, however short the outage.
+        if weather.is_resumable && !scenario.cut.as_ref().is_some_and(Cut::is_short) {
+            let reset = |_| (random.below(size), random.below(20 * scenario.items.len()));
+            scenario.resets = (0..scenario.items.len() % 4 * 3).map(reset).collect();
+        }
         scenario
     }
 
@@ -190,7 +219,7 @@ impl Scenario {
         let len = random.up_to(scale);
         let call = any_call(random, len, size);
         let mut limits = &[Duration::from_secs(3), NEVER][..];
-        self.plot = match random.below(12) {
+        self.plot = match random.below(17) {
             0..=2 => return,
             3 => return self.plot = Plot::Pause { rank, step },
             4..=6 => {
@@ -227,10 +256,13 @@ impl Scenario {
                 limits = &limits[..1];
                 Plot::Straggle { ranks: random.ranks(count, size), limit, until, stopped }
             }
+            11..=14 => {
+                self.add_to_world(Collective { kind: Kind::AllToAll, len: 1, ..call });
+                Plot::Cut { step }
+            }
             _ => {
-                // Hosts are cut off whole.
-                self.hosts = (0..size).collect();
-                Plot::Partition { side: random.ranks(count, size), step }
+                self.hosts.extend((0..random.within(1..=3)).map(|_| random.below(size)));
+                Plot::Grow
             }
         };
         if matches!(self.plot, Plot::Mismatch { .. })
@@ -238,9 +270,29 @@ impl Scenario {
         {
             self.add_to_world(Collective { kind: Kind::Barrier, ..call });
         }
-        self.recovery = (!random.one_in(3)).then(|| random.pick(limits));
-        self.late_crash = (self.recovery.is_some() && random.one_in(3))
-            .then(|| (random.up_to(size - 1), random.below(30)));
+        let grows = matches!(self.plot, Plot::Grow);
+        self.recovery = (grows || !random.one_in(3)).then(|| random.pick(limits));
+        if self.recovery.is_some() {
+            self.add_late_faults(random, grows);
+        }
+        if matches!(self.plot, Plot::Cut { .. }) || self.late_cut.is_some() {
+            // Ranks of one host are never cut off from each other.
+            self.hosts = (0..self.size()).collect();
+            self.cut = Some(Cut::new(random, self.size()));
+        }
+    }
+
+    fn add_late_faults(&mut self, random: &mut Random, grows: bool) {
+        let (size, waits) = (self.size(), if grows { 8 } else { 2 });
+        let moment = |random: &mut Random| Moment {
+            rank: if random.one_in(2) { random.up_to(size - 1) } else { random.below(size) },
+            wait: random.up_to(waits - 1).max(random.below(waits) * usize::from(grows)),
+            step: 1 + random.up_to(30),
+        };
+        self.late_crash = random.one_in(if grows { 2 } else { 3 }).then(|| moment(random));
+        let may_cut = matches!(self.plot, Plot::Grow | Plot::Crash(_) | Plot::Abort { .. });
+        self.late_cut = (may_cut && random.one_in(3)).then(|| moment(random));
+        (self.is_patient, self.names_the_dead) = (random.one_in(2), random.one_in(4));
     }
 }
 

@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 
 use allfold_transport::{EndpointId, EndpointInfo};
 
+use super::cut::Cut;
 use super::dial::{Handshake, Step};
 use super::network::{Happening, NEVER, Shared};
 use super::program::Phase;
 use super::random::Random;
 use super::rank::Rank;
-use super::scenario::{APPOINTMENT, Plot, Scenario};
+use super::reset::Session;
+use super::scenario::{APPOINTMENT, Moment, Plot, Scenario};
 use super::window::Visit;
 use crate::execute::WindowMap;
 
 /// No run that makes progress takes this long, or this many steps of one rank.
-const HORIZON: Duration = Duration::from_secs(120);
+const HORIZON: Duration = Duration::from_secs(300);
 const MOST_STEPS: usize = 200_000;
 
 pub struct World<'a> {
@@ -34,6 +36,11 @@ pub struct World<'a> {
     pub now: Duration,
     /// When the plot last struck.
     pub struck: Option<Duration>,
+    /// Rank 0 has told the newcomers of their group.
+    pub has_admitted: bool,
+    pub sessions: Vec<Session>,
+    /// A connection has been made again after a reset.
+    pub has_resumed: bool,
 }
 
 impl<'a> World<'a> {
@@ -73,6 +80,9 @@ impl<'a> World<'a> {
             epoch: Instant::now(),
             now: Duration::ZERO,
             struck: None,
+            has_admitted: false,
+            sessions: Vec::new(),
+            has_resumed: false,
         }
     }
 
@@ -107,6 +117,7 @@ impl<'a> World<'a> {
                 Some(Happening::Arrival(pipe)) => self.handle_arrival(pipe),
                 Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now, None),
                 Some(Happening::Handshake(handshake)) => self.shake_hands(handshake),
+                Some(Happening::Resumption(step)) => self.resume(step),
             }
             watch(self);
         }
@@ -130,6 +141,9 @@ impl<'a> World<'a> {
             }
             self.open_windows(me);
         }
+        if self.scenario.resets.contains(&(me, self.ranks[me].steps)) {
+            self.reset_connection(me);
+        }
         self.strike(me);
         let limit = if self.ranks[me].exited.is_none() { self.follow_program(me) } else { NEVER };
         let rank = &mut self.ranks[me];
@@ -143,9 +157,12 @@ impl<'a> World<'a> {
     fn strike(&mut self, me: usize) {
         let rank = &mut self.ranks[me];
         let here = (me, rank.steps);
-        let in_shrink = rank.program.shrank_at_step.map(|began| (me, rank.steps - began));
+        let is_due = |Moment { rank: victim, wait, step }| {
+            victim == me && rank.program.waits.get(wait).is_some_and(|it| it + step == rank.steps)
+        };
         match self.scenario.plot {
-            _ if in_shrink.is_some() && in_shrink == self.scenario.late_crash => self.crash(me),
+            _ if self.scenario.late_crash.is_some_and(is_due) => self.crash(me),
+            _ if self.scenario.late_cut.is_some_and(is_due) => self.begin_cut(),
             Plot::Crash(ref victims) if victims.contains(&here) => self.crash(me),
             Plot::Pause { rank: victim, step } if (victim, step) == here => {
                 rank.stopped_until =
@@ -163,9 +180,7 @@ impl<'a> World<'a> {
                     );
                 }
             }
-            Plot::Partition { ref side, step } if (0, step) == here => {
-                self.network.lock().partition = Some((self.now, side.clone()));
-            }
+            Plot::Cut { step } if (0, step) == here => self.begin_cut(),
             Plot::Straggle { ref ranks, until, stopped: true, .. }
                 if ranks.contains(&me) && self.now >= APPOINTMENT / 2 =>
             {
@@ -174,6 +189,15 @@ impl<'a> World<'a> {
             _ => return,
         }
         self.struck = Some(self.now);
+    }
+
+    fn begin_cut(&mut self) {
+        self.network.lock().cut = self.scenario.cut.clone().map(|it| Cut { since: self.now, ..it });
+    }
+
+    /// The cut, if it has struck.
+    pub fn cut(&self) -> Option<Cut> {
+        self.network.lock().cut.clone()
     }
 
     fn crash(&mut self, me: usize) {
@@ -195,11 +219,12 @@ impl<'a> World<'a> {
 impl fmt::Display for World<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:?}\nat {:?}, struck at {:?}", self.scenario, self.now, self.struck)?;
+        writeln!(f, "cut since {:?}", self.cut().map(|cut| cut.since))?;
         for (me, Rank { program, exited, crashed, .. }) in self.ranks.iter().enumerate() {
             writeln!(
                 f,
-                "rank {me}: {:?}, exited {exited:?}, crashed {crashed}, {:?}",
-                program.phase, program.shrinks
+                "rank {me}: {:?}, exited {exited:?}, crashed {crashed}\n  {:?}\n  {:?}",
+                program.phase, program.shrinks, program.changes
             )?;
             for task in &program.tasks {
                 let end = task

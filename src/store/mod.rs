@@ -13,6 +13,7 @@
 
 mod contract;
 mod file;
+mod limit;
 mod memory;
 mod poll;
 mod prefix;
@@ -26,6 +27,7 @@ mod tcp;
 pub use bytes::Bytes;
 pub use contract::Store;
 pub use file::FileStore;
+pub(crate) use limit::TimeLimit;
 pub use memory::MemoryStore;
 pub use prefix::PrefixStore;
 #[cfg(feature = "redis")]

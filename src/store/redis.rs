@@ -13,7 +13,7 @@ use redis::{
 };
 
 use super::rules::{OPERATION, check_sizes};
-use super::{Store, poll};
+use super::{Store, limit, poll};
 use crate::{Error, Result};
 
 /// For connecting, and for each reply.
@@ -70,6 +70,7 @@ impl RedisStore {
         let mut kept = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         let connection = kept.take().map_or_else(|| self.server.open(), Ok);
         let reply = connection.and_then(|mut connection| {
+            connection.set_read_timeout(Some(limit::shorten(TIMEOUT)))?;
             command.query(&mut connection).inspect(|_| *kept = Some(connection))
         });
         reply.map_err(|error| self.server.error(error))
@@ -109,9 +110,10 @@ impl Server {
     }
 
     fn open(&self) -> RedisResult<Connection> {
+        let timeout = limit::shorten(TIMEOUT);
         let mut connection =
-            Client::open(self.info.clone())?.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
+            Client::open(self.info.clone())?.get_connection_with_timeout(timeout)?;
+        connection.set_read_timeout(Some(timeout))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
         // A missing password shows only at the first command.
         cmd("PING").exec(&mut connection)?;

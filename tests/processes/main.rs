@@ -6,6 +6,7 @@ mod lifetime;
 mod process;
 mod random;
 mod rank;
+mod recovery;
 mod rounds;
 mod sys;
 mod windows;

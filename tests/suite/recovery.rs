@@ -1,13 +1,17 @@
 //! Shrinking after a failure, and growing again.
 
-use std::time::Duration;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-use allfold::store::MemoryStore;
+use allfold::store::{MemoryStore, TcpStore, TcpStoreOptions, TcpStoreServer};
 use allfold::{Context, Error, ReduceOp, TcpDevice, Transport};
 
 use crate::case::{EVERY_FAMILY, check_sample};
 use crate::support::*;
-use crate::world::{Latch, World, options, threads};
+use crate::world::{Latch, PATIENCE, World, options, threads};
 
 on_both_links!(
     survivors_agree_whoever_leaves,
@@ -16,6 +20,7 @@ on_both_links!(
     a_rank_may_leave_during_the_shrink,
     a_silent_rank_is_evicted,
     a_minority_cannot_shrink,
+    a_rank_that_is_named_as_gone_is_neither_awaited_nor_counted,
     a_shrunk_group_grows_back,
     a_world_of_one_grows,
     a_group_survives_a_grow_that_nobody_joins,
@@ -121,6 +126,20 @@ fn a_minority_cannot_shrink(link: Transport) {
     });
 }
 
+fn a_rank_that_is_named_as_gone_is_neither_awaited_nor_counted(link: Transport) {
+    for survivor in [0, 1] {
+        World::new(link, 2).run_together(|context| {
+            if context.rank() == survivor {
+                assert_says(context.shrink_without(&[2]), "out of range");
+                assert_says(context.shrink_without(&[survivor]), "include this one");
+                assert_eq!(context.failure(), None);
+                let shrunk = context.with_timeout(Duration::MAX).shrink_without(&[1 - survivor]);
+                assert_eq!(shrunk.unwrap().ranks, [survivor]);
+            }
+        });
+    }
+}
+
 /// Runs `grow` on a world, while `count` newcomers join. All then take the weights of rank 0.
 fn with_newcomers(
     link: Transport,
@@ -172,5 +191,35 @@ fn a_group_survives_a_grow_that_nobody_joins(link: Transport) {
         let outcome = context.with_timeout(Duration::from_secs(1)).grow(&store, 1);
         assert!(matches!(outcome, Err(Error::Rendezvous { .. })), "{outcome:?}");
         assert_works(&context);
+    });
+}
+
+#[test]
+fn a_store_that_stalls_fails_the_grow_in_time_and_spares_the_group() {
+    let options = TcpStoreOptions::default();
+    let server = TcpStoreServer::bind("127.0.0.1", 0, &options).unwrap();
+    let (proxy, is_stalled) = (TcpListener::bind("127.0.0.1:0").unwrap(), AtomicBool::new(false));
+    let forward = |mut from: &TcpStream, mut to: &TcpStream| {
+        let mut bytes = [0; 1024];
+        while let Ok(len @ 1..) = from.read(&mut bytes) {
+            to.write_all(&bytes[..if is_stalled.load(Relaxed) { 0 } else { len }]).unwrap();
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let ends = [proxy.accept().unwrap().0, TcpStream::connect(server.address()).unwrap()];
+            threads(2, |end| forward(&ends[end], &ends[1 - end]));
+        });
+        let port = proxy.local_addr().unwrap().port();
+        let store = TcpStore::connect("127.0.0.1", port, &options).unwrap();
+        is_stalled.store(true, Relaxed);
+        World::new(Transport::Tcp, 3).run(|context| {
+            assert_works(&context);
+            let began = Instant::now();
+            assert_says(context.with_timeout(Duration::from_secs(1)).grow(&store, 1), "no reply");
+            assert!(began.elapsed() < PATIENCE / 2);
+            assert_works(&context);
+        });
     });
 }

@@ -146,8 +146,8 @@ impl<S: Scheduler> Handler<S> {
 }
 
 impl<S: Scheduler> ConnectionHandler for Handler<S> {
-    fn admit(&self, caller: &EndpointInfo) -> Admission {
-        self.progress.lock().engine.admit(caller)
+    fn admit(&self, caller: &EndpointInfo, generation: u32) -> Admission {
+        self.progress.lock().engine.admit(caller, generation)
     }
 
     fn abandon(&self, caller: EndpointId) {
@@ -166,7 +166,11 @@ impl<S: Scheduler> ConnectionHandler for Handler<S> {
         self.progress.lock().engine.is_wanted(peer)
     }
 
-    fn may_ask(&self, peer: EndpointId) -> bool {
+    fn dial_accepted(&self, peer: EndpointId) {
+        self.progress.lock().engine.handle_dial_accepted(peer);
+    }
+
+    fn may_ask(&self, peer: EndpointId) -> Option<u32> {
         self.progress.lock().engine.may_ask(peer)
     }
 

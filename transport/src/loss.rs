@@ -49,6 +49,11 @@ wire!(enum Loss {
 });
 
 impl Loss {
+    /// The peer has said that it lost this endpoint.
+    pub(crate) fn reported() -> Self {
+        Self::Vanished { error: "it had lost its connection to this rank".to_owned() }
+    }
+
     /// Whether the peer is known to be gone, rather than cut off.
     pub fn has_exited(&self) -> bool {
         matches!(self, Self::Left | Self::Refused { .. })

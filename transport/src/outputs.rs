@@ -73,8 +73,8 @@ pub(crate) enum Action {
     Announce { group: GroupKey, control: Control },
     /// End a group.
     Fail { group: GroupKey, failure: Failure },
-    /// Dial a lost rank, only to learn whether it has exited.
-    Probe { group: GroupKey, rank: usize },
+    /// Dial a lost rank, to link with it again or to learn that it has exited.
+    Redial { group: GroupKey, rank: usize },
     /// Credit has been freed or asked for, and some peer is waiting for it.
     ShareCredit,
     /// A wait for a signal, or for puts to land, may be over.

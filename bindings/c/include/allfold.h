@@ -28,7 +28,7 @@
 #include <stdint.h>
 
 // Goes up by one in each release that adds to this header. Nothing is ever changed or removed.
-#define ALLFOLD_API_LEVEL 1
+#define ALLFOLD_API_LEVEL 2
 
 // The bytes in an ncclUniqueId.
 #define ALLFOLD_NCCL_ID_BYTES 128
@@ -463,6 +463,16 @@ allfold_status allfold_shrink(const struct allfold_context *context,
                               int *old_ranks,
                               uint64_t *completed,
                               struct allfold_context **out);
+
+// Like allfold_shrink, but the `count` ranks in `gone` count as having exited. Every survivor should
+// name the same ranks. The caller vouches that those processes will never run again: one that is
+// only cut off may carry on in a second group.
+allfold_status allfold_shrink_without(const struct allfold_context *context,
+                                      const int *gone,
+                                      size_t count,
+                                      int *old_ranks,
+                                      uint64_t *completed,
+                                      struct allfold_context **out);
 
 // A larger group: these ranks, and then `count` processes that call allfold_context_join on `store`.
 // All ranks must call it. Only rank 0's `store` and `count` are read. This group stays as it is.

@@ -63,11 +63,28 @@ pub unsafe extern "C" fn allfold_shrink(
     out: *mut *mut Context,
 ) -> Status {
     // SAFETY: the header's rules.
+    unsafe { allfold_shrink_without(context, ptr::null(), 0, old_ranks, completed, out) }
+}
+
+/// Like allfold_shrink, but the `count` ranks in `gone` count as having exited. Every survivor should
+/// name the same ranks. The caller vouches that those processes will never run again: one that is
+/// only cut off may carry on in a second group.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_shrink_without(
+    context: *const Context,
+    gone: *const c_int,
+    count: usize,
+    old_ranks: *mut c_int,
+    completed: *mut u64,
+    out: *mut *mut Context,
+) -> Status {
+    // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || {
+            let gone = naturals(gone, count, "gone")?;
             let old_ranks = Out::optional(old_ranks, "old_ranks")?;
             let completed = Out::optional(completed, "completed")?;
-            let shrunk = Context::read(context)?.shrink()?;
+            let shrunk = Context::read(context)?.shrink_without(&gone)?;
             old_ranks.set_all(shrunk.ranks.into_iter().map(to_int));
             completed.set(shrunk.completed);
             Ok(Context(shrunk.context))

@@ -38,7 +38,7 @@ mod handle;
 use std::ffi::c_char;
 
 /// Goes up by one in each release that adds to this header. Nothing is ever changed or removed.
-pub const ALLFOLD_API_LEVEL: u32 = 1;
+pub const ALLFOLD_API_LEVEL: u32 = 2;
 
 /// The version of the library that is loaded, as in "0.1.0".
 #[unsafe(no_mangle)]

@@ -60,9 +60,20 @@ static void a_lost_rank_is_replaced(allfold_context *c, int r) {
     allfold_context_free(larger);
 }
 
+static void a_rank_may_vouch_that_the_others_are_gone(allfold_context *c, int r) {
+    allfold_context *alone;
+    int gone[] = {(r + 1) % RANKS, (r + 2) % RANKS}, old_ranks[RANKS] = {-1, -1, -1};
+    FAILS(allfold_shrink_without(c, &r, 1, NULL, NULL, &alone), ALLFOLD_REFUSED, "this one");
+    if (r != 1) return;
+    OK(allfold_shrink_without(c, gone, 2, old_ranks, NULL, &alone));
+    HOLDS(old_ranks, 1, -1, -1);
+    allfold_context_free(alone);
+}
+
 void test_groups(void) {
     RUN_IN_GROUP(split_and_subgroup);
     RUN_IN_GROUP(abort_reaches_everyone);
+    RUN_IN_GROUP(a_rank_may_vouch_that_the_others_are_gone);
     OK(allfold_store_in_memory(&lobby));
     RUN_IN_GROUP(a_lost_rank_is_replaced);
     allfold_store_free(lobby);

@@ -145,12 +145,14 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         """Ends the group. Every call in it, here and on the other ranks, raises `AbortedError`."""
         self._group.abort(reason)
 
-    def shrink(self) -> Shrunk:
+    def shrink(self, gone: Sequence[int] = ()) -> Shrunk:
         """Ends the group if it has not failed, and agrees with the other survivors on the next one.
 
         It raises `EvictedError` if they went on without this rank, and `NoMajorityError` if too few take part.
+        The ranks in `gone` count as having exited. The caller vouches that they will never run again: one that is only
+        cut off may carry on in a second group.
         """
-        group, ranks, completed = self._group.shrink()
+        group, ranks, completed = self._group.shrink(list(gone))
         return Shrunk(Context(group), ranks, completed)
 
     def close(self) -> None:

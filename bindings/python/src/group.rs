@@ -82,9 +82,9 @@ impl Group {
         Ok(made?.map(Self::from))
     }
 
-    fn shrink(&self, py: Python<'_>) -> PyResult<(Self, Vec<usize>, u64)> {
+    fn shrink(&self, py: Python<'_>, gone: Vec<usize>) -> PyResult<(Self, Vec<usize>, u64)> {
         let context = self.0.clone();
-        let shrunk = on_a_thread(py, move || context.shrink())?;
+        let shrunk = on_a_thread(py, move || context.shrink_without(&gone))?;
         Ok((shrunk.context.into(), shrunk.ranks, shrunk.completed))
     }
 

@@ -195,6 +195,17 @@ def test_survivors_name_a_dead_rank_and_shrink():
         assert job.results(without=[0]) == [((0,), [1, 2], [b"\1", b"\2"])] * 2
 
 
+def test_a_rank_that_is_named_as_gone_is_not_awaited():
+    def body(rank):
+        context = join(rank)
+        if rank.id == 0:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return context.shrink(gone=[0]).ranks
+
+    with Job(body, 2) as job:
+        assert job.results(without=[0]) == [[1]]
+
+
 @pytest.mark.parametrize(
     "blocked",
     [

@@ -118,7 +118,7 @@ impl User {
             10 => engine.finish(key, call(script)),
             11 => engine.ask(key, call(script), true),
             12 => engine.find_stragglers(key, call(script), second),
-            13 => engine.shrink(key, 0, second, self.now),
+            13 => engine.agree(key, 0, &[], second, self.now),
             14 => engine.handle_dial_failure(EndpointId(3), Loss::Left),
             15..19 => self.access(id, key, script),
             _ => {

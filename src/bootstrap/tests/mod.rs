@@ -9,7 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use allfold_transport::EndpointId;
+use allfold_transport::{EndpointId, EndpointInfo};
 
 use super::{AddressTable, Listener};
 use crate::{Options, Result};
@@ -24,6 +24,10 @@ impl Listener for Device {
 
     fn listen(&self, on: &[IpAddr], _: Option<RangeInclusive<u16>>) -> Result<Vec<SocketAddr>> {
         Ok(on.iter().map(|address| SocketAddr::new(*address, self.0 as u16)).collect())
+    }
+
+    fn is_refused_by(&self, _: &EndpointInfo) -> bool {
+        false
     }
 }
 

@@ -167,7 +167,14 @@ fn another_protocol_version_is_reported() {
         let entry = Entry::new(&Device(rank), position, &options, &mut Notes::default());
         let mut registration = Registration::new(rank, 2, &entry, &options);
         registration.settings[0].value = format!("{}", 7 + rank);
-        let outcome = meet(&store, registration, false, Deadline::after(options.timeout), &options);
+        let outcome = meet(
+            &Device(rank),
+            &store,
+            registration,
+            false,
+            Deadline::after(options.timeout),
+            &options,
+        );
         outcome.unwrap().into_table().unwrap_err().to_string()
     });
     assert_eq!(

@@ -17,8 +17,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::store::poll;
 use crate::store::rules::MAX_VALUE;
+use crate::store::{limit, poll};
 
 const FORMAT: &str = "allfold file store 1";
 const HEADER: usize = size_of::<u64>();
@@ -68,13 +68,14 @@ impl Directory {
         let unlockable = |why: &dyn std::fmt::Display| {
             io::Error::other(format!("cannot lock {}: {why}", path.display()))
         };
-        let locked = poll::until(LOCK_TIMEOUT, || match lock.try_lock() {
+        let timeout = limit::shorten(LOCK_TIMEOUT);
+        let locked = poll::until(timeout, || match lock.try_lock() {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(unlockable(&error)),
         })?;
         if !locked {
-            return Err(unlockable(&format_args!("a process has held it for {LOCK_TIMEOUT:?}")));
+            return Err(unlockable(&format_args!("a process has held it for {timeout:?}")));
         }
         Ok(Entry { lock, path: self.0.join(name), draft: stem.with_extension("new") })
     }

@@ -97,7 +97,7 @@ fn a_cut_that_heals_gives_no_second_group() {
             rank.tell("shrink");
         }
         for rank in minority {
-            rank.hear_error("more than half of the 6 ranks that may be alive");
+            rank.hear_error("was evicted: ranks 0, 1, 2, 3 carried on without it");
         }
     }
 }

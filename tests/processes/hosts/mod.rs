@@ -6,3 +6,4 @@ mod cuts;
 mod host;
 mod launchers;
 mod links;
+mod outages;

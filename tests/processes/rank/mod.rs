@@ -90,7 +90,7 @@ impl Rank {
             ("connect", []) => self.context = Some(Context::from_env()?),
             ("join", []) => self.context = Some(Context::join(&store()?, &device()?)?),
             ("grow", []) => self.context = Some(self.context().grow(&store()?, 1)?),
-            ("shrink", []) => return self.shrink(),
+            ("shrink", gone) => return self.shrink(gone),
             ("drop", []) => self.context = None,
             ("exit", &[status]) => std::process::exit(status as i32),
             ("panic", []) => {
@@ -147,8 +147,8 @@ impl Rank {
         Ok(Value::Null)
     }
 
-    fn shrink(&mut self) -> Result<Value> {
-        let shrunk = self.context().shrink()?;
+    fn shrink(&mut self, gone: &[usize]) -> Result<Value> {
+        let shrunk = self.context().shrink_without(gone)?;
         self.context = Some(shrunk.context);
         Ok(json!({ "pids": self.report()["pids"], "completed": shrunk.completed }))
     }
@@ -173,7 +173,7 @@ impl Rank {
                     say(answer);
                 }
             }
-            say(self.shrink()?);
+            say(self.shrink(&[])?);
         }
     }
 

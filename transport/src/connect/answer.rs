@@ -129,7 +129,7 @@ fn open<'a>(
 ) -> (Answer, Option<Accepted<'a>>, Option<Rings>) {
     let (caller, is_first) = (&request.caller, request.stream == 0);
     let admission = match is_first {
-        true => endpoint.handler.admit(caller),
+        true => endpoint.handler.admit(caller, request.generation),
         false if endpoint.take_stream(caller.id) => Admission::Welcome,
         false => Admission::Gone,
     };

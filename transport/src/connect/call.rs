@@ -47,6 +47,7 @@ pub type Linked = (Box<dyn Link>, bool);
 impl Call<'_> {
     /// Waits for as long as the callee takes, since its process may only be stopped.
     pub async fn shake_hands(self, mut connection: Connection) -> Result<Linked, Setback> {
+        self.endpoint.handler.dial_accepted(self.peer.id);
         match self.greet(&mut connection).await {
             Ok(Reception::Proceed { protection }) => {
                 match self.request(connection, protection).await {
@@ -87,13 +88,18 @@ impl Call<'_> {
         let mut channel =
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
-        if is_first && !endpoint.handler.may_ask(peer.id) {
-            return Ok(Err(Setback::SimultaneousOpen));
-        }
+        let generation = if is_first { endpoint.handler.may_ask(peer.id) } else { Some(0) };
+        let Some(generation) = generation else { return Ok(Err(Setback::SimultaneousOpen)) };
         let offers = is_first && endpoint.may_share_memory_with(peer);
         let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
         let shared_memory = invitation.as_ref().map(|invitation| invitation.handle());
-        let request = Request { caller: me.clone(), stream: stream as u32, shared_memory, purpose };
+        let request = Request {
+            caller: me.clone(),
+            stream: stream as u32,
+            generation,
+            shared_memory,
+            purpose,
+        };
         write_record(&mut channel.stream(), Vec::new(), &request).await?;
         let answer = read_record(&mut channel.stream()).await?;
         let shared = match answer {

@@ -82,11 +82,13 @@ pub struct Request {
     pub(super) caller: EndpointInfo,
     /// Zero for the first link.
     pub(super) stream: u32,
+    /// Rises when the caller loses the callee, which may not have noticed.
+    pub(super) generation: u32,
     pub(super) shared_memory: Option<ShmHandle>,
     pub(super) purpose: Purpose,
 }
 
-wire!(struct Request { caller, stream, shared_memory, purpose });
+wire!(struct Request { caller, stream, generation, shared_memory, purpose });
 
 /// What a connection is for. A session is the series of connections of one resumable link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,7 +121,7 @@ pub enum Answer {
     SimultaneousOpen,
     /// The callee wants no link.
     Gone,
-    /// The callee has already declared the caller lost.
+    /// The callee has lost the caller for good.
     Rejected,
     /// This connection is now the first of a resumable link.
     Resumable,

@@ -28,7 +28,7 @@ use crate::{EndpointId, EndpointInfo, Loss};
 pub trait ConnectionHandler: Send + Sync + 'static {
     /// `caller` has authenticated, and asks for the first link. On [`Admission::Welcome`], exactly
     /// one of `attach` and `abandon` follows.
-    fn admit(&self, caller: &EndpointInfo) -> Admission;
+    fn admit(&self, caller: &EndpointInfo, generation: u32) -> Admission;
 
     /// The handshake of an admitted caller failed.
     fn abandon(&self, caller: EndpointId);
@@ -42,8 +42,11 @@ pub trait ConnectionHandler: Send + Sync + 'static {
     /// Whether a dial to `peer` should try again: false once its result no longer matters.
     fn is_wanted(&self, peer: EndpointId) -> bool;
 
-    /// Whether a dial that has reached `peer` may request the first link.
-    fn may_ask(&self, peer: EndpointId) -> bool;
+    /// The host of `peer` has accepted a dial's connection.
+    fn dial_accepted(&self, peer: EndpointId);
+
+    /// If a dial that has reached `peer` may request the first link, the generation to ask for.
+    fn may_ask(&self, peer: EndpointId) -> Option<u32>;
 
     /// A dial gave up.
     fn dial_failed(&self, peer: EndpointId, loss: Loss);

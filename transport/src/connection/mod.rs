@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use self::reader::FrameReader;
 pub(crate) use self::reader::{AT_ONCE, Express, Incoming, PayloadKind};
 pub use self::state::Admission;
+pub(crate) use self::state::Contact;
 use self::state::DialState;
 use self::writer::FrameWriter;
 pub(crate) use self::writer::Written;
@@ -62,7 +63,15 @@ impl Connection {
         self.state.loss()
     }
 
-    /// Takes the first link. False if there is one already, or the peer is lost.
+    /// A dial gave up. If that leaves the connection idle, its queued frames are dropped.
+    pub fn handle_dial_failure(&mut self, loss: Loss) {
+        self.state.handle_dial_failure(loss);
+        if self.state.is_idle() {
+            self.writer = FrameWriter::default();
+        }
+    }
+
+    /// Takes a link. False if there is one already, or the peer is lost and was not dialled again.
     pub fn attach(&mut self, link: Box<dyn Link>) -> bool {
         if !self.state.handle_linked() {
             return false;
@@ -86,6 +95,7 @@ impl Connection {
         self.state.handle_lost(loss);
         self.last_report = self.report();
         (self.link, self.reader, self.writer) = Default::default();
+        (self.broken, self.owes_delivery) = (None, false);
     }
 
     pub fn kind(&self) -> Option<LinkKind> {

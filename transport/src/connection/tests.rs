@@ -14,9 +14,9 @@ fn only_a_dial_that_has_got_through_wins_over_a_call() {
     ] {
         let mut state = DialState::default();
         state.begin_dial();
-        assert!(!asks_first || state.may_ask());
-        assert_eq!(state.admit(has_lower_id, false), expected);
-        assert_eq!(state.may_ask(), expected == Admission::SimultaneousOpen);
+        assert!(!asks_first || state.may_ask().is_some());
+        assert_eq!(state.admit(0, has_lower_id, false), expected);
+        assert_eq!(state.may_ask().is_some(), expected == Admission::SimultaneousOpen);
     }
 }
 
@@ -24,13 +24,44 @@ fn only_a_dial_that_has_got_through_wins_over_a_call() {
 fn a_failed_dial_is_reported_after_a_pause_and_the_peer_is_then_rejected() {
     let (mut connection, now) = (Connection::default(), Instant::now());
     connection.state_mut().begin_dial();
-    connection.state_mut().handle_dial_failure(Loss::Left);
+    connection.handle_dial_failure(Loss::Left);
     let until = connection.handle_time(now).unwrap().unwrap();
     assert!(until > now && until < now + Duration::from_secs(1));
     assert_eq!((connection.handle_time(until), connection.loss()), (Err(Loss::Left), None));
     connection.close(Loss::Left);
-    assert_eq!(connection.state_mut().admit(true, false), Admission::Rejected);
+    assert_eq!(connection.state_mut().admit(0, true, false), Admission::Rejected);
     assert!(!connection.attach(link::local()));
+}
+
+#[test]
+fn a_failed_dial_loses_the_peer_only_if_it_was_needed() {
+    for is_needed in [false, true] {
+        let mut connection = Connection::default();
+        connection.state_mut().begin_dial();
+        if is_needed {
+            connection.state_mut().need();
+        }
+        connection.handle_dial_failure(Loss::Vanished { error: String::new() });
+        let state = connection.state();
+        assert_eq!((state.has_failed_to_dial(), state.is_idle()), (is_needed, !is_needed));
+    }
+}
+
+#[test]
+fn only_a_dial_that_follows_a_loss_replaces_a_link() {
+    let [mut caller, mut callee] = [(); 2].map(|()| Connection::default());
+    for _ in 0..3 {
+        caller.state_mut().begin_dial();
+        let generation = caller.state_mut().may_ask().unwrap();
+        assert_eq!(callee.state().is_superseded_by(generation), generation > 0);
+        if generation > 0 {
+            callee.close(Loss::Closed);
+        }
+        assert_eq!(callee.state_mut().admit(generation, true, false), Admission::Welcome);
+        assert!(caller.attach(link::local()) && callee.attach(link::local()));
+        assert!(caller.loss().is_none() && !callee.state().is_superseded_by(generation));
+        caller.close(Loss::Closed);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::peers::MYSELF;
 use crate::connection::Admission;
-use crate::frame::{Failure, Frame};
+use crate::frame::{Control, Failure, Frame};
 use crate::link::{self, Link};
 use crate::outputs::{Event, GroupKey, Owner, log};
 use crate::payload::Body;
@@ -19,7 +19,23 @@ impl Engine {
     /// Makes sure that there is a link, or soon will be one or a loss.
     #[inline]
     pub(super) fn reach(&mut self, peer: usize) {
+        if !self.peers[peer].connection.state().is_needed() {
+            self.peers[peer].connection.state_mut().need();
+            self.try_to_reach(peer);
+        }
+    }
+
+    /// Dials a peer that has no link. Unless a transfer comes to need it, a failure loses nobody.
+    #[cold]
+    pub(super) fn try_to_reach(&mut self, peer: usize) {
         if self.peers[peer].connection.state().is_idle() {
+            self.dial(peer);
+        }
+    }
+
+    /// Dials a lost peer. It stays lost until there is a link.
+    pub(super) fn redial(&mut self, peer: usize) {
+        if self.peers[peer].connection.state().may_redial() {
             self.dial(peer);
         }
     }
@@ -36,7 +52,7 @@ impl Engine {
     }
 
     /// Answers a peer that has dialled this endpoint.
-    pub fn admit(&mut self, caller: &EndpointInfo) -> Admission {
+    pub fn admit(&mut self, caller: &EndpointInfo, generation: u32) -> Admission {
         let known = self.peers.find(caller.id);
         let peer = known.unwrap_or_else(|| self.peers.meet(&Arc::new(caller.clone())));
         if peer == MYSELF {
@@ -44,14 +60,24 @@ impl Engine {
         } else if !self.is_closing {
             self.peers.list_connected(peer);
         }
+        if self.peers[peer].connection.state().is_superseded_by(generation) {
+            self.lose(peer, Loss::reported());
+            self.route();
+        }
         let has_lower_id = self.peers[MYSELF].info.id < caller.id;
-        self.peers[peer].connection.state_mut().admit(has_lower_id, self.is_closing)
+        self.peers[peer].connection.state_mut().admit(generation, has_lower_id, self.is_closing)
     }
 
-    /// A dial has got through to `peer`. True if it may ask for the link.
-    pub fn may_ask(&mut self, peer: EndpointId) -> bool {
-        let Some(peer) = self.peers.find(peer) else { return false };
-        self.handle_probe_result(peer, false);
+    /// The host of `peer` has accepted a dial's connection. Its process may still be stopped.
+    pub fn handle_dial_accepted(&mut self, peer: EndpointId) {
+        if let Some(peer) = self.peers.find(peer) {
+            self.peers[peer].connection.state_mut().handle_accepted();
+        }
+    }
+
+    /// A dial has got through to `peer`. If it may ask for the link, this gives the generation.
+    pub fn may_ask(&mut self, peer: EndpointId) -> Option<u32> {
+        let peer = self.peers.find(peer)?;
         self.peers[peer].connection.state_mut().may_ask()
     }
 
@@ -73,16 +99,15 @@ impl Engine {
 
     /// Whether a dial to `peer` is still of use.
     pub fn is_wanted(&self, peer: EndpointId) -> bool {
-        self.peers.find(peer).is_some_and(|peer| {
-            self.peers[peer].connection.state().is_connecting() || self.is_probing(peer)
-        })
+        self.peers.find(peer).is_some_and(|it| self.peers[it].connection.state().is_connecting())
     }
 
     /// A dial gave up.
     pub fn handle_dial_failure(&mut self, peer: EndpointId, loss: Loss) {
-        if let Some(peer) = self.peers.find(peer) {
-            self.handle_probe_result(peer, loss.has_exited());
-            self.peers[peer].connection.state_mut().handle_dial_failure(loss);
+        let Some(peer) = self.peers.find(peer) else { return };
+        self.peers[peer].connection.handle_dial_failure(loss);
+        if self.peers[peer].connection.state().is_idle() {
+            self.peers.unlist_connected(peer);
         }
     }
 
@@ -91,7 +116,7 @@ impl Engine {
         self.peers.find(peer).map(LinkId)
     }
 
-    /// Takes the first link to a peer, unless it has one already or is lost.
+    /// Takes a link to a peer, unless it has one already or none is wanted.
     pub fn attach(&mut self, LinkId(peer): LinkId, link: Box<dyn Link>) {
         self.peers.list_connected(peer);
         self.install(peer, link);
@@ -100,14 +125,37 @@ impl Engine {
 
     fn install(&mut self, index: usize, link: Box<dyn Link>) {
         let peer = &mut self.peers[index];
+        let loss = peer.connection.loss().cloned();
         if !peer.connection.attach(link) {
             return;
+        } else if let Some(loss) = loss {
+            self.restart(index, &loss);
         }
+        let peer = &mut self.peers[index];
         let (info, link) = (peer.info.clone(), peer.connection.kind());
         log!(self.out, DEBUG, host = info.host, pid = info.pid, ?link, "connected");
         peer.matcher.handle_linked(&mut self.pool, &mut self.out);
         for group in self.groups.ended_with(index) {
             self.repeat_final_notices(index, group);
+        }
+    }
+
+    /// A peer has a new link after this `loss`. Only groups that are made from now on may use it for
+    /// transfers, since the others may have lost frames with the old link.
+    fn restart(&mut self, index: usize, loss: &Loss) {
+        self.peers.relist_connected(index);
+        let peer = &mut self.peers[index];
+        peer.sender.restart();
+        peer.matcher.restart(&mut self.pool, &mut self.out);
+        self.rma.restart(index);
+        for (key, rank) in self.groups.sever(index, loss) {
+            // The peer may make this group only later, and would then not know of the loss.
+            if self.failure(key).is_none() {
+                self.tell(key, [rank], &Control::Severed);
+            }
+            if let Some(agreement) = self.agreements.get_mut(&key) {
+                agreement.handle_linked(rank, &mut self.out);
+            }
         }
     }
 

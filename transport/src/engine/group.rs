@@ -162,33 +162,24 @@ impl Engine {
         }
     }
 
-    /// Ends the group if it has not failed, and starts to agree on its survivors. Ranks that do not
-    /// do likewise within `limit` are left out. `tag` says whose calls the decision counts.
-    pub fn shrink(&mut self, key: GroupKey, tag: u32, limit: Duration, now: Instant) {
-        let (rank, reason) = (self.groups[key].rank(), "it called shrink".into());
-        self.fail(key, Failure::Aborted { rank, reason });
-        let completed = self.completed(key, tag);
-        agreement(&mut self.agreements, key, &self.groups[key]).enter(completed, limit, now);
+    /// Starts to agree on the group's survivors, and on the least of their values of `completed`.
+    /// Ranks that do not do likewise within `limit` are left out, and so are those that the caller
+    /// knows to be `gone`.
+    pub fn agree(
+        &mut self,
+        key: GroupKey,
+        completed: u64,
+        gone: &[usize],
+        limit: Duration,
+        now: Instant,
+    ) {
+        agreement(&mut self.agreements, key, &self.groups[key]).enter(completed, gone, limit, now);
         self.run_group_timers(now);
     }
 
-    /// How the group's shrink ended, if it has.
-    pub fn shrink_outcome(&self, key: GroupKey) -> Option<&Outcome> {
+    /// How the group's agreement ended, if it has.
+    pub fn agreement(&self, key: GroupKey) -> Option<&Outcome> {
         self.agreements.get(&key)?.outcome()
-    }
-
-    pub(super) fn is_probing(&self, peer: usize) -> bool {
-        self.agreements.iter().any(|(&key, agreement)| {
-            self.groups[key].rank_of(peer).is_some_and(|rank| agreement.is_probing(rank))
-        })
-    }
-
-    pub(super) fn handle_probe_result(&mut self, peer: usize, has_exited: bool) {
-        for (&key, agreement) in &mut self.agreements {
-            if let Some(rank) = self.groups[key].rank_of(peer) {
-                agreement.handle_probe_result(rank, has_exited);
-            }
-        }
     }
 
     pub(super) fn run_group_timers(&mut self, now: Instant) -> Option<Instant> {
@@ -197,17 +188,16 @@ impl Engine {
         self.diagnoses.retain(|&key, diagnosis| {
             let group = &self.groups[key];
             let first_loss = || (0..group.size()).find_map(|rank| Some((rank, loss(key, rank)?)));
+            let obstacle = |rank| self.peers.obstacle(group, rank);
             next = next
                 .into_iter()
-                .chain(diagnosis.handle_time(now, group.calls(), first_loss, out))
+                .chain(diagnosis.handle_time(now, group.calls(), first_loss, obstacle, out))
                 .min();
             !diagnosis.is_idle()
         });
         for (&key, agreement) in &mut self.agreements {
-            next = next
-                .into_iter()
-                .chain(agreement.handle_time(now, |rank| loss(key, rank), out))
-                .min();
+            let contact = |rank| self.peers.contact(&self.groups[key], rank);
+            next = next.into_iter().chain(agreement.handle_time(now, contact, out)).min();
         }
         self.route();
         next

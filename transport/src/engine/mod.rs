@@ -163,9 +163,7 @@ impl Engine {
                 Action::Tell { group, ranks, control } => self.tell(group, ranks, &control),
                 Action::Announce { group, control } => self.announce(group, &control),
                 Action::Fail { group, failure } => self.end_group(group, failure),
-                Action::Probe { group, rank } => {
-                    self.dials.push(self.peers[self.groups[group].peer(rank)].info.clone())
-                }
+                Action::Redial { group, rank } => self.redial(self.groups[group].peer(rank)),
                 Action::ShareCredit => self.share_credit(),
                 Action::ReviewWaits => {
                     let loss = |key, rank| self.peers.loss(&self.groups[key], rank).cloned();

@@ -3,11 +3,11 @@
 use super::Engine;
 use super::group::{agreement, diagnosis};
 use super::peers::MYSELF;
-use crate::UnboundBuffer;
 use crate::frame::{Control, Failure, Frame, RankSet};
 use crate::outputs::{Event, GroupKey, log};
 use crate::payload::Body;
 use crate::wire::{Malformed, Wire};
+use crate::{Loss, UnboundBuffer};
 
 impl Engine {
     /// Ends a group, unless it has ended already, and tells its members why.
@@ -55,13 +55,18 @@ impl Engine {
     ) {
         let bytes = control.encode();
         for rank in ranks {
-            self.tell_peer(self.groups[key].peer(rank), self.groups[key].id(), &bytes);
+            let peer = self.groups[key].peer(rank);
+            // An agreement must learn of a rank that cannot be dialled.
+            if matches!(control, Control::Vote { .. }) && peer != MYSELF && !self.is_closing {
+                self.reach(peer);
+            }
+            self.tell_peer(peer, self.groups[key].id(), &bytes);
         }
     }
 
     fn tell_peer(&mut self, peer: usize, group: u64, control: &[u8]) {
         if peer != MYSELF && !self.is_closing {
-            self.reach(peer);
+            self.try_to_reach(peer);
             // SAFETY: `queue` only copies the bytes.
             let body = unsafe { UnboundBuffer::new(control.as_ptr().cast_mut(), control.len()) };
             self.queue(peer, Frame::Control { group, len: control.len() }, Body::Caller(body));
@@ -105,12 +110,16 @@ impl Engine {
                 self.groups[key].handle_departure(from);
                 self.fail_transfers_with(peer, Some(key));
             }
+            Control::Severed => {
+                self.groups[key].sever(from, Loss::reported());
+                self.fail_transfers_with(peer, Some(key));
+            }
             Control::Decided { decision } => {
                 agreement(&mut self.agreements, key, group).handle_decision(decision, out)
             }
-            Control::Vote { vote } => match agreement(&mut self.agreements, key, group) {
+            Control::Vote { packet } => match agreement(&mut self.agreements, key, group) {
                 agreement if agreement.decision().is_none() => {
-                    agreement.handle_vote(from, vote, out)
+                    agreement.handle_packet(from, packet, out)
                 }
                 _ => self.repeat_final_notices(peer, id),
             },

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Contact};
 use crate::group::Group;
 use crate::link::{Capabilities, LinkKind, LinkReport};
 use crate::message::zero_copy::ZeroCopy;
@@ -121,11 +121,30 @@ impl Peers {
 
     /// Why nothing more will come from `rank` in `group`, if that is so.
     #[inline]
-    pub fn loss(&self, group: &Group, rank: usize) -> Option<&Loss> {
+    pub fn loss<'a>(&'a self, group: &'a Group, rank: usize) -> Option<&'a Loss> {
+        group.loss(rank).or_else(|| self[group.peer(rank)].connection.loss())
+    }
+
+    /// How the connection to `rank` stands. A rank that has left `group` counts as exited.
+    pub fn contact(&self, group: &Group, rank: usize) -> Contact {
         if group.has_departed(rank) {
-            Some(&Loss::Left)
+            Contact::Exited
         } else {
-            self[group.peer(rank)].connection.loss()
+            self[group.peer(rank)].connection.state().contact()
+        }
+    }
+
+    /// Why `rank` cannot be reached, if the network is the reason.
+    pub fn obstacle(&self, group: &Group, rank: usize) -> Option<Loss> {
+        let peer = &self[group.peer(rank)];
+        let state = peer.connection.state();
+        match self.loss(group, rank).or(state.dial_failure()) {
+            Some(loss @ (Loss::Unreachable { .. } | Loss::Vanished { .. })) => Some(loss.clone()),
+            None if state.is_unanswered() => Some(Loss::Unreachable {
+                address: *peer.info.addresses.first()?,
+                error: "the connection got no answer within the call's time limit".to_owned(),
+            }),
+            _ => None,
         }
     }
 
@@ -138,6 +157,11 @@ impl Peers {
         if self[peer].connection.state().is_idle() {
             self.connected.push(peer);
         }
+    }
+
+    /// Lists a lost peer that has a new link.
+    pub fn relist_connected(&mut self, peer: usize) {
+        self.connected.push(peer);
     }
 
     pub fn unlist_connected(&mut self, peer: usize) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::envelope::{CallId, Label};
 use super::ranks::RankSet;
-use super::vote::{Decision, Vote};
+use super::vote::{Decision, Packet};
 use crate::{Loss, wire};
 
 /// Why a group has ended. Every member reports the first that it hears of.
@@ -91,9 +91,12 @@ pub(crate) enum Control {
     /// Who is known to have entered a call that has run out of time, and who has answered at all.
     StragglerQuery { call: CallId, entered: RankSet, answered: RankSet },
     /// A step towards agreeing on the survivors.
-    Vote { vote: Vote },
+    Vote { packet: Packet },
     /// The survivors are agreed.
     Decided { decision: Decision },
+    /// The sender lost the receiver while it was in the group, so frames may be missing. It will
+    /// send no more of the group's messages.
+    Severed,
 }
 
 wire!(enum Control {
@@ -102,8 +105,9 @@ wire!(enum Control {
     2 => MismatchQuery { call, caller },
     3 => PeerLostBeforeEntry { call, failure },
     4 => StragglerQuery { call, entered, answered },
-    5 => Vote { vote },
+    5 => Vote { packet },
     6 => Decided { decision },
+    7 => Severed {},
 });
 
 impl Control {
@@ -113,12 +117,12 @@ impl Control {
             Self::Failed { failure } | Self::PeerLostBeforeEntry { failure, .. } => {
                 failure.is_within(size)
             }
-            Self::Left => true,
+            Self::Left | Self::Severed => true,
             Self::MismatchQuery { caller, .. } => caller.rank < size,
             Self::StragglerQuery { entered, answered, .. } => {
                 entered.is_within(size) && answered.is_within(size)
             }
-            Self::Vote { vote } => vote.is_within(size),
+            Self::Vote { packet } => packet.is_within(size),
             Self::Decided { decision } => decision.is_within(size),
         }
     }

@@ -76,8 +76,13 @@ fn every_vote_has_its_golden_bytes() {
             format!("Prepare {{ ballot: {ballot}, patience: 3µs }}"),
         ),
         (
-            format!("02 {ballot_bytes} 0500000000000000 01 {proposal_bytes}"),
-            format!("Promise {{ ballot: {ballot}, completed: 5, accepted: Some({proposal}) }}"),
+            format!(
+                "02 {ballot_bytes} 0500000000000000 0300000000000000 00000000 01 {proposal_bytes}"
+            ),
+            format!(
+                "Promise {{ ballot: {ballot}, promise: Promise {{ completed: 5, patience: 3µs, \
+                 cut_off: RankSet([]), accepted: Some({proposal}) }} }}"
+            ),
         ),
         (format!("03 {ballot_bytes}"), format!("Reject {{ ballot: {ballot} }}")),
         (format!("04 {proposal_bytes}"), format!("Propose {{ proposal: {proposal} }}")),
@@ -87,7 +92,12 @@ fn every_vote_has_its_golden_bytes() {
             format!("NoMajority {{ ballot: {ballot}, answered: RankSet([]), possible: 3 }}"),
         ),
     ] {
-        assert_golden::<Control>(&format!("05 {bytes}"), &format!("Vote {{ vote: {vote} }}"));
+        assert_golden::<Control>(
+            &format!("05 01000000 02000000 0300000000000000 01 {bytes}"),
+            &format!(
+                "Vote {{ packet: Packet {{ from: 1, to: 2, number: 3, vote: Some({vote}) }} }}"
+            ),
+        );
     }
 }
 
@@ -95,6 +105,7 @@ fn every_vote_has_its_golden_bytes() {
 fn every_other_control_message_has_its_golden_bytes() {
     let ((call_bytes, call), (decision_bytes, decision)) = (CALL, DECISION);
     assert_golden::<Control>("01", "Left");
+    assert_golden::<Control>("07", "Severed");
     assert_golden::<Control>(
         &format!("02 {call_bytes} 03000000 0400000000000000 0500000000000000"),
         &format!(

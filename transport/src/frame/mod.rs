@@ -17,4 +17,4 @@ pub(crate) use self::header::{Frame, HEADER_LEN, MAX_PAYLOAD};
 pub use self::header::{MAX_MESSAGE, SignalAdd};
 pub(crate) use self::ranks::{RankSet, neighbours};
 pub use self::vote::Decision;
-pub(crate) use self::vote::{Ballot, Proposal, Vote};
+pub(crate) use self::vote::{Ballot, Packet, Promise, Proposal, Vote};

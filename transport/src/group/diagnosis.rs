@@ -208,12 +208,14 @@ impl Diagnosis {
         }
     }
 
-    /// Runs the timers, and says when to come back. `first_loss` finds a lost rank of the group.
+    /// Runs the timers, and says when to come back. `first_loss` finds a lost rank of the group, and
+    /// `obstacle` says why a rank cannot be reached.
     pub fn handle_time(
         &mut self,
         now: Instant,
         log: &CallLog,
         first_loss: impl Fn() -> Option<(usize, Loss)>,
+        obstacle: impl Fn(usize) -> Option<Loss>,
         out: &mut Outputs,
     ) -> Option<Instant> {
         self.begin_straggler_queries(now, log, out);
@@ -237,7 +239,8 @@ impl Diagnosis {
             }
             next = next.into_iter().chain(self.gossip(call, now, out)).min();
         }
-        let led = (0..self.led.len()).filter_map(|index| self.conclude(index, now, log, out));
+        let led =
+            (0..self.led.len()).filter_map(|index| self.conclude(index, now, log, &obstacle, out));
         led.chain(next).min()
     }
 
@@ -273,6 +276,7 @@ impl Diagnosis {
         index: usize,
         now: Instant,
         log: &CallLog,
+        obstacle: impl Fn(usize) -> Option<Loss>,
         out: &mut Outputs,
     ) -> Option<Instant> {
         let Led { call, limit, began, has_asked_directly } = self.led[index];
@@ -283,10 +287,12 @@ impl Diagnosis {
             let missing = Stragglers(
                 (0..self.size).filter(|&rank| !attendance.entered.contains(rank)).collect(),
             );
-            self.fail(
-                Failure::TimedOut { sequence: call.sequence, label, after: limit, missing },
-                out,
-            );
+            // A rank that no query can reach may well have entered the call.
+            let failure = match silent.iter().find_map(|&rank| Some((rank, obstacle(rank)?))) {
+                Some((rank, loss)) => Failure::Lost { rank, witness: self.me, loss },
+                None => Failure::TimedOut { sequence: call.sequence, label, after: limit, missing },
+            };
+            self.fail(failure, out);
             return None;
         } else if now < began + ASK_DIRECTLY {
             return Some(began + ASK_DIRECTLY);
@@ -345,7 +351,7 @@ mod tests {
         diagnosis.handle_straggler_query((1, CALL), (&entered, &answered), &log, out);
         while let Some(at) = now {
             assert_eq!(failure(out), None);
-            now = diagnosis.handle_time(at, &log, || None, out);
+            now = diagnosis.handle_time(at, &log, || None, |_| None, out);
         }
         assert!(
             matches!(failure(out), Some(Failure::TimedOut { missing, .. }) if missing.ranks() == [2, 3])
@@ -357,10 +363,10 @@ mod tests {
         let (mut diagnosis, out) = (Diagnosis::new(GroupKey(0), 0, 4), &mut Outputs::default());
         let (mut log, now) = (log_of(&[7]), Instant::now());
         diagnosis.find_stragglers(CALL, Duration::ZERO);
-        diagnosis.handle_time(now, &log, || None, out);
+        diagnosis.handle_time(now, &log, || None, |_| None, out);
         log.finish(CALL);
         for later in [GIVE_UP, GIVE_UP + KEEP_FINISHED] {
-            diagnosis.handle_time(now + later, &log, || None, out);
+            diagnosis.handle_time(now + later, &log, || None, |_| None, out);
         }
         assert!(failure(out).is_none() && diagnosis.is_idle());
     }

@@ -1,12 +1,13 @@
 //! A group is an id and a list of endpoints. It owns no link and no thread.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::calls::CallLog;
+use crate::Loss;
 use crate::frame::{Control, Failure, RankSet, neighbours};
 use crate::outputs::GroupKey;
 
@@ -22,6 +23,8 @@ pub(crate) struct Group {
     members: Arc<[usize]>,
     /// The ranks that have released the group.
     departed: RankSet,
+    /// The ranks that were lost while the group existed. They stay lost in it, whatever links follow.
+    severed: BTreeMap<usize, Loss>,
     failure: Option<Failure>,
     calls: CallLog,
 }
@@ -63,6 +66,22 @@ impl Group {
         self.departed.contains(rank)
     }
 
+    /// Why `rank` is lost in this group, though its endpoint may have a link.
+    #[inline]
+    pub fn loss(&self, rank: usize) -> Option<&Loss> {
+        if self.has_departed(rank) {
+            Some(&Loss::Left)
+        } else if self.severed.is_empty() {
+            None
+        } else {
+            self.severed.get(&rank)
+        }
+    }
+
+    pub fn sever(&mut self, rank: usize, loss: Loss) {
+        self.severed.entry(rank).or_insert(loss);
+    }
+
     pub fn handle_departure(&mut self, rank: usize) {
         self.departed.insert(rank);
     }
@@ -94,7 +113,8 @@ impl Group {
 struct Retired {
     id: u64,
     final_notices: Vec<Control>,
-    /// The peers that had no connection, and so were not sent the notices.
+    peers: RankSet,
+    /// The peers that may not have had the notices, for want of a link.
     untold: RankSet,
 }
 
@@ -115,8 +135,16 @@ impl Groups {
         rank: usize,
         members: Arc<[usize]>,
     ) -> (GroupKey, Vec<(usize, Control)>) {
-        let (departed, failure, calls) = Default::default();
-        let key = GroupKey(self.live.insert(Group { id, rank, members, departed, failure, calls }));
+        let (departed, severed, failure, calls) = Default::default();
+        let key = GroupKey(self.live.insert(Group {
+            id,
+            rank,
+            members,
+            departed,
+            severed,
+            failure,
+            calls,
+        }));
         self.keys.insert(id, key);
         let (due, rest): (VecDeque<_>, _) = self.premature.drain(..).partition(|it| it.1 == id);
         self.premature = rest;
@@ -132,7 +160,26 @@ impl Groups {
         }
         let untold = (0..members.len()).filter(|&rank| !told.contains(rank));
         let untold = untold.map(|rank| members[rank]).collect();
-        self.retired.push_back(Retired { id, final_notices, untold });
+        self.retired.push_back(Retired {
+            id,
+            final_notices,
+            peers: members.iter().copied().collect(),
+            untold,
+        });
+    }
+
+    /// `peer` has a new link after this `loss`, which stands in all its groups. Gives those groups,
+    /// each with the peer's rank.
+    pub fn sever(&mut self, peer: usize, loss: &Loss) -> Vec<(GroupKey, usize)> {
+        for retired in self.retired.iter_mut().filter(|retired| retired.peers.contains(peer)) {
+            retired.untold.insert(peer);
+        }
+        let sever = |(key, group): (usize, &mut Group)| {
+            let rank = group.rank_of(peer)?;
+            group.sever(rank, loss.clone());
+            Some((GroupKey(key), rank))
+        };
+        self.live.iter_mut().filter_map(sever).collect()
     }
 
     pub fn key(&self, id: u64) -> Option<GroupKey> {

@@ -104,6 +104,12 @@ impl Matcher {
         }
     }
 
+    /// Starts afresh for a new link, and drops the messages of the old one. No receive is posted.
+    pub fn restart(&mut self, pool: &mut Pool, out: &mut Outputs) {
+        self.discard_where(|_, _| true, pool, out);
+        *self = Self { received: self.received, ..Self::new(self.peer) };
+    }
+
     /// Whether a receive waits for a frame from the peer.
     #[inline]
     pub fn is_waiting(&self) -> bool {

@@ -111,6 +111,11 @@ impl Sender {
         Self { peer, ..Self::default() }
     }
 
+    /// Starts afresh for a new link. The serial numbers go on, since a caller may hold an old one.
+    pub fn restart(&mut self) {
+        *self = Self { next_serial: self.next_serial, ..Self::new(self.peer) };
+    }
+
     #[inline]
     pub fn has_output(&self) -> bool {
         !self.ready.is_empty() || self.has_commits() || !self.cleared.is_empty()

@@ -121,6 +121,13 @@ impl Rma {
         out.action(Action::ReviewWaits);
     }
 
+    /// Forgets the frames that were part of the way through `peer`'s old link.
+    pub fn restart(&mut self, peer: usize) {
+        if let Some(Some(accesses)) = self.peers.get_mut(peer) {
+            (accesses.origin, accesses.target) = (Origin::new(peer), Target::new(peer));
+        }
+    }
+
     /// Whether `rank`'s region is freed, or this rank's own.
     pub fn is_freed(&self, window: u64, rank: usize) -> bool {
         self.windows.get(&window).is_none_or(|window| window.is_freed(rank))

@@ -33,7 +33,7 @@ pub struct Board {
 }
 
 impl ConnectionHandler for Board {
-    fn admit(&self, caller: &EndpointInfo) -> Admission {
+    fn admit(&self, caller: &EndpointInfo, _generation: u32) -> Admission {
         self.callers.lock().unwrap().push(caller.clone());
         self.admissions.lock().unwrap().pop_front().unwrap_or(Admission::Welcome)
     }
@@ -54,8 +54,10 @@ impl ConnectionHandler for Board {
         self.wanted.load(Ordering::SeqCst)
     }
 
-    fn may_ask(&self, _peer: EndpointId) -> bool {
-        true
+    fn dial_accepted(&self, _peer: EndpointId) {}
+
+    fn may_ask(&self, _peer: EndpointId) -> Option<u32> {
+        Some(0)
     }
 
     fn dial_failed(&self, _peer: EndpointId, loss: Loss) {

@@ -17,8 +17,8 @@ use super::TcpStoreOptions;
 use super::connection::Setup;
 use super::host::Host;
 use super::protocol::{Dialect, KEY_PREFIX, MAX_KEYS, MAX_MESSAGE, Request, Shape};
-use crate::store::Store;
 use crate::store::rules::{MAX_KEY, OPERATION, check_limit, check_sizes, wait_result};
+use crate::store::{Store, limit};
 use crate::{Error, Result};
 use link::Route;
 use pool::Pool;
@@ -86,7 +86,15 @@ fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
     task: impl FnOnce(Arc<Pool>) -> F,
 ) -> Result<T> {
     runtime.state().ok_or(Error::Forked { operation: OPERATION })?;
-    runtime.block_on(task).unwrap_or(Err(Error::Cancelled { operation: OPERATION }))
+    let limit = limit::shorten(Duration::MAX);
+    let in_time = |pool: Arc<Pool>| {
+        let task = task(pool.clone());
+        async move {
+            let silent = |_| Err(Error::store(&pool.url, "no reply came within the call's limit"));
+            tokio::time::timeout(limit, task).await.unwrap_or_else(silent)
+        }
+    };
+    runtime.block_on(in_time).unwrap_or(Err(Error::Cancelled { operation: OPERATION }))
 }
 
 impl Store for TcpStore {

@@ -1,19 +1,21 @@
-//! Agrees on the survivors of one group: Paxos, and the liveness probes that it relies on.
+//! Agrees on the survivors of one group: Paxos, and the routes that its votes take.
 //!
-//! A peer that has exited and a peer that has only given us up both close their connections, but
-//! only the first may be left out of a majority. So each such peer is dialled once more.
+//! Each lost peer is dialled once more. A new link lets it take part, and a refusal shows that it
+//! has exited. Only a rank that has exited may be left out of a majority.
 
+mod cover;
 mod paxos;
+mod routes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use self::paxos::Outcome;
-use self::paxos::{Liveness, Paxos};
-use crate::Loss;
-use crate::frame::{Control, Decision, Vote};
+use self::paxos::Paxos;
+use self::routes::Routes;
+use crate::connection::Contact;
+use crate::frame::{Control, Decision, Packet, RankSet};
 use crate::outputs::{Action, Event, GroupKey, Outputs, log};
 
 #[derive(Debug)]
@@ -21,8 +23,9 @@ pub(crate) struct Agreement {
     group: GroupKey,
     size: usize,
     paxos: Paxos,
-    /// What the probe of each rank has found. It is `InDoubt` while the dial is under way.
-    probes: BTreeMap<usize, Liveness>,
+    routes: Routes,
+    /// The ranks that the caller knows to have exited.
+    gone: RankSet,
     /// The outcome has had its event.
     is_reported: bool,
 }
@@ -33,7 +36,8 @@ impl Agreement {
             group,
             size,
             paxos: Paxos::new(me, size),
-            probes: BTreeMap::new(),
+            routes: Routes::new(group, me, size),
+            gone: RankSet::default(),
             is_reported: false,
         }
     }
@@ -46,15 +50,23 @@ impl Agreement {
         self.paxos.decision()
     }
 
-    /// Takes part, having `completed` so many calls, and waits `limit` for the others to.
-    pub fn enter(&mut self, completed: u64, limit: Duration, now: Instant) {
+    /// Takes part, having `completed` so many calls, and waits `limit` for the ranks not `gone`.
+    pub fn enter(&mut self, completed: u64, gone: &[usize], limit: Duration, now: Instant) {
+        self.gone = gone.iter().copied().collect();
+        self.routes.restart();
         self.paxos.enter(completed, limit, now);
         self.is_reported &= self.outcome().is_some();
     }
 
-    pub fn handle_vote(&mut self, from: usize, vote: Vote, out: &mut Outputs) {
-        self.paxos.handle(from, vote);
-        self.report(out);
+    /// Takes a packet from the link to `via`.
+    pub fn handle_packet(&mut self, via: usize, packet: Packet, out: &mut Outputs) {
+        let from = packet.from;
+        if !self.gone.contains(from)
+            && let Some(vote) = self.routes.receive(via, packet, out)
+        {
+            self.paxos.handle(from, vote);
+            self.report(out);
+        }
     }
 
     pub fn handle_decision(&mut self, decision: Decision, out: &mut Outputs) {
@@ -65,13 +77,14 @@ impl Agreement {
         }
     }
 
-    pub fn is_probing(&self, rank: usize) -> bool {
-        self.probes.get(&rank) == Some(&Liveness::InDoubt)
-    }
-
-    pub fn handle_probe_result(&mut self, rank: usize, has_exited: bool) {
-        if self.is_probing(rank) {
-            self.probes.insert(rank, if has_exited { Liveness::Exited } else { Liveness::CutOff });
+    /// A rank that was lost has a new link.
+    pub fn handle_linked(&mut self, rank: usize, out: &mut Outputs) {
+        match self.decision().cloned() {
+            None => self.routes.handle_linked(rank, out),
+            Some(decision) => {
+                let control = Control::Decided { decision };
+                out.action(Action::Tell { group: self.group, ranks: vec![rank], control });
+            }
         }
     }
 
@@ -79,32 +92,22 @@ impl Agreement {
     pub fn handle_time(
         &mut self,
         now: Instant,
-        loss: impl Fn(usize) -> Option<Loss>,
+        contact: impl Fn(usize) -> Contact,
         out: &mut Outputs,
     ) -> Option<Instant> {
-        self.outcome().is_none().then_some(())?;
-        for rank in (0..self.size).filter(|&rank| loss(rank) == Some(Loss::Closed)) {
-            self.probes.entry(rank).or_insert_with(|| {
-                out.action(Action::Probe { group: self.group, rank });
-                Liveness::InDoubt
-            });
-        }
-        let liveness = |rank| match loss(rank) {
-            None => Liveness::Present,
-            Some(Loss::Closed) => self.probes[&rank],
-            Some(loss) if loss.has_exited() => Liveness::Exited,
-            Some(_) => Liveness::CutOff,
-        };
-        let next = self.paxos.advance(now, &liveness);
+        self.paxos.is_inside().then_some(())?;
+        let contact = |rank| if self.gone.contains(rank) { Contact::Exited } else { contact(rank) };
+        let contacts: Vec<_> = (0..self.size).map(contact).collect();
+        let next = self.paxos.advance(now, &self.routes.survey(now, &contacts, out));
         self.report(out);
-        next
+        Some(next?).into_iter().chain(self.routes.poll(now, &contacts, out)).min()
     }
 
     /// Sends the votes, and reports an outcome that is new.
     fn report(&mut self, out: &mut Outputs) {
         let group = self.group;
         for (rank, vote) in self.paxos.take_votes() {
-            out.action(Action::Tell { group, ranks: vec![rank], control: Control::Vote { vote } });
+            self.routes.send(rank, vote, out);
         }
         let Some(outcome) = self.outcome().filter(|_| !self.is_reported).cloned() else { return };
         self.is_reported = true;
@@ -112,6 +115,6 @@ impl Agreement {
             out.action(Action::Announce { group, control: Control::Decided { decision } });
         }
         out.event(Event::Shrunk(group));
-        log!(out, INFO, ?outcome, "the shrink is over");
+        log!(out, INFO, ?outcome, "the ranks' agreement is over");
     }
 }

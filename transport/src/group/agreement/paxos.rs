@@ -1,17 +1,19 @@
 //! Single-decree Paxos among the ranks of a failed group, to decide who survives.
 //!
 //! The lowest rank that is not lost leads. It gathers a promise from every rank that enters the
-//! shrink in time, proposes those ranks, and decides when they have accepted. A leader that dies or
-//! goes silent is replaced, and its successor adopts what it may have decided. Both rounds need a
-//! majority of the ranks not known to have exited, so the two sides of a partition cannot both decide.
+//! shrink in time. It proposes those ranks, less the fewest that leave no two cut off from each other,
+//! and decides when they have accepted. A leader that dies or goes silent is replaced, and its
+//! successor adopts what it may have decided. Both rounds need a majority of the ranks not known to
+//! have exited, so the two sides of a partition cannot both decide.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::frame::{Ballot, Decision, Proposal, RankSet, Vote};
+use super::cover::cover;
+use crate::frame::{Ballot, Decision, Promise, Proposal, RankSet, Vote};
 
-/// How long a rank that is in the shrink may take to answer.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long a rank that is in the shrink may take to answer, and a lost one to be linked again.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 /// Stands in for no limit, without overflowing an `Instant`.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -19,11 +21,36 @@ const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Liveness {
     Present,
+    /// It is lost, but only lately, or it answers through another rank.
+    Unlinked,
+    /// It is lost, and a dial is finding out whether it has exited.
+    InDoubt,
     /// It is lost, and may be alive.
     CutOff,
-    /// It is lost, and a probe is finding out whether it has exited.
-    InDoubt,
     Exited,
+}
+
+impl Liveness {
+    fn may_answer(self) -> bool {
+        matches!(self, Self::Present | Self::Unlinked)
+    }
+}
+
+/// The ranks that are lost, and may be alive.
+fn cut_off(liveness: &[Liveness]) -> RankSet {
+    let is_cut_off =
+        |&rank: &usize| !matches!(liveness[rank], Liveness::Present | Liveness::Exited);
+    (0..liveness.len()).filter(is_cut_off).collect()
+}
+
+/// The pairs of `voters` in which one has lost the other.
+fn cuts(promises: &BTreeMap<usize, Promise>, voters: &RankSet) -> Vec<(usize, usize)> {
+    let pairs = voters.iter().flat_map(|rank| {
+        let lost = promises[&rank].cut_off.iter();
+        let lost = lost.filter(move |&other| other != rank && voters.contains(other));
+        lost.map(move |other| (rank.min(other), rank.max(other)))
+    });
+    pairs.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// How a shrink ended.
@@ -38,6 +65,11 @@ pub enum Outcome {
         /// How many are not known to have exited.
         possible: usize,
     },
+    /// The time ran out, with no word from the leader.
+    TimedOut {
+        /// Its rank.
+        leader: usize,
+    },
 }
 
 /// Voters and ranks, less those that are known to have exited.
@@ -47,11 +79,11 @@ struct Count {
 }
 
 impl Count {
-    fn new(voters: &RankSet, size: usize, liveness: &impl Fn(usize) -> Liveness) -> Self {
-        let may_live = |&rank: &usize| liveness(rank) != Liveness::Exited;
+    fn new(voters: &RankSet, liveness: &[Liveness]) -> Self {
+        let may_live = |&rank: &usize| liveness[rank] != Liveness::Exited;
         Self {
             answered: voters.iter().filter(may_live).collect(),
-            possible: (0..size).filter(may_live).count(),
+            possible: (0..liveness.len()).filter(may_live).count(),
         }
     }
 
@@ -69,10 +101,13 @@ enum Role {
         leader: usize,
         patience: Duration,
         until: Option<Instant>,
+        report: Report,
     },
     Gathering {
         until: Instant,
-        promises: BTreeMap<usize, (u64, Option<Proposal>)>,
+        promises: BTreeMap<usize, Promise>,
+        /// All have answered, but some have lost each other. They may link again until then.
+        mend_until: Option<Instant>,
     },
     Proposing {
         until: Instant,
@@ -80,6 +115,15 @@ enum Role {
         asked: RankSet,
         accepted: RankSet,
     },
+}
+
+/// What a follower has told its leader of the ranks that it has lost.
+#[derive(Debug, PartialEq, Eq)]
+enum Report {
+    Unwanted,
+    Due,
+    /// The promise is sent again whenever these change.
+    Sent(RankSet),
 }
 
 #[derive(Debug)]
@@ -128,6 +172,10 @@ impl Paxos {
         self.outcome.as_ref()
     }
 
+    pub fn is_inside(&self) -> bool {
+        self.outcome.is_none() && !matches!(self.role, Role::Outside)
+    }
+
     /// Another rank knows the decision.
     pub fn learn(&mut self, decision: Decision) {
         self.outcome = Some(Outcome::Decided(decision));
@@ -146,7 +194,7 @@ impl Paxos {
             (completed, Some(now + limit.min(FOR_EVER)), None);
         (self.candidate, self.stride) = (0, 1);
         match self.owed_promise.take() {
-            Some(patience) => self.promise(patience),
+            Some(patience) => self.follow(self.promised.leader, patience, Report::Due),
             None => self.turn_to_candidate(now),
         }
     }
@@ -162,24 +210,28 @@ impl Paxos {
             }
             (Vote::Prepare { ballot, patience }, _) => {
                 self.promised = ballot;
-                if inside { self.promise(patience) } else { self.owed_promise = Some(patience) }
+                if inside {
+                    self.follow(from, patience, Report::Due)
+                } else {
+                    self.owed_promise = Some(patience)
+                }
             }
             (Vote::Propose { proposal }, _) if inside => {
                 self.promised = proposal.ballot;
                 self.accepted = Some(proposal);
                 self.votes.push((from, Vote::Accept { ballot: self.promised }));
-                self.follow(from, GRACE);
+                self.follow(from, GRACE, Report::Unwanted);
             }
             (Vote::Reject { ballot }, Role::Gathering { .. } | Role::Proposing { .. })
                 if ballot > self.promised =>
             {
                 self.promised = ballot;
-                self.follow(ballot.leader, GRACE);
+                self.follow(ballot.leader, GRACE, Report::Unwanted);
             }
-            (Vote::Promise { ballot, completed, accepted }, Role::Gathering { promises, .. })
+            (Vote::Promise { ballot, promise }, Role::Gathering { promises, .. })
                 if ballot == self.promised =>
             {
-                promises.insert(from, (completed, accepted));
+                promises.insert(from, promise);
             }
             (Vote::Accept { ballot }, Role::Proposing { accepted, .. })
                 if ballot == self.promised =>
@@ -196,27 +248,31 @@ impl Paxos {
     }
 
     /// Acts on the time and on who is lost, and says when to come back.
-    pub fn advance(
-        &mut self,
-        now: Instant,
-        liveness: &impl Fn(usize) -> Liveness,
-    ) -> Option<Instant> {
+    pub fn advance(&mut self, now: Instant, liveness: &[Liveness]) -> Option<Instant> {
+        let (own, end) = (self.own_promise(now, liveness), self.end()?);
+        // Waiting helps while a rank may still answer, or while a dial could make a majority.
+        let is_settled = |asked: &RankSet, heard: &RankSet| {
+            asked.iter().all(|rank| heard.contains(rank) || !liveness[rank].may_answer())
+                && (Count::new(heard, liveness).is_majority()
+                    || !liveness.contains(&Liveness::InDoubt))
+        };
         while self.outcome.is_none() {
-            let size = self.size;
-            // Waiting helps while a rank may still answer, or while an exit could make a majority.
-            let is_settled = |asked: &RankSet, heard: &RankSet| {
-                let is_in_doubt = |rank| liveness(rank) == Liveness::InDoubt;
-                asked.iter().all(|rank| heard.contains(rank) || liveness(rank) != Liveness::Present)
-                    && (Count::new(heard, size, liveness).is_majority()
-                        || !(0..size).any(is_in_doubt))
-            };
             match &mut self.role {
                 Role::Outside => break,
-                Role::Following { leader, patience, until } => {
+                &mut Role::Following { leader, .. } if end <= now => {
+                    (self.role, self.outcome) = (Role::Outside, Some(Outcome::TimedOut { leader }));
+                }
+                Role::Following { leader, patience, until, report } => {
+                    let sent = Report::Sent(own.cut_off.clone());
+                    if *report != Report::Unwanted && *report != sent {
+                        let (ballot, promise) = (self.promised, own.clone());
+                        self.votes.push((*leader, Vote::Promise { ballot, promise }));
+                        *report = sent;
+                    }
                     let until = *until.get_or_insert(now + *patience);
-                    let is_lost = liveness(*leader) != Liveness::Present;
+                    let is_lost = !liveness[*leader].may_answer();
                     if !is_lost && now < until {
-                        return Some(until);
+                        return Some(until.min(end));
                     }
                     if *leader == self.candidate {
                         self.candidate += if is_lost { 1 } else { self.stride };
@@ -224,11 +280,23 @@ impl Paxos {
                     }
                     self.turn_to_candidate(now);
                 }
-                Role::Gathering { until, promises } => {
-                    let is_present = |&rank: &usize| liveness(rank) == Liveness::Present;
-                    let heard = promises.keys().copied().filter(is_present).collect();
-                    if now < *until && !is_settled(&(0..size).collect(), &heard) {
-                        return Some(*until);
+                Role::Gathering { until, promises, mend_until } => {
+                    promises.insert(self.me, own.clone());
+                    // No rank that has promised is kept waiting past its own limit.
+                    let patience = promises.values().map(|it| it.patience).min();
+                    *until = (*until).min(now + patience.unwrap_or_default());
+                    let may_answer = |&rank: &usize| liveness[rank].may_answer();
+                    let heard = promises.keys().copied().filter(may_answer).collect();
+                    let ready_at = if !is_settled(&(0..self.size).collect(), &heard) {
+                        *mend_until = None;
+                        *until
+                    } else if cuts(promises, &heard).is_empty() {
+                        now
+                    } else {
+                        (*until).min(*mend_until.get_or_insert(now + GRACE))
+                    };
+                    if now < ready_at {
+                        return Some(ready_at);
                     }
                     let promises = std::mem::take(promises);
                     self.propose(&promises, heard, now, liveness);
@@ -247,73 +315,78 @@ impl Paxos {
         None
     }
 
+    /// When a follower gives up. That leaves time to pass over silent leaders, and for both rounds.
+    fn end(&self) -> Option<Instant> {
+        Some(self.deadline? + GRACE * (3 + self.size.ilog2()))
+    }
+
+    fn patience(&self, now: Instant) -> Duration {
+        self.deadline.map_or(GRACE, |deadline| deadline.saturating_duration_since(now).max(GRACE))
+    }
+
+    fn own_promise(&self, now: Instant, liveness: &[Liveness]) -> Promise {
+        Promise {
+            completed: self.completed,
+            patience: self.patience(now),
+            cut_off: cut_off(liveness),
+            accepted: self.accepted.clone(),
+        }
+    }
+
     fn turn_to_candidate(&mut self, now: Instant) {
-        let remaining = self
-            .deadline
-            .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(now));
+        let patience = self.patience(now);
         if self.candidate < self.me {
-            self.votes.push((self.candidate, Vote::Join));
-            self.role = Role::Following {
-                leader: self.candidate,
-                patience: remaining.max(GRACE),
-                until: None,
-            };
+            let leader = self.candidate;
+            self.votes.push((leader, Vote::Join));
+            self.role = Role::Following { leader, patience, until: None, report: Report::Unwanted };
             return;
         }
-        let (ballot, patience) = (
-            Ballot { round: self.promised.round.saturating_add(1), leader: self.me },
-            remaining.max(GRACE),
-        );
+        let ballot = Ballot { round: self.promised.round.saturating_add(1), leader: self.me };
         self.promised = ballot;
         self.tell((0..self.size).collect(), &Vote::Prepare { ballot, patience });
-        let promises = BTreeMap::from([(self.me, (self.completed, self.accepted.clone()))]);
-        self.role = Role::Gathering { until: now + patience, promises };
-    }
-
-    fn promise(&mut self, patience: Duration) {
-        let (ballot, completed, accepted) = (self.promised, self.completed, self.accepted.clone());
-        self.votes.push((ballot.leader, Vote::Promise { ballot, completed, accepted }));
-        self.follow(ballot.leader, patience);
-    }
-
-    fn follow(&mut self, leader: usize, patience: Duration) {
         self.role =
-            Role::Following { leader, patience: patience.min(FOR_EVER) + GRACE, until: None };
+            Role::Gathering { until: now + patience, promises: BTreeMap::new(), mend_until: None };
+    }
+
+    fn follow(&mut self, leader: usize, patience: Duration, report: Report) {
+        let patience = patience.min(FOR_EVER) + GRACE;
+        self.role = Role::Following { leader, patience, until: None, report };
     }
 
     fn propose(
         &mut self,
-        promises: &BTreeMap<usize, (u64, Option<Proposal>)>,
-        members: RankSet,
+        promises: &BTreeMap<usize, Promise>,
+        voters: RankSet,
         now: Instant,
-        liveness: &impl Fn(usize) -> Liveness,
+        liveness: &[Liveness],
     ) {
-        if !self.has_majority(&members, liveness) {
+        if !self.has_majority(&voters, liveness) {
             return;
         }
-        let earlier = promises
-            .values()
-            .filter_map(|(_, accepted)| accepted.as_ref())
-            .max_by_key(|earlier| earlier.ballot);
-        let completed = members.iter().map(|rank| promises[&rank].0).min().unwrap_or(0);
-        let decision = earlier
-            .map_or(Decision { members: members.clone(), completed }, |earlier| {
-                earlier.decision.clone()
-            });
+        let earlier = promises.values().filter_map(|promise| promise.accepted.as_ref());
+        let decision = match earlier.max_by_key(|earlier| earlier.ballot) {
+            Some(earlier) => earlier.decision.clone(),
+            None => {
+                let left_out = cover(&cuts(promises, &voters));
+                let members: RankSet = voters.iter().filter(|&it| !left_out.contains(it)).collect();
+                let completed = members.iter().map(|rank| promises[&rank].completed).min();
+                Decision { members, completed: completed.unwrap_or(0) }
+            }
+        };
         let proposal = Proposal { ballot: self.promised, decision: decision.clone() };
         self.accepted = Some(proposal.clone());
-        self.tell(members.clone(), &Vote::Propose { proposal });
+        self.tell(voters.clone(), &Vote::Propose { proposal });
         self.role = Role::Proposing {
             until: now + GRACE,
             decision,
-            asked: members,
+            asked: voters,
             accepted: [self.me].into_iter().collect(),
         };
     }
 
     /// Whether `voters` are enough. If not, the shrink is over for them all.
-    fn has_majority(&mut self, voters: &RankSet, liveness: &impl Fn(usize) -> Liveness) -> bool {
-        let count = Count::new(voters, self.size, liveness);
+    fn has_majority(&mut self, voters: &RankSet, liveness: &[Liveness]) -> bool {
+        let count = Count::new(voters, liveness);
         let (enough, Count { answered, possible }) = (count.is_majority(), count);
         if !enough {
             self.tell(
