@@ -136,22 +136,21 @@ impl<S: Scheduler> Handler<S> {
         attach: fn(&mut Engine, LinkId, Box<dyn Link>),
     ) {
         let registered = self.register(peer, link.as_mut());
-        let engine = &mut self.progress.lock().engine;
-        match (engine.link_id(peer), registered) {
+        self.progress.without_callbacks(|engine| match (engine.link_id(peer), registered) {
             (Some(id), Ok(())) => attach(engine, id, link),
             (Some(id), Err(error)) => engine.handle_link_failure(id, error.into()),
             (None, _) => {}
-        }
+        });
     }
 }
 
 impl<S: Scheduler> ConnectionHandler for Handler<S> {
     fn admit(&self, caller: &EndpointInfo, generation: u32) -> Admission {
-        self.progress.lock().engine.admit(caller, generation)
+        self.progress.without_callbacks(|engine| engine.admit(caller, generation))
     }
 
     fn abandon(&self, caller: EndpointId) {
-        self.progress.lock().engine.abandon(caller);
+        self.progress.without_callbacks(|engine| engine.abandon(caller));
     }
 
     fn attach(&self, peer: EndpointId, link: Box<dyn Link>) {
@@ -163,36 +162,37 @@ impl<S: Scheduler> ConnectionHandler for Handler<S> {
     }
 
     fn is_wanted(&self, peer: EndpointId) -> bool {
-        self.progress.lock().engine.is_wanted(peer)
+        self.progress.without_callbacks(|engine| engine.is_wanted(peer))
     }
 
     fn dial_accepted(&self, peer: EndpointId) {
-        self.progress.lock().engine.handle_dial_accepted(peer);
+        self.progress.without_callbacks(|engine| engine.handle_dial_accepted(peer));
     }
 
     fn may_ask(&self, peer: EndpointId) -> Option<u32> {
-        self.progress.lock().engine.may_ask(peer)
+        self.progress.without_callbacks(|engine| engine.may_ask(peer))
     }
 
     fn dial_failed(&self, peer: EndpointId, loss: Loss) {
-        self.progress.lock().engine.handle_dial_failure(peer, loss);
+        self.progress.without_callbacks(|engine| engine.handle_dial_failure(peer, loss));
     }
 
     fn find(&self, peer: EndpointId) -> Option<Arc<EndpointInfo>> {
-        self.progress.lock().engine.endpoint(peer)
+        self.progress.without_callbacks(|engine| engine.endpoint(peer))
     }
 
     fn register(&self, peer: EndpointId, link: &mut dyn Link) -> io::Result<()> {
-        let id = self.progress.lock().engine.link_id(peer);
+        let id = self.progress.without_callbacks(|engine| engine.link_id(peer));
         let (Some(LinkId(id)), Some(source)) = (id, link.source()) else { return Ok(()) };
         self.registry.register(source, mio::Token(id), Interest::READABLE | Interest::WRITABLE)
     }
 
     fn wake(&self, peer: EndpointId) {
-        let core = &mut *self.progress.lock();
-        if let Some(id) = core.engine.link_id(peer) {
-            core.engine.handle_readable(id);
-            core.engine.sweep();
-        }
+        self.progress.without_callbacks(|engine| {
+            if let Some(id) = engine.link_id(peer) {
+                engine.handle_readable(id);
+                engine.sweep();
+            }
+        });
     }
 }

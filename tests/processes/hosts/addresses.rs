@@ -132,7 +132,9 @@ fn a_failed_dial_gives_both_ranks_the_address_the_cause_and_the_setting() {
     // The first leads nowhere from rank 0's host, and the second to that host itself.
     for (address, cause) in [("192.168.7.2", "unreachable"), ("172.17.0.1", "refused")] {
         let astray = format!("{AT_NODE_0} ALLFOLD_INTERFACE={address} ALLFOLD_PORTS=5000");
-        let mut job = Job::of([cluster.hosts[0].rank(AT_NODE_0), cluster.hosts[1].rank(&astray)]);
+        // A dial that finds no route is repeated until the peer timeout.
+        let dialler = format!("{AT_NODE_0} ALLFOLD_PEER_TIMEOUT=2");
+        let mut job = Job::of([cluster.hosts[0].rank(&dialler), cluster.hosts[1].rank(&astray)]);
         job.ask("connect");
         job.ranks[0].tell("send 1 1");
         let error = job.ranks[0].hear_error("send failed: rank 1 (node1, pid ");

@@ -98,9 +98,18 @@ impl Host {
 
     /// Drops the arriving packets that match, other than on loopback.
     pub fn drop_packets(&self, matching: &str) {
+        self.filter(&format!("{matching} drop"));
+    }
+
+    /// Answers the arriving packets that match with a reset.
+    pub fn reject_packets(&self, matching: &str) {
+        self.filter(&format!("{matching} reject with tcp reset"));
+    }
+
+    fn filter(&self, rule: &str) {
         self.run(&format!(
             "nft 'add table inet wall; add chain inet wall in {{ type filter hook input priority 0; }}
-            add rule inet wall in iif != lo {matching} drop'"
+            add rule inet wall in iif != lo {rule}'"
         ));
     }
 

@@ -4,7 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
-use super::host::{AT_NODE_0, Cluster, assert_has};
+use super::host::{AT_NODE_0, Cluster, Host, assert_has};
 use crate::job::Job;
 use crate::random::Random;
 
@@ -67,11 +67,66 @@ fn no_call_notices_a_reset_with_tls() {
     }
 }
 
+/// Rank 0 has dialled rank 1, or will.
+fn send_and_answer(job: &mut Job) {
+    job.ranks[0].ask("send 1 1000");
+    job.ranks[1].ask("recv 0 1000");
+    job.ranks[1].ask("send 0 1000");
+    job.ranks[0].ask("recv 1 1000");
+}
+
+fn unlinked_pair(cluster: &Cluster<2>) -> Job {
+    let mut job = Job::of(cluster.hosts.iter().map(|host| host.rank(AT_NODE_0)));
+    job.ask("connect");
+    job
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn no_call_notices_a_reset_at_any_step_of_the_handshake() {
+    for (host, step) in [0, 1].into_iter().flat_map(|host| (0..4).map(move |step| (host, step))) {
+        let cluster = Cluster::new();
+        let mut job = unlinked_pair(&cluster);
+        let one_packet = format!("tcp flags & psh == psh numgen inc mod 1000 == {step}");
+        cluster.hosts[host].reject_packets(&one_packet);
+        send_and_answer(&mut job);
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_caller_that_cannot_be_dialled_still_resumes() {
+    let cluster = Cluster::new();
+    let mut job = unlinked_pair(&cluster);
+    cluster.hosts[0].reject_packets("tcp flags & (syn | ack) == syn");
+    send_and_answer(&mut job);
+    job.tell("work 0");
+    assert!(cluster.hosts[1].reset_connections(ADDRESSES[0]) > 0);
+    finish_work(&mut job);
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_caller_that_is_killed_before_it_resumes_is_named() {
+    let cluster = Cluster::new();
+    let mut job = unlinked_pair(&cluster);
+    send_and_answer(&mut job);
+    // Rank 0 can answer rank 1's report of the reset, but its own handshake gets no further.
+    cluster.hosts[1].drop_packets("tcp flags & psh == psh ct direction original");
+    job.ranks[1].tell("recv 0 1");
+    cluster.hosts[1].reset_connections(ADDRESSES[0]);
+    cluster.hosts[0].run(
+        "timeout 20 sh -c 'until ss -Htni state established | grep -q retrans; do sleep 0.02; done'",
+    );
+    job.ranks.remove(0).kill();
+    job.ranks[0].hear_error("rank 0 (node0");
+}
+
 #[test]
 #[ignore = "needs root and iproute2"]
 fn with_reconnection_off_at_one_end_a_reset_loses_the_peer() {
     let cluster = Cluster::<2>::new();
-    let rank = |(host, setting): (&super::host::Host, _)| {
+    let rank = |(host, setting): (&Host, _)| {
         host.rank(&format!("{AT_NODE_0} ALLFOLD_RECONNECT={setting}"))
     };
     let mut job = Job::of(cluster.hosts.iter().zip(["on", "off"]).map(rank));

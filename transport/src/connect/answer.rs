@@ -107,6 +107,10 @@ async fn negotiate<'a>(
     let known = |is_known| if is_known { Answer::Linked } else { Answer::Gone };
     let (answer, accepted, rings) = match request.purpose {
         Purpose::Open => open(endpoint, &request, None),
+        // A reset destroyed our first answer. The caller will find this connection closed, and resume.
+        Purpose::OpenSession { session } if find(session, Role::Callee).is_some() => {
+            (Answer::Resumable, None, None)
+        }
         Purpose::OpenSession { session } => open(endpoint, &request, Some(session)),
         Purpose::Resume { session, connection } => {
             let accepted = find(session, Role::Callee).map(|it| Accepted::Resumed(it, connection));
@@ -114,7 +118,8 @@ async fn negotiate<'a>(
         }
         Purpose::ReportReset { session, connection } => {
             let session = find(session, Role::Caller).inspect(|it| it.handle_end(connection));
-            (known(session.is_some()), None, None)
+            // A dial of ours that still waits for its answer has no session yet.
+            (known(session.is_some() || endpoint.handler.is_wanted(request.caller.id)), None, None)
         }
     };
     write_record(&mut channel.stream(), Vec::new(), &answer).await?;

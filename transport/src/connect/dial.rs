@@ -122,7 +122,7 @@ pub fn make_resumable(
             })?;
             Ok(linked.map(|(link, _)| link))
         };
-        session.keep_connected(round_trip, endpoint.config.peer_timeout, dial).await;
+        session.keep_connected(round_trip, dial).await;
     });
     link
 }

@@ -42,7 +42,7 @@ pub async fn persist(
     let (mut unanswered, mut cut_off) = (0, 0);
     let mut pause = Duration::from_millis(1);
     while is_wanted() {
-        let (address, stream) = routes.connect(limit).await?;
+        let (address, stream) = routes.connect(limit, peer_timeout).await?;
         let setback = match Connection::new(stream, peer_timeout) {
             Ok(connection) => match call.shake_hands(connection).await {
                 Ok(link) => return Ok(Some(link)),
@@ -106,12 +106,17 @@ impl Routes {
     }
 
     /// The first connection that any address gives.
-    async fn connect(&mut self, limit: Duration) -> Result<(SocketAddr, TcpStream), Loss> {
+    async fn connect(
+        &mut self,
+        limit: Duration,
+        peer_timeout: Duration,
+    ) -> Result<(SocketAddr, TcpStream), Loss> {
         let mut untried = self.open.clone();
         let mut attempts = JoinSet::new();
         loop {
             if let Some(address) = untried.pop_front() {
-                attempts.spawn(async move { (address, connect(address, limit).await) });
+                attempts
+                    .spawn(async move { (address, connect(address, limit, peer_timeout).await) });
             }
             let patience = if untried.is_empty() { FALLBACK_TIME } else { STAGGER };
             match timeout(patience, attempts.join_next()).await {
@@ -142,13 +147,17 @@ fn unreachable(address: SocketAddr, error: &io::Error) -> Loss {
 
 /// The kernel waits longer and longer between its attempts, so each of ours is short. Then a dial
 /// succeeds soon after an outage has ended.
-async fn connect(address: SocketAddr, limit: Duration) -> io::Result<TcpStream> {
+async fn connect(
+    address: SocketAddr,
+    limit: Duration,
+    peer_timeout: Duration,
+) -> io::Result<TcpStream> {
     let attempt = (limit / 2).min(LONGEST_ATTEMPT);
     let (mut spent, mut resets, mut no_route) = (Duration::ZERO, 0, None);
     while spent < limit {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         let (_guard, began) = (ForkGuard::new(&socket), Instant::now());
-        sys::prepare_dial(&SockRef::from(&socket), limit)?;
+        sys::prepare_dial(&SockRef::from(&socket), peer_timeout)?;
         match timeout(attempt, socket.connect(address)).await {
             Err(_) => {}
             Ok(Err(error)) if error.kind() == ErrorKind::TimedOut => {}

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::ConnectionHandler;
 use super::handshake::Purpose;
@@ -20,6 +20,13 @@ use crate::security::Role;
 /// A killed rank must be named within a second, so a peer that takes longer than this to accept a
 /// connection is lost. Its handshake may then take any time, since it may be only stopped.
 const PROMPTLY: Duration = Duration::from_millis(700);
+/// How often a callee that waits for its caller checks that the caller is still there.
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+/// A caller behind a firewall refuses a report, but may still dial. It gets this long to do so,
+/// besides the round trips of its handshake.
+const AFTER_REFUSAL: Duration = Duration::from_millis(100);
+/// The number of the latest connection, once there will be no other.
+const GIVEN_UP: u64 = u64::MAX;
 
 /// What a resumable link and its task share.
 pub struct Session {
@@ -62,15 +69,18 @@ impl Sessions {
         (session, Box::new(Resumable::new(link, Box::new(handle))))
     }
 
-    /// Session `id`, if it is with `peer` and this end has `role` in it.
+    /// Session `id`, if it goes on, is with `peer`, and this end has `role` in it.
     pub fn find(&self, id: u128, peer: EndpointId, role: Role) -> Option<Arc<Session>> {
-        lock(&self.0).get(&id)?.upgrade().filter(|it| it.peer == peer && it.role == role)
+        let session = lock(&self.0).get(&id)?.upgrade();
+        session.filter(|it| it.peer == peer && it.role == role && *it.latest.borrow() != GIVEN_UP)
     }
 }
 
 impl Session {
     /// Connection `number` has ended, at one end or the other.
     pub fn handle_end(&self, number: u64) {
+        // The peer may be one connection ahead, if a reset destroyed its answer.
+        let number = number.min(self.latest.borrow().saturating_add(1));
         self.ended.send_modify(|ended| *ended = (*ended).max(Some(number)));
     }
 
@@ -96,7 +106,6 @@ impl Session {
     pub async fn keep_connected<F>(
         &self,
         round_trip: Duration,
-        peer_timeout: Duration,
         dial: impl Fn(Purpose, Duration) -> F,
     ) where
         F: Future<Output = Result<Option<Box<dyn Link>>, ()>>,
@@ -108,20 +117,18 @@ impl Session {
             {
                 let is_resumed = match self.role {
                     Role::Caller => {
-                        let (session, connection) = (self.id, number + 1);
+                        let (session, connection) = (self.id, number.saturating_add(1));
                         let link = dial(Purpose::Resume { session, connection }, limit).await;
                         link.ok().flatten().map(|link| self.resume(connection, link)).is_some()
                     }
                     Role::Callee => {
-                        let notice = dial(
-                            Purpose::ReportReset { session: self.id, connection: number },
-                            limit,
-                        );
-                        self.await_caller(number, notice, limit, peer_timeout).await
+                        let purpose = Purpose::ReportReset { session: self.id, connection: number };
+                        let grace = limit.min(AFTER_REFUSAL + 6 * round_trip);
+                        self.await_caller(number, || dial(purpose, limit), limit, grace).await
                     }
                 };
                 if !is_resumed {
-                    return self.deliver(u64::MAX, None);
+                    return self.deliver(GIVEN_UP, None);
                 }
             }
         };
@@ -131,21 +138,26 @@ impl Session {
         }
     }
 
-    /// Whether a connection after `number` comes. `notice` gives `Ok(None)` if the caller's
+    /// Whether a connection after `number` comes. `report` gives `Ok(None)` if the caller's
     /// addresses are unknown.
-    async fn await_caller(
+    async fn await_caller<F>(
         &self,
         number: u64,
-        notice: impl Future<Output = Result<Option<Box<dyn Link>>, ()>>,
+        report: impl Fn() -> F,
         limit: Duration,
-        peer_timeout: Duration,
-    ) -> bool {
-        let mut latest = self.latest.subscribe();
+        grace: Duration,
+    ) -> bool
+    where
+        F: Future<Output = Result<Option<Box<dyn Link>>, ()>>,
+    {
+        let (mut latest, began) = (self.latest.subscribe(), Instant::now());
         let give_up = async {
-            match notice.await {
-                Ok(Some(_)) => _ = timeout(peer_timeout, std::future::pending::<()>()).await,
-                Ok(None) => sleep(limit).await,
-                Err(()) => {}
+            loop {
+                match report().await.map(|link| link.is_some()) {
+                    Ok(true) => sleep(REPORT_EVERY).await,
+                    Ok(false) => return sleep_until(began + limit).await,
+                    Err(()) => return sleep_until(began + grace).await,
+                }
             }
         };
         tokio::select! {

@@ -62,6 +62,19 @@ impl<S: Scheduler> Progress<S> {
         Guard { progress: self, core: Some(self.acquire()) }
     }
 
+    /// Runs `work` on a thread that must not block, and leaves users' code to the other threads.
+    pub(crate) fn without_callbacks<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut guard = self.lock();
+        let result = work(&mut guard.engine);
+        guard.flush();
+        guard.notify_others(true);
+        if guard.has_callbacks() {
+            self.summon_background();
+        }
+        guard.release_without_callbacks();
+        result
+    }
+
     /// A panic under the lock is a bug of ours. Carrying on lets the other threads fail and tell the
     /// peers, where a poisoned lock would leave them waiting.
     #[inline]

@@ -47,7 +47,7 @@ pub struct Resumable {
     received: u64,
     /// What the last header said of `received`, if there has been one on this connection.
     reported: Option<u64>,
-    /// A write has looked at the incoming bytes, so their source may not report them.
+    /// A write has opened an incoming block, so the source may not report its bytes.
     has_peeked: bool,
     /// The end of the replay at the last health check.
     checked: u64,
@@ -242,8 +242,7 @@ impl Link for Resumable {
 
     fn write_raw(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
         if self.replay.len() >= READ_ACKS_FROM || self.recovery.state == State::Resuming {
-            self.has_peeked = true;
-            self.open_block(0)?;
+            self.has_peeked |= self.incoming.left == 0 && self.open_block(0)?;
         }
         if !self.send()? || self.replay.len() >= MAX_REPLAY || head.len() + body.len() == 0 {
             return Ok(0);
