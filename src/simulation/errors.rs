@@ -144,6 +144,12 @@ impl World<'_> {
         if rank.crashed || is_cut_off {
             return true;
         }
+        // A rank that leaves a failed group does not wait for its notice to arrive, so a reset may destroy it.
+        let has_failed =
+            rank.program.groups.iter().flatten().any(|it| matches!(it.left, Some((_, true))));
+        if rank.exited.is_some() && has_failed && self.network.lock().has_reset(accused) {
+            return true;
+        }
         // Whoever was stopped, or in a group that others never made, may have missed all notices.
         let was_away =
             !self.ranks[me].stopped_until.is_zero() || task.group >= self.scenario.groups.len();

@@ -150,6 +150,11 @@ impl Network {
             .then_some(cut.since)
     }
 
+    /// Whether any connection of `rank` has been reset.
+    pub fn has_reset(&self, rank: usize) -> bool {
+        self.pipes.iter().any(|pipe| pipe.is_reset && pipe.writer == rank)
+    }
+
     /// Makes a stream, and returns the pipe that `caller` reads.
     pub fn connect(&mut self, caller: usize, callee: usize, kind: LinkKind) -> usize {
         self.pipes.extend([(callee, caller), (caller, callee)].map(|(writer, reader)| Pipe {
