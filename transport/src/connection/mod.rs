@@ -243,6 +243,11 @@ impl Connection {
         self.link.as_ref().map(|link| link.capabilities())
     }
 
+    /// Whether the link has taken the whole batch, and has yet to say that it has left.
+    pub fn is_flushing(&self) -> bool {
+        self.writer.is_flushing()
+    }
+
     /// Starts the next batch of frames with the queued ones. False if the last batch is unwritten.
     pub fn begin_batch(&mut self) -> bool {
         self.link.is_some() && self.writer.begin_batch()

@@ -47,6 +47,11 @@ impl FrameWriter {
         !self.head.is_empty()
     }
 
+    /// Whether the link has taken the whole batch, and has yet to say that it has left.
+    pub fn is_flushing(&self) -> bool {
+        self.is_busy() && self.written == self.head.len() && self.body.len() == 0
+    }
+
     #[inline]
     pub fn queued(&self) -> usize {
         self.queued.len()

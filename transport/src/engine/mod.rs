@@ -12,6 +12,8 @@ mod read;
 mod receive;
 mod report;
 mod send;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::collections::BTreeMap;

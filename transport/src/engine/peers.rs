@@ -10,6 +10,7 @@ use crate::group::Group;
 use crate::link::{Capabilities, LinkKind, LinkReport};
 use crate::message::zero_copy::ZeroCopy;
 use crate::message::{Matcher, Sender};
+use crate::outputs::Outputs;
 use crate::{EndpointId, EndpointInfo, Loss};
 
 /// The index of this endpoint among its own peers.
@@ -62,6 +63,14 @@ impl Peer {
             report.copying = "copies, since ranks share cores".into();
         }
         report
+    }
+
+    /// A link that is being resumed cannot say that its bytes have left, yet the peer may have had
+    /// them, and be leaving because it is done. So the sends that the link has taken do not fail.
+    pub fn handle_leaving(&mut self, out: &mut Outputs) {
+        if self.connection.is_flushing() {
+            self.sender.handle_written(out);
+        }
     }
 
     pub fn traffic(&self) -> Traffic {
