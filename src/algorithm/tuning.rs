@@ -30,9 +30,9 @@ pub(super) const BYTES_FOR_A_CROSSING: usize = 16 * KIB;
 /// The most segments that run at once.
 pub(crate) const MAX_DEPTH: usize = 256;
 
-/// The bytes a second that a pipeline is made deep enough for: 100 Gbit/s. On a slower line the
-/// extra segments only wait their turn, so its rate need not be known.
-pub(super) const FASTEST_LINE: f64 = 12.5e9;
+/// The bytes a second that a pipeline is made deep enough for: 25 Gbit/s, or about what one thread
+/// moves over TCP. A deeper pipeline would overflow the switch's queues where the round trip is short.
+pub(super) const FASTEST_LINE: f64 = 3e9;
 
 /// A pipeline gets no deeper once this many bytes are on their way to or from a rank. It is half of
 /// what a rank holds in unexpected messages.
