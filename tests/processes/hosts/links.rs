@@ -172,8 +172,9 @@ fn a_short_outage_only_pauses_a_job_whichever_links_it_had() {
 #[ignore = "needs root and iproute2"]
 fn a_link_that_the_kernels_buffers_limit_opens_more_connections_and_says_why() {
     let cluster = Cluster::<2>::new();
+    // These hosts are only microseconds apart, so only a tiny limit matters.
     for host in &cluster.hosts {
-        host.run("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_wmem");
+        host.run("echo 4096 4096 64 >/proc/sys/net/ipv4/tcp_wmem");
     }
     let mut job = connected(&cluster, "");
     let mut link = || {
@@ -182,5 +183,5 @@ fn a_link_that_the_kernels_buffers_limit_opens_more_connections_and_says_why() {
     };
     let mut reports = std::iter::repeat_with(&mut link).take(50);
     let grown = reports.find(|it| it.as_str().unwrap().contains(" connections;"));
-    assert_has(&grown.expect("it should open more"), "tcp_wmem (4 KiB) limits each connection");
+    assert_has(&grown.expect("it should open more"), "tcp_wmem (0 KiB) limits each connection");
 }

@@ -47,9 +47,10 @@ fn tcp_info(socket: &Socket) -> io::Result<libc::tcp_info> {
     unsafe { tcp_option(socket, libc::TCP_INFO) }
 }
 
+/// The smoothed time would count queues and delayed acknowledgements.
 pub fn round_trip(socket: &Socket) -> Option<Duration> {
-    let micros = tcp_info(socket).ok()?.tcpi_rtt;
-    (micros > 0).then(|| Duration::from_micros(micros.into()))
+    let micros = tcp_info(socket).ok()?.tcpi_min_rtt;
+    (1..u32::MAX).contains(&micros).then(|| Duration::from_micros(micros.into()))
 }
 
 /// The peer's host is taken to have the same settings. Half of a receive buffer is overhead.
