@@ -1,8 +1,11 @@
 //! The TCP connection under every link to another process.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind, IoSlice};
 use std::time::{Duration, Instant};
 
+use mio::event::Source;
+use mio::{Interest, Registry, Token};
 use socket2::SockRef;
 
 use super::{LinkReport, StreamDialler};
@@ -19,6 +22,10 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Socket {
     _guard: ForkGuard,
     pub(super) stream: mio::net::TcpStream,
+    /// The last send found no room.
+    is_full: Cell<bool>,
+    /// Kept only where the interest must follow `is_full`.
+    registration: Option<(Registry, Token, Interest)>,
     watch: HostWatch,
     /// The shortest that the kernel has reported, since queues lengthen the later ones.
     round_trip: Option<Duration>,
@@ -38,6 +45,8 @@ impl Socket {
             round_trip: sys::round_trip(&SockRef::from(&stream)),
             stream_dialler,
             stream: mio::net::TcpStream::from_std(stream),
+            is_full: Cell::new(false),
+            registration: None,
             watch: HostWatch { peer_timeout, suspected: None },
         })
     }
@@ -59,7 +68,23 @@ impl Socket {
     #[inline]
     fn transmit(&self, send: impl Fn(SockRef<'_>) -> io::Result<usize>) -> io::Result<usize> {
         // On Windows, mio reports again only if it has seen `WouldBlock` itself.
-        progress(|| self.stream.try_io(|| send(SockRef::from(&self.stream))))
+        let sent = progress(|| self.stream.try_io(|| send(SockRef::from(&self.stream))));
+        self.is_full.set(matches!(sent, Ok(0)));
+        // The system may not report that it has buffers again. The next health check then retries.
+        sent.or_else(|error| if sys::is_buffer_shortage(&error) { Ok(0) } else { Err(error) })
+    }
+
+    /// Makes sure that the poller reports room if a send waits for it. False if that has failed.
+    pub(super) fn arm(&mut self) -> bool {
+        let Some((registry, token, interest)) = &mut self.registration else { return true };
+        let needed = match self.is_full.get() {
+            true => Interest::READABLE | Interest::WRITABLE,
+            false => Interest::READABLE,
+        };
+        if needed != *interest && self.stream.reregister(registry, *token, needed).is_ok() {
+            *interest = needed;
+        }
+        needed == *interest
     }
 
     /// `into` must not be empty.
@@ -92,6 +117,35 @@ impl Socket {
         let latest = sys::round_trip(&SockRef::from(&self.stream));
         self.round_trip = self.round_trip.into_iter().chain(latest).min();
         self.watch.check(sys::silence(&SockRef::from(&self.stream))?, Instant::now())
+    }
+}
+
+impl Source for Socket {
+    fn register(
+        &mut self,
+        registry: &Registry,
+        token: Token,
+        interest: Interest,
+    ) -> io::Result<()> {
+        if sys::READS_REARM_WRITABLE {
+            self.registration = Some((registry.try_clone()?, token, interest));
+        }
+        self.stream.register(registry, token, interest)
+    }
+
+    fn reregister(
+        &mut self,
+        registry: &Registry,
+        token: Token,
+        interest: Interest,
+    ) -> io::Result<()> {
+        self.deregister(registry)?;
+        self.register(registry, token, interest)
+    }
+
+    fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+        self.registration = None;
+        self.stream.deregister(registry)
     }
 }
 

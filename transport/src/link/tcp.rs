@@ -154,7 +154,11 @@ impl Link for TcpLink {
     }
 
     fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
-        Some(&mut self.socket.stream)
+        Some(&mut self.socket)
+    }
+
+    fn arm(&mut self, _writing: bool) -> bool {
+        self.socket.arm()
     }
 
     fn check_host(&mut self) -> io::Result<()> {

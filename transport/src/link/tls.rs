@@ -117,7 +117,11 @@ impl Link for TlsLink {
     }
 
     fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
-        Some(&mut self.session.socket.stream)
+        Some(&mut self.session.socket)
+    }
+
+    fn arm(&mut self, _writing: bool) -> bool {
+        self.session.socket.arm()
     }
 
     fn check_host(&mut self) -> io::Result<()> {

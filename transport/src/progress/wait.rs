@@ -5,7 +5,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Core, Guard, Scheduler};
-use crate::sys;
 
 /// Polls between looks at the clock, which costs as much as a poll of shared memory.
 const POLLS_A_LOOK: u32 = 32;
@@ -136,7 +135,7 @@ impl<S: Scheduler> Guard<'_, S> {
         } else if offers_core && may_yield {
             self.unlocked(thread::yield_now);
             let away = now.elapsed();
-            let costly = sys::YIELD_FORFEITS_THE_SLICE && self.threads.yields.record(now, away);
+            let costly = self.threads.yields.record(now, away);
             if !costly && !self.crowded && away >= YIELD_AFTER {
                 // Another thread, likely the peer, took the core. The kernel is slow to part two
                 // threads that never sleep, and quick to wake one on an idle core.

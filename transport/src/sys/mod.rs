@@ -9,6 +9,7 @@
 //!   without shutting it down. Drop the guard before the socket.
 //! - `Birth::now()` and `is_forked()`: whether this process is a fork of the one that called `now`.
 //! - `descriptor_shortage(&error)`: advice, if the error says that descriptors ran out.
+//! - `is_buffer_shortage(&error)`: whether a send failed only because the kernel is short of memory.
 //! - `prepare_listener`, `prepare_dial` and `prepare_link`: options for a socket before it binds,
 //!   before it connects, and once its handshake is over. After them, a send with `SEND_FLAGS`
 //!   raises no signal.
@@ -40,8 +41,8 @@ pub(crate) use no_zero_copy::ZeroCopySender;
 pub(crate) use os::ZeroCopySender;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
 pub(crate) use os::{
-    SEND_FLAGS, prepare_dial, prepare_link, prepare_listener, receive_raw, round_trip, send_raw,
-    silence, socket_buffer_limit,
+    SEND_FLAGS, is_buffer_shortage, prepare_dial, prepare_link, prepare_listener, receive_raw,
+    round_trip, send_raw, silence, socket_buffer_limit,
 };
 pub use shared_memory::{Invitation, SharedMemory, ShmHandle};
 use socket2::{SockRef, TcpKeepalive};
@@ -72,8 +73,9 @@ fn probe_plan(peer_timeout: Duration, most_probes: u64) -> (u64, u64, u64) {
     (budget - probes * interval, interval, probes)
 }
 
-/// Whether a thread that yields to a busy one waits longer for its core than one that sleeps.
-pub(crate) const YIELD_FORFEITS_THE_SLICE: bool = cfg!(target_os = "linux");
+/// Whether a read that finds nothing makes mio report again that the socket is writable. An idle
+/// socket always is, so its reader could never sleep with that interest.
+pub(crate) const READS_REARM_WRITABLE: bool = cfg!(windows);
 
 /// This host's name, for people to read.
 pub fn host_name() -> String {

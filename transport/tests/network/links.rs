@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::thread;
+use std::time::Duration;
 
 use allfold_transport::link::{Link, LinkKind, local};
 use mio::{Events, Interest, Poll, Token};
@@ -159,6 +160,72 @@ fn a_full_link_delivers_all_that_it_took_before_the_end() {
         assert!(bytes == vec![7; taken]);
         assert_eq!(end.kind(), ErrorKind::UnexpectedEof);
     });
+}
+
+/// A link is read just before each sleep, and that must not cause a signal.
+#[test]
+fn an_idle_link_lets_its_reader_sleep() {
+    every_kind(|pair| {
+        let ((mut near, mut far), mut poll) = (pair(), Poll::new().unwrap());
+        let both = Interest::READABLE | Interest::WRITABLE;
+        poll.registry().register(near.source().unwrap(), Token(0), both).unwrap();
+        let mut assert_sleeps = |link: &mut dyn Link| {
+            let mut events = Events::with_capacity(4);
+            let is_woken = |_| {
+                link.handle_readable();
+                assert!(link.peek(1).unwrap().is_empty() && link.arm(false));
+                poll.poll(&mut events, Some(Duration::from_millis(5))).unwrap();
+                !events.is_empty()
+            };
+            assert!(!(0..100).all(is_woken));
+        };
+        assert_sleeps(&mut *near);
+
+        // The same holds once a full link has room again.
+        let mut unread = fill(&mut *near);
+        near.arm(true);
+        let mut buffer = vec![0; 1 << 16];
+        eventually(|| {
+            near.flush().unwrap();
+            unread -= far.read(&mut buffer).unwrap();
+            (unread == 0).then_some(())
+        });
+        eventually(|| (near.write(b"", b"1").unwrap() == 1).then_some(()));
+        assert_sleeps(&mut *near);
+    });
+}
+
+// Only Linux can make one thread's system calls fail.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_shortage_of_buffers_only_delays_a_write() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let fail_this_threads_sends = || {
+        let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
+        let mut steps = [
+            step(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, libc::SYS_sendto as u32),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 0, 1, libc::SYS_sendmsg as u32),
+            step(BPF_RET | BPF_K, 0, 0, libc::SECCOMP_RET_ERRNO | libc::ENOBUFS as u32),
+            step(BPF_RET | BPF_K, 0, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        // SAFETY: the program outlives the calls, and the kernel copies it.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
+        }
+    };
+    let mut links = pair(config(), config());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            fail_this_threads_sends();
+            assert_eq!(links.0.write(b"head", b"short").unwrap(), 0);
+            assert_eq!(links.0.write(b"head", &[0; 5000]).unwrap(), 0);
+            assert_eq!(write_zero_copy(&mut *links.0, b"head", &[0; 5000]).unwrap(), 0);
+        });
+    });
+    crate::rig::assert_joined(links);
 }
 
 #[test]

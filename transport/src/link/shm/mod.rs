@@ -114,7 +114,7 @@ impl Link for ShmLink {
     }
 
     fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
-        Some(&mut self.socket.stream)
+        Some(&mut self.socket)
     }
 
     fn handle_readable(&mut self) {
@@ -134,6 +134,8 @@ impl Link for ShmLink {
 
     fn arm(&mut self, writing: bool) -> bool {
         let no_bytes = self.drained || !self.hung_up && self.reader.arm(self.rings.incoming());
-        no_bytes && (!writing || !self.hung_up && self.writer.arm(self.rings.outgoing()))
+        no_bytes
+            && (!writing || !self.hung_up && self.writer.arm(self.rings.outgoing()))
+            && self.socket.arm()
     }
 }

@@ -61,6 +61,10 @@ pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
     }
 }
 
+pub fn is_buffer_shortage(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENOBUFS)
+}
+
 /// Reads a TCP option whose value is a `T`.
 ///
 /// # Safety

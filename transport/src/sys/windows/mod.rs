@@ -10,8 +10,8 @@ use std::{io, ptr};
 pub use mapping::{Mapping, Opening};
 use socket2::Socket;
 use windows_sys::Win32::Networking::WinSock::{
-    SIO_TCP_INFO, SIO_TCP_INITIAL_RTO, SOCKET, TCP_INFO_v0, WSABUF, WSAEMFILE, WSAIoctl, WSASend,
-    recv,
+    SIO_TCP_INFO, SIO_TCP_INITIAL_RTO, SOCKET, TCP_INFO_v0, WSABUF, WSAEMFILE, WSAENOBUFS,
+    WSAIoctl, WSASend, recv,
 };
 
 use crate::RawBytes;
@@ -70,6 +70,10 @@ pub fn receive_raw(socket: &Socket, into: RawBytes) -> io::Result<usize> {
 /// What is short, if the error says that descriptors ran out.
 pub fn descriptor_shortage(error: &io::Error) -> Option<String> {
     (error.raw_os_error()? == WSAEMFILE).then(|| "this process can open no more sockets".to_owned())
+}
+
+pub fn is_buffer_shortage(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(WSAENOBUFS)
 }
 
 pub fn prepare_listener(_socket: &Socket) -> io::Result<()> {

@@ -10,7 +10,7 @@ use socket2::Socket;
 
 use super::SEND_FLAGS;
 use crate::RawBytes;
-use crate::sys::os::checked;
+use crate::sys::os::{checked, is_buffer_shortage};
 
 const PIPE_BYTES: libc::c_int = 1 << 20;
 
@@ -47,7 +47,7 @@ impl ZeroCopySender {
         if !head.is_empty() {
             match socket.send_with_flags(head, SEND_FLAGS | libc::MSG_MORE) {
                 Ok(sent) if sent == head.len() => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(0),
+                Err(error) if must_wait(&error) => return Ok(0),
                 short => return short,
             }
         }
@@ -76,6 +76,10 @@ impl ZeroCopySender {
         *self = Self { pipe: None, refusal: Some(error.to_string()) };
         taken
     }
+}
+
+fn must_wait(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::WouldBlock || is_buffer_shortage(error)
 }
 
 fn is_refusal(error: &io::Error) -> bool {
@@ -121,7 +125,7 @@ impl Pipe {
             }) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(moved) => self.held -= moved as usize,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+                Err(error) if must_wait(&error) => return Ok(false),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => {
                     mask.discard_signal();
