@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     record::<Answer>(input);
     for role in [Role::Caller, Role::Callee] {
         let (mut stream, secret) = (tokio::io::join(input, Vec::new()), Secret::new(SECRET));
-        let outcome = finish(authenticate(&mut stream, role, Some(&secret), "fuzzing"));
+        let outcome = finish(authenticate(&mut stream, role, Some(&secret), "fuzzing", &[]));
         assert!(outcome.is_err(), "a stranger passed the challenge");
         assert!(!stream.writer().windows(SECRET.len()).any(|sent| sent == SECRET.as_bytes()));
     }

@@ -36,7 +36,10 @@ pub(super) fn inherited_socket(number: i32, timeout: Duration) -> io::Result<imp
     socket.set_read_timeout(Some(
         timeout.clamp(Duration::from_millis(1), Duration::from_secs(1 << 30)),
     ))?;
-    Ok(socket)
+    #[cfg(target_os = "macos")]
+    socket.set_nosigpipe(true)?;
+    // Unlike `Socket`, this type writes without raising SIGPIPE. It serves any stream socket.
+    Ok(std::net::TcpStream::from(socket))
 }
 
 #[cfg(not(unix))]

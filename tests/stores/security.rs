@@ -51,7 +51,11 @@ fn tls_that_cannot_be_set_up_is_an_error() {
 mod tls {
     use std::fs;
 
+    use allfold_transport::net::RuntimeThread;
+    use allfold_transport::security::TlsContext;
     use tempfile::{TempDir, tempdir};
+    use tokio::io::copy_bidirectional;
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
 
@@ -69,6 +73,30 @@ mod tls {
         let (_directory, options) = identity();
         meet(&options, &options).unwrap()
     });
+
+    #[test]
+    fn a_proof_of_the_secret_holds_for_one_tls_session_only() {
+        let (_directory, with_secret) = identity();
+        let tls = TlsContext::load(with_secret.tls.as_ref().unwrap()).unwrap();
+        let proxy = RuntimeThread::start("proxy", tls).unwrap();
+        let meet_through_proxy = |options: &TcpStoreOptions| {
+            let server = serve(options);
+            let address = server.address();
+            let port = proxy.block_on(|tls| async move {
+                let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+                let port = listener.local_addr().unwrap().port();
+                tokio::spawn(async move {
+                    let mut near = tls.accept(listener.accept().await?.0).await?;
+                    let mut far = tls.connect(TcpStream::connect(address).await?).await?;
+                    copy_bidirectional(&mut near, &mut far).await
+                });
+                port
+            });
+            TcpStore::connect("127.0.0.1", port.unwrap(), options)?.set("key", b"")
+        };
+        meet_through_proxy(&secured(None, with_secret.tls.as_ref())).unwrap();
+        assert_fails(meet_through_proxy(&with_secret), "a proxy between them ends TLS");
+    }
 
     #[test]
     fn ends_that_disagree_on_tls_are_told_so() {

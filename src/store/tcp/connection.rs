@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use allfold_transport::security::{Role, Secret, TlsContext, authenticate};
+use allfold_transport::security::{Role, Secret, TlsContext, authenticate, channel_binding};
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -34,24 +34,27 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 /// Reads may be cancelled: what has come stays in `input`.
 pub(super) struct Connection {
     stream: Box<dyn Stream>,
+    /// Empty without TLS.
+    binding: Vec<u8>,
     input: BytesMut,
 }
 
 impl Connection {
     pub async fn open(socket: Socket, role: Role, setup: &Setup) -> io::Result<Self> {
-        let stream: Box<dyn Stream> = match (&setup.tls, role) {
-            (None, _) => Box::new(socket),
-            (Some(tls), Role::Caller) => Box::new(tls.connect(socket).await?),
-            (Some(tls), Role::Callee) => Box::new(tls.accept(socket).await?),
+        let input = BytesMut::new();
+        let stream = match (&setup.tls, role) {
+            (None, _) => return Ok(Self { stream: Box::new(socket), binding: Vec::new(), input }),
+            (Some(tls), Role::Caller) => tls.connect(socket).await?,
+            (Some(tls), Role::Callee) => tls.accept(socket).await?,
         };
-        Ok(Self { stream, input: BytesMut::new() })
+        Ok(Self { binding: channel_binding(&stream)?, stream: Box::new(stream), input })
     }
 
     pub async fn authenticate(&mut self, role: Role, setup: &Setup) -> io::Result<()> {
         if !self.input.is_empty() {
             return Err(violation("bytes came before the proof of the secret"));
         }
-        authenticate(&mut self.stream, role, setup.secret.as_ref(), PURPOSE).await
+        authenticate(&mut self.stream, role, setup.secret.as_ref(), PURPOSE, &self.binding).await
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use super::endpoint::Endpoint;
 use super::handshake::Protection;
 use crate::link::{Link, Rings, ShmLink, Socket, StreamDialler, TcpLink, ZeroCopy};
-use crate::security::{Role, TlsStream, authenticate};
+use crate::security::{Role, TlsStream, authenticate, channel_binding};
 use crate::sys::ForkGuard;
 use crate::{EndpointId, sys};
 
@@ -84,7 +84,11 @@ impl<'a> Channel<'a> {
         if secret.is_some() || theirs.has_secret() {
             // Naming the callee keeps a proof from being relayed to another endpoint.
             let purpose = format!("allfold link to {:032x}", callee.0);
-            authenticate(&mut channel.stream(), role, secret, &purpose).await?;
+            let binding = match &channel {
+                Self::Plain(_) => Vec::new(),
+                Self::Tls(stream) => channel_binding(stream)?,
+            };
+            authenticate(&mut channel.stream(), role, secret, &purpose, &binding).await?;
         }
         Ok(channel)
     }

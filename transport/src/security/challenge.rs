@@ -9,7 +9,8 @@
 //!
 //! A proof signs the purpose, the prover's role and both nonces, so it cannot be replayed,
 //! reflected or used for another purpose. The caller proves itself first, so a stranger who dials
-//! gets nothing to test guesses against.
+//! gets nothing to test guesses against. Under TLS a proof also signs the session's channel
+//! binding, so it is of no use to someone who ends TLS between the two and passes it on.
 
 use std::io;
 
@@ -28,6 +29,7 @@ pub enum Role {
 }
 
 /// Proves `secret` to the other end, and has it do the same. Reads nothing past the exchange.
+/// `binding` is the stream's [channel binding](super::channel_binding), or empty without TLS.
 ///
 /// # Errors
 ///
@@ -38,6 +40,7 @@ pub async fn authenticate<S: AsyncRead + AsyncWrite + Unpin>(
     role: Role,
     secret: Option<&Secret>,
     purpose: &str,
+    binding: &[u8],
 ) -> io::Result<()> {
     let mut ours = [u8::from(secret.is_some()); 17];
     ours[1..].copy_from_slice(&sys::random().to_le_bytes());
@@ -56,14 +59,20 @@ pub async fn authenticate<S: AsyncRead + AsyncWrite + Unpin>(
         Role::Caller => (b"caller", b"callee"),
         Role::Callee => (b"callee", b"caller"),
     };
-    let purpose = purpose.as_bytes();
+    let purpose = &[purpose.as_bytes(), binding].concat()[..];
     let holds = |proof: &Signature| verify(secret, &[purpose, their_role, &theirs, &ours], proof);
     let proof = exchange(stream, role, |heard| match heard {
         Some(proof) if !holds(proof) => Signature::default(),
         _ => sign(secret, &[purpose, our_role, &ours, &theirs]),
     })
     .await?;
-    if holds(&proof) { Ok(()) } else { Err(denied("the two ends have different job secrets")) }
+    match (holds(&proof), binding) {
+        (true, _) => Ok(()),
+        (false, []) => Err(denied("the two ends have different job secrets")),
+        (false, _) => Err(denied(
+            "the two ends have different job secrets or releases of allfold, or a proxy between them ends TLS",
+        )),
+    }
 }
 
 /// Swaps `N` bytes. The caller speaks first; the callee's `say` sees what it said.
@@ -97,7 +106,8 @@ mod tests {
         let (near, far) = tokio::io::duplex(64);
         let end = async |mut stream, role, (secret, purpose): (Option<&str>, &str)| {
             let result =
-                authenticate(&mut stream, role, secret.map(Secret::new).as_ref(), purpose).await;
+                authenticate(&mut stream, role, secret.map(Secret::new).as_ref(), purpose, &[])
+                    .await;
             result.map_or_else(|error| error.to_string(), |()| "in".to_owned())
         };
         tokio::join!(end(near, Role::Caller, caller), end(far, Role::Callee, callee)).into()
@@ -133,7 +143,7 @@ mod tests {
             let (mut from, mut to) = tokio::io::split(far);
             tokio::io::copy(&mut from, &mut to).await
         });
-        let result = authenticate(&mut near, Role::Caller, Some(&Secret::new("a")), "p").await;
+        let result = authenticate(&mut near, Role::Caller, Some(&Secret::new("a")), "p", &[]).await;
         assert_eq!(result.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
     }
 }

@@ -28,3 +28,8 @@ impl TlsContext {
         match *self {}
     }
 }
+
+/// Never called, since this build has no TLS session.
+pub fn channel_binding<S>(_stream: &TlsStream<S>) -> io::Result<Vec<u8>> {
+    Err(io::ErrorKind::Unsupported.into())
+}

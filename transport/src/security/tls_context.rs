@@ -1,13 +1,12 @@
 //! Mutual TLS 1.3, in which a certificate is good if the CA signed it.
 
 use std::fmt::Display;
-use std::io;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-pub use tokio_rustls::TlsStream;
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
@@ -23,6 +22,10 @@ use tokio_rustls::rustls::{
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Tls;
+use super::unvectored::Unvectored;
+
+/// A stream under TLS.
+pub type TlsStream<S> = tokio_rustls::TlsStream<Unvectored<S>>;
 
 /// Loaded certificates, for either end of any number of connections. Clones share them.
 #[derive(Debug, Clone)]
@@ -35,7 +38,8 @@ impl TlsContext {
     /// Reads the files. An error names the one at fault.
     pub fn load(files: &Tls) -> io::Result<Self> {
         let chain = certificates("certificate", &files.certificate)?;
-        let key = PrivateKeyDer::from_pem_file(&files.key).map_err(unusable("key", &files.key))?;
+        let key = PrivateKeyDer::from_pem_slice(&read_pem("key", &files.key)?)
+            .map_err(unusable("key", &files.key))?;
         let mut roots = RootCertStore::empty();
         for root in certificates("CA", &files.ca)? {
             roots.add(root).map_err(unusable("CA", &files.ca))?;
@@ -81,7 +85,10 @@ impl TlsContext {
     ) -> io::Result<TlsStream<S>> {
         // An address is not sent as a server name, and `SignedByCa` does not look at it.
         let nameless = ServerName::from(Ipv4Addr::UNSPECIFIED);
-        Ok(TlsConnector::from(self.client.clone()).connect(nameless, stream).await?.into())
+        Ok(TlsConnector::from(self.client.clone())
+            .connect(nameless, Unvectored(stream))
+            .await?
+            .into())
     }
 
     /// Starts TLS as the end that accepted. A failure of TLS itself is `InvalidData`.
@@ -89,13 +96,31 @@ impl TlsContext {
         &self,
         stream: S,
     ) -> io::Result<TlsStream<S>> {
-        Ok(TlsAcceptor::from(self.server.clone()).accept(stream).await?.into())
+        Ok(TlsAcceptor::from(self.server.clone()).accept(Unvectored(stream)).await?.into())
     }
 }
 
+/// A value that both ends of one TLS session have, and nobody else (RFC 9266).
+pub fn channel_binding<S>(stream: &TlsStream<S>) -> io::Result<Vec<u8>> {
+    let (value, label) = (vec![0; 32], b"EXPORTER-Channel-Binding");
+    match stream {
+        TlsStream::Client(it) => it.get_ref().1.export_keying_material(value, label, None),
+        TlsStream::Server(it) => it.get_ref().1.export_keying_material(value, label, None),
+    }
+    .map_err(io::Error::other)
+}
+
+/// PEM is ASCII. Windows adds a byte-order mark, which ends up inside files that are joined, and
+/// may save as UTF-16, which adds a zero to each character. This drops both.
+fn read_pem(what: &str, path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = fs::read(path).map_err(unusable(what, path))?;
+    text.retain(|&byte| byte.is_ascii() && byte != 0);
+    Ok(text)
+}
+
 fn certificates(what: &str, path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&read_pem(what, path)?)
+        .collect::<Result<_, _>>()
         .map_err(unusable(what, path))?;
     if found.is_empty() {
         return Err(unusable(what, path)("it holds no PEM certificate"));

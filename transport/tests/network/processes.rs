@@ -161,6 +161,29 @@ fn no_write_raises_sigpipe() {
     });
 }
 
+#[cfg(feature = "tls")]
+#[test]
+fn a_tls_handshake_raises_no_sigpipe() {
+    use tokio::io::AsyncWriteExt;
+    alone(|| {
+        // SAFETY: this only undoes what Rust's start-up did.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let tls = crate::security::tls::Authority::new().context();
+        crate::rig::block_on(async {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            // A write to a socket that is shut down fails as one after a reset does.
+            for broken in [0, 1] {
+                let caller = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await;
+                let mut ends = [caller.unwrap(), listener.accept().await.unwrap().0];
+                ends[broken].shutdown().await.unwrap();
+                let [caller, callee] = ends;
+                let outcomes: [_; 2] = tokio::join!(tls.connect(caller), tls.accept(callee)).into();
+                assert_eq!(outcomes[broken].as_ref().unwrap_err().kind(), ErrorKind::BrokenPipe);
+            }
+        });
+    });
+}
+
 #[test]
 fn a_killed_process_ends_its_shared_memory_link() {
     alone(|| {

@@ -214,6 +214,11 @@ pub fn read_to_close(mut stream: &TcpStream) -> Vec<u8> {
     bytes
 }
 
+#[cfg(feature = "tls")]
+pub fn block_on<T>(task: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(task)
+}
+
 /// Polls until there is a value.
 pub fn eventually<T>(mut poll: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

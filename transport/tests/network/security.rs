@@ -35,13 +35,18 @@ fn tls_that_cannot_start_says_why() {
 
 #[cfg(feature = "tls")]
 pub mod tls {
-    use std::fs;
+    use std::net::SocketAddr;
+    use std::{fs, io, thread};
 
     use allfold_transport::link::LinkKind;
+    use allfold_transport::security::TlsContext;
     use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
     use tempfile::TempDir;
+    use tokio::io::{AsyncReadExt, copy, copy_bidirectional};
+    use tokio::net::TcpStream;
 
     use super::*;
+    use crate::rig::{block_on, info, listener};
 
     /// A CA, and a certificate that it signed for a name that no host here has.
     pub struct Authority {
@@ -76,6 +81,66 @@ pub mod tls {
 
         pub fn config(&self) -> Config {
             Config { tls: Some(self.files.clone()), ..config() }
+        }
+
+        pub fn context(&self) -> TlsContext {
+            TlsContext::load(&self.files).unwrap()
+        }
+    }
+
+    /// Takes one connection and passes it on to `callee`, with a TLS session of its own on each side.
+    fn proxy(tls: TlsContext, callee: SocketAddr) -> SocketAddr {
+        let (listener, address) = listener();
+        let relay = async move {
+            let near = listener.accept()?.0;
+            near.set_nonblocking(true)?;
+            let (mut near, mut far) =
+                (TcpStream::from_std(near)?, TcpStream::connect(callee).await?);
+            // The greeting and the reception come before TLS, each after a preamble and a length.
+            copy(&mut (&mut near).take(16 + 17), &mut far).await?;
+            copy(&mut (&mut far).take(16 + 2), &mut near).await?;
+            copy_bidirectional(&mut tls.accept(near).await?, &mut tls.connect(far).await?).await?;
+            io::Result::Ok(())
+        };
+        thread::spawn(|| block_on(relay));
+        address
+    }
+
+    #[test]
+    fn a_proof_of_the_secret_holds_for_one_tls_session_only() {
+        let authority = Authority::new();
+        let behind_proxy =
+            |callee: &Node| info(callee.info.id, &[proxy(authority.context(), callee.address())]);
+        let [caller, callee] = [(); 2].map(|()| Node::new(authority.config()));
+        assert_joined((caller.dial(&behind_proxy(&callee)).link(), callee.link()));
+
+        let config = || Config { secret: Some(Secret::new("a")), ..authority.config() };
+        let [caller, callee] = [(); 2].map(|()| Node::new(config()));
+        let error = failure(&caller, &behind_proxy(&callee));
+        assert!(error.contains("a proxy between them ends TLS"), "{error}");
+        assert!(callee.board.callers.lock().unwrap().is_empty());
+    }
+
+    #[test]
+    fn files_may_be_saved_as_windows_does() {
+        let encodings: [fn(&str) -> Vec<u8>; 3] = [
+            |text| text.into(),
+            |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ];
+        for encode in encodings {
+            let (ours, other) = (Authority::new(), Authority::new());
+            let saved = |path| {
+                let lines: Vec<_> =
+                    fs::read_to_string(path).unwrap().lines().map(String::from).collect();
+                encode(&format!("\u{feff}{}\r\n", lines.join("\r\n")))
+            };
+            let Tls { certificate, key, ca, .. } = &ours.files;
+            fs::write(certificate, saved(certificate)).unwrap();
+            fs::write(key, saved(key)).unwrap();
+            // The authority that matters follows a mark in the middle of the file.
+            fs::write(ca, [saved(&other.files.ca), saved(ca)].concat()).unwrap();
+            assert_joined(pair(ours.config(), ours.config()));
         }
     }
 
