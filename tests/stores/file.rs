@@ -57,6 +57,43 @@ fn a_missing_directory_is_made_and_a_removed_one_is_an_error() {
 }
 
 #[test]
+fn a_draft_that_a_killed_writer_left_is_ignored() {
+    let (directory, store) = new_store();
+    for draft in ["d.new", "0123456789abcdef0123456789abcdef.new"] {
+        fs::write(directory.path().join(draft), "\x05\0\0").unwrap();
+    }
+    assert_eq!(store.get("colour").unwrap(), None);
+    assert_eq!(store.add("colour", 2).unwrap(), 2);
+}
+
+/// These are the locks that cross hosts on GPFS. On a local file system `flock` does not see them.
+// Only on Linux does the store use them.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_key_is_locked_with_fcntl() {
+    use std::os::fd::AsRawFd;
+    let (directory, store) = new_store();
+    let (value, lock) = (directory.path().join(COLOUR), directory.path().join("d.lock"));
+    // Reading a named pipe holds the store inside its lock, until this test closes the other end.
+    assert!(std::process::Command::new("mkfifo").arg(&value).status().unwrap().success());
+    let is_locked = || {
+        let file = fs::File::open(&lock).unwrap();
+        // SAFETY: zeros describe the whole file, and the description is writable.
+        unsafe {
+            let mut found = libc::flock { l_type: libc::F_RDLCK as _, ..std::mem::zeroed() };
+            assert_eq!(libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &mut found), 0);
+            i32::from(found.l_type) == libc::F_WRLCK
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_fails(store.get("colour"), "is damaged"));
+        let _pipe = fs::File::options().write(true).open(&value).unwrap();
+        assert!(is_locked());
+    });
+    assert!(!is_locked());
+}
+
+#[test]
 fn processes_that_start_together_lose_no_update() {
     if let Some(path) = child_argument() {
         let store = FileStore::open(path).unwrap();

@@ -5,6 +5,7 @@ mod conformance;
 
 mod file;
 mod memory;
+mod nfs;
 mod pytorch;
 #[cfg(feature = "redis")]
 mod redis;

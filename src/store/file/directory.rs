@@ -4,21 +4,22 @@
 //! format    a value, "allfold file store 1"
 //! HASH      a key's value; HASH is the key's SHA-256 in lower-case hexadecimal
 //! D.lock    locked by whoever uses a file whose name starts with the digit D
-//! D.new     what the lock's holder is writing, until it is renamed into place
+//! *.new     what one writer is writing, until it is renamed into place
 //! ```
 //!
 //! A value's file holds its length, as a little-endian `u64`, and then its bytes.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
+use allfold_transport::sys::random;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::store::rules::MAX_VALUE;
-use crate::store::{limit, poll};
+use crate::store::{limit, poll, sys};
 
 const FORMAT: &str = "allfold file store 1";
 const HEADER: usize = size_of::<u64>();
@@ -51,10 +52,14 @@ impl Directory {
     }
 
     pub fn contains(&self, key: &str) -> io::Result<bool> {
-        // Opening the directory makes an NFS client recheck what it has cached as missing. It also
-        // fails if the store has been removed.
-        fs::read_dir(&self.0)?;
+        self.revalidate()?;
         fs::exists(self.0.join(file_name(key)))
+    }
+
+    /// An NFS client remembers for up to a minute which file a name leads to, or that it leads to
+    /// none. Opening the directory makes it ask again. That also fails if the store has been removed.
+    fn revalidate(&self) -> io::Result<()> {
+        fs::read_dir(&self.0).map(drop)
     }
 
     pub fn lock(&self, key: &str) -> io::Result<Entry> {
@@ -62,22 +67,21 @@ impl Directory {
     }
 
     fn lock_file(&self, name: &str) -> io::Result<Entry> {
-        let stem = self.0.join(&name[..1]);
-        let path = stem.with_extension("lock");
+        let path = self.0.join(&name[..1]).with_extension("lock");
         let lock = File::options().write(true).create(true).truncate(false).open(&path)?;
         let unlockable = |why: &dyn std::fmt::Display| {
             io::Error::other(format!("cannot lock {}: {why}", path.display()))
         };
         let timeout = limit::shorten(LOCK_TIMEOUT);
-        let locked = poll::until(timeout, || match lock.try_lock() {
-            Ok(()) => Ok(true),
-            Err(TryLockError::WouldBlock) => Ok(false),
-            Err(TryLockError::Error(error)) => Err(unlockable(&error)),
+        let locked = poll::until(timeout, || sys::try_lock(&lock)).map_err(|error| {
+            unlockable(&format_args!("{error}. The file system must be mounted with file locks"))
         })?;
         if !locked {
             return Err(unlockable(&format_args!("a process has held it for {timeout:?}")));
         }
-        Ok(Entry { lock, path: self.0.join(name), draft: stem.with_extension("new") })
+        let entry = Entry { lock, path: self.0.join(name) };
+        self.revalidate()?;
+        Ok(entry)
     }
 }
 
@@ -90,7 +94,6 @@ fn file_name(key: &str) -> String {
 pub(super) struct Entry {
     lock: File,
     path: PathBuf,
-    draft: PathBuf,
 }
 
 impl Entry {
@@ -107,11 +110,13 @@ impl Entry {
     }
 
     pub fn write(&self, value: &[u8]) -> io::Result<()> {
-        // A killed writer's draft is not reused: it may be another user's, or a link.
-        unless_missing(fs::remove_file(&self.draft))?;
+        // With a shared name and locks that fail to exclude, a value could land under another key.
+        let draft = self.path.with_file_name(format!("{:032x}.new", random()));
         let contents = [&(value.len() as u64).to_le_bytes(), value].concat();
-        File::create_new(&self.draft)?.write_all(&contents)?;
-        fs::rename(&self.draft, &self.path)
+        let written = File::create_new(&draft)?.write_all(&contents);
+        written
+            .and_then(|()| fs::rename(&draft, &self.path))
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
     }
 
     pub fn remove(&self) -> io::Result<bool> {
@@ -122,7 +127,7 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         // Closing would not be enough if another thread forked meanwhile: the child has a copy.
-        let _ = self.lock.unlock();
+        let _ = sys::unlock(&self.lock);
     }
 }
 
