@@ -2,7 +2,7 @@
 
 use allfold_transport::{EndpointId, EndpointInfo};
 
-use super::entry::{self, Listener, Notes};
+use super::entry::{self, Entry, Listener, Notes};
 use super::registration::Outcome;
 use crate::options::MAX_RANKS;
 use crate::{Error, Options, Result};
@@ -22,6 +22,15 @@ impl AddressTable {
     /// The table as the endpoint `id` sees it, or the error that `outcome` holds.
     pub(super) fn new(outcome: Outcome, id: EndpointId, notes: Notes) -> Result<Self> {
         let (group, entries) = outcome.into_table()?;
+        Self::from_entries(group, entries, id, notes)
+    }
+
+    pub(super) fn from_entries(
+        group: u64,
+        entries: Vec<Entry>,
+        id: EndpointId,
+        notes: Notes,
+    ) -> Result<Self> {
         let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.info.id == id);
         let (rank, entry) =
             own.next().ok_or_else(|| Error::rendezvous("the table lacks this process"))?;

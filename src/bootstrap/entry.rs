@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use allfold_transport::address::{
-    Advertised, NoAddress, Plan, Published, Route, System, is_loopback_name, localise, resolve,
+    Advertised, Network, NoAddress, Plan, Published, Route, System, is_loopback_name, localise,
+    resolve,
 };
 use allfold_transport::{EndpointId, EndpointInfo, sys, wire};
 
@@ -15,7 +16,7 @@ use crate::{Error, Options, Result};
 pub(crate) trait Listener {
     fn id(&self) -> EndpointId;
 
-    /// Only the first call binds. Later ones return the same addresses.
+    /// A later call returns the same addresses, unless those are on loopback and `on` is not.
     fn listen(&self, on: &[IpAddr], ports: Option<RangeInclusive<u16>>) -> Result<Vec<SocketAddr>>;
 
     /// Whether `peer`'s address refuses a connection, which shows that it has exited.
@@ -56,14 +57,31 @@ impl Position {
             _ if is_beside => Route::BesideStore,
             Some(local) => {
                 let addresses = name.map(resolve).unwrap_or_default();
-                let both_families =
-                    addresses.iter().any(IpAddr::is_ipv4) && addresses.iter().any(IpAddr::is_ipv6);
-                Route::From { local, both_families }
+                Route::From { local, both_families: has_both_families(&addresses) }
             }
             None => Route::Unknown,
         };
         Self { route, store: server.filter(|it| !it.is_loopback() && !it.is_unspecified()) }
     }
+
+    /// This position, once `entries` have shown that the job is not on loopback. A rank that reaches
+    /// the store through loopback is on its host, so it takes the address by which the others know that.
+    pub fn off_loopback(self, entries: &[Entry]) -> Self {
+        if !matches!(self.route, Route::From { local, .. } if local.to_canonical().is_loopback()) {
+            return self;
+        }
+        let known: Vec<_> = entries.iter().filter_map(|entry| Some(entry.store?.ip())).collect();
+        let interfaces = System.interfaces().unwrap_or_default();
+        // Behind a forwarder or a tunnel, none of them is this host's.
+        let own = known.iter().find(|&&ip| interfaces.iter().any(|it| it.address == ip));
+        let both_families = has_both_families(&known);
+        let route = own.map_or(Route::Unknown, |&local| Route::From { local, both_families });
+        Self { route, ..self }
+    }
+}
+
+fn has_both_families(addresses: &[IpAddr]) -> bool {
+    addresses.iter().any(IpAddr::is_ipv4) && addresses.iter().any(IpAddr::is_ipv6)
 }
 
 /// One rank's row of the address table.
@@ -103,12 +121,26 @@ impl Entry {
         Ok(Self { info: info(listener, addresses, options), alternatives, store })
     }
 
+    fn is_on_loopback(&self) -> bool {
+        self.alternatives.is_empty() && self.info.addresses.iter().all(|it| it.ip().is_loopback())
+    }
+
     /// The info, for a reader that knows the store's host as `store`.
     pub fn into_info(self, store: Option<IpAddr>) -> EndpointInfo {
         let published =
             Published { addresses: self.info.addresses, alternatives: self.alternatives };
         EndpointInfo { addresses: localise(&published, store), ..self.info }
     }
+}
+
+/// Whether one rank has published only loopback, while another may be unable to reach that: it comes
+/// to the store over a network, and is on another host or has published more.
+pub(super) fn has_stranded_rank(entries: &[Entry]) -> bool {
+    let (local, others): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.is_on_loopback());
+    let Some(first) = local.first() else { return false };
+    let uses_network = |ranks: &[&Entry]| ranks.iter().any(|it| it.store.is_some());
+    let spans_hosts = local.iter().any(|it| it.info.host_id != first.info.host_id);
+    uses_network(&others) || spans_hosts && uses_network(&local)
 }
 
 pub(super) fn plan(route: Route, options: &Options) -> Result<Plan> {

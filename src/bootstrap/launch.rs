@@ -9,10 +9,10 @@ use allfold_transport::address::Route;
 
 use super::address_table::{AddressTable, is_alone, out_of_range};
 use super::deadline::Deadline;
-use super::entry::{self, Entry, Listener, Notes, Position};
+use super::entry::{self, Listener, Notes};
 use super::keyspace::Keyspace;
-use super::registration::{Registration, timed_out};
-use super::rendezvous::{FAILURE_LINGER, PURPOSE, meet};
+use super::registration::timed_out;
+use super::rendezvous::{FAILURE_LINGER, PURPOSE, Participant, form};
 use super::store_location::{LOOPBACK, StoreLocation};
 use super::{pmi, sys};
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
@@ -98,7 +98,7 @@ impl Startup<'_> {
         let (mut lost, mut was_hosted) = (None, false);
         for _ in 0..=RETRIES {
             let server = match bound.take() {
-                None if self.options.rank == 0 => TcpStoreServer::bind(host, port, &tcp).map(Some),
+                None if self.options.rank == 0 => self.host_store(host, port, &tcp).map(Some),
                 bound => Ok(bound),
             };
             // A taken port may belong to a store: the program's own, or that of another rank 0.
@@ -121,6 +121,7 @@ impl Startup<'_> {
                 Err(error) => return Err(error),
             };
             let is_host = matches!(server, Ok(Some(_)));
+            let is_on_loopback = matches!(&server, Ok(Some(it)) if it.address().ip().is_loopback());
             let keyspace = Keyspace::new(&store, PURPOSE, self.options);
             if is_host {
                 keyspace.set_hosted(true)?;
@@ -133,10 +134,26 @@ impl Startup<'_> {
                     let reason = format!("the store that rank 0 hosts has gone: {error}");
                     lost = Some(Error::Rendezvous { ranks: vec![0], reason });
                 }
+                Err(error @ Error::TimedOut { .. }) if is_on_loopback => {
+                    tracing::warn!(
+                        "ranks on other hosts cannot reach the store at {url}. If the job has any, \
+                         set MASTER_ADDR here to this host's name or address"
+                    );
+                    return Err(error);
+                }
                 table => return table,
             }
         }
         Err(lost.unwrap_or_else(|| Error::rendezvous("the store keeps closing")))
+    }
+
+    /// `localhost` means loopback only, unless the launcher says that ranks will come from elsewhere.
+    fn host_store(&self, host: &str, port: u16, tcp: &TcpStoreOptions) -> Result<TcpStoreServer> {
+        let spans_hosts = self.options.launch.local_size.is_some_and(|it| it < self.options.size);
+        match spans_hosts && host.eq_ignore_ascii_case("localhost") {
+            true => TcpStoreServer::bind_everywhere(host, port, tcp),
+            false => TcpStoreServer::bind(host, port, tcp),
+        }
     }
 
     fn announced(&self, descriptor: i32) -> Result<AddressTable> {
@@ -192,10 +209,12 @@ impl Startup<'_> {
         // A job that names a store on the network may grow beyond its launcher's one host.
         let may_spread = options.store.is_some() && store.local_address().is_some();
         let is_one_host = options.is_one_host(options.size) && !may_spread;
-        let position = Position::new(Some(store), name, is_one_host);
-        let entry = Entry::new(listener, position, options, &mut notes);
-        let registration = Registration::new(options.rank, options.size, &entry, options);
-        let outcome = meet(listener, store, registration, is_host, self.deadline, options);
-        AddressTable::new(entry.and(outcome)?, listener.id(), notes)
+        let me = Participant {
+            rank: options.rank,
+            size: options.size,
+            is_one_host,
+            hosts_store: is_host,
+        };
+        form(listener, (store, name), me, self.deadline, options, notes)
     }
 }

@@ -19,7 +19,7 @@ use allfold_transport::wire::Wire;
 
 use super::address_table::{AddressTable, is_alone};
 use super::deadline::Deadline;
-use super::entry::{Entry, Listener, Notes, Position};
+use super::entry::{Entry, Listener, Notes, Position, has_stranded_rank};
 use super::keyspace::{Announcement, Keyspace, LeaderLease};
 use super::queue::{self, QueueReader, QueuedRegistration};
 use super::registration::{Outcome, Registration};
@@ -48,15 +48,54 @@ pub(crate) fn through_store(
         return Ok(AddressTable::alone(listener, options, notes));
     }
     notes.add("store", "the caller's".to_owned());
-    let position = Position::new(Some(store), None, options.is_one_host(size));
-    let entry = Entry::new(listener, position, options, &mut notes);
-    let registration = Registration::new(rank, size, &entry, options);
-    let outcome =
-        meet(listener, store, registration, false, Deadline::after(options.timeout), options);
-    AddressTable::new(entry.and(outcome)?, listener.id(), notes)
+    let deadline = Deadline::after(options.timeout);
+    let me = Participant { rank, size, is_one_host: options.is_one_host(size), hosts_store: false };
+    form(listener, (store, None), me, deadline, options, notes)
 }
 
-/// Takes part in one rendezvous. A member that `hosts_store` is the last to return.
+/// What a rank knows of its part in a rendezvous.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Participant {
+    pub rank: usize,
+    pub size: usize,
+    /// The launcher says that the whole group is on this host.
+    pub is_one_host: bool,
+    /// A rank that hosts the store is the last to return.
+    pub hosts_store: bool,
+}
+
+/// Listens, and meets the other ranks in `store`, whose host may have a `name`.
+///
+/// A rank that knows the store's host as `localhost` takes the job to be on loopback, and only the
+/// table can show that it is not. Every rank sees that in the same table, so all meet once more.
+pub(super) fn form(
+    listener: &dyn Listener,
+    (store, name): (&dyn Store, Option<&str>),
+    me: Participant,
+    deadline: Deadline,
+    options: &Options,
+    notes: Notes,
+) -> Result<AddressTable> {
+    let meet_from = |position| {
+        let mut notes = notes.clone();
+        let entry = Entry::new(listener, position, options, &mut notes);
+        let registration = Registration::new(me.rank, me.size, &entry, options);
+        let outcome = meet(listener, store, registration, me.hosts_store, deadline, options);
+        entry.and(outcome)?.into_table().map(|(group, entries)| (group, entries, notes))
+    };
+    let (mut group, mut entries, mut notes) =
+        meet_from(Position::new(Some(store), name, me.is_one_host))?;
+    if has_stranded_rank(&entries) {
+        tracing::info!(
+            "some ranks listen only on loopback, but others are not there: meeting again"
+        );
+        (group, entries, notes) =
+            meet_from(Position::new(Some(store), name, false).off_loopback(&entries))?;
+    }
+    AddressTable::from_entries(group, entries, listener.id(), notes)
+}
+
+/// Takes part in one rendezvous.
 pub(super) fn meet(
     listener: &dyn Listener,
     store: &dyn Store,

@@ -59,7 +59,8 @@ impl<S: Scheduler> Device<S> {
         self.id
     }
 
-    /// Listens on these addresses, unless it listens already, and says where it does.
+    /// Listens on these addresses, and says where it does. A device that listens already keeps its
+    /// addresses, and adds these only if it has been on loopback alone and they are not.
     pub fn listen(
         &self,
         on: &[IpAddr],
@@ -67,9 +68,13 @@ impl<S: Scheduler> Device<S> {
     ) -> io::Result<Vec<SocketAddr>> {
         let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
         let threads = threads.as_mut().ok_or_else(|| io::Error::other("the device is closed"))?;
-        let addresses =
-            threads.listening.take().map_or_else(|| threads.connector.listen(on, ports), Ok)?;
-        Ok(threads.listening.insert(addresses).clone())
+        let serves = |bound: &&Vec<SocketAddr>| {
+            on.iter().all(IpAddr::is_loopback) || bound.iter().any(|it| !it.ip().is_loopback())
+        };
+        match threads.listening.as_ref().filter(serves) {
+            Some(bound) => Ok(bound.clone()),
+            None => Ok(threads.listening.insert(threads.connector.listen(on, ports)?).clone()),
+        }
     }
 
     /// Takes the engine. `None` in a forked child, where the lock's holder may not exist.

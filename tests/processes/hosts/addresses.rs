@@ -20,19 +20,66 @@ fn every_hosts_own_name_may_mean_loopback() {
     assert!(log.contains("the store listens on every interface"), "{log}");
 }
 
+/// Runs `test` with the URL that a store on `host` prints.
+fn with_store(host: &Host, listen: &str, test: impl FnOnce(&str)) {
+    let words = [env!("CARGO_BIN_EXE_allfold"), "store", "--listen", listen];
+    let mut store = host.command(words).stdout(Stdio::piped()).spawn().unwrap();
+    let url = BufReader::new(store.stdout.take().unwrap()).lines().next();
+    let outcome = catch_unwind(AssertUnwindSafe(|| test(&url.unwrap().unwrap())));
+    store.kill().and_then(|()| store.wait()).unwrap();
+    outcome.unwrap();
+}
+
+/// Two ranks on each host, with that host's variables.
+fn job_with<const N: usize>(cluster: &Cluster<N>, variables: [String; N]) -> Job {
+    let hosts = cluster.hosts.iter().zip(&variables);
+    Job::of(hosts.flat_map(|(host, variables)| [host.rank(variables), host.rank(variables)]))
+}
+
 #[test]
 #[ignore = "needs root and iproute2"]
 fn a_stand_alone_store_prints_a_url_that_other_hosts_can_use() {
     let cluster = Cluster::<2>::new().with_names();
-    let words = [env!("CARGO_BIN_EXE_allfold"), "store", "--listen", "node0:0"];
-    let mut store = cluster.hosts[0].command(words).stdout(Stdio::piped()).spawn().unwrap();
-    let url = BufReader::new(store.stdout.take().unwrap()).lines().next();
-    let met = catch_unwind(AssertUnwindSafe(|| {
-        let variables = format!("ALLFOLD_TIMEOUT=20s ALLFOLD_STORE={}", url.unwrap().unwrap());
-        cluster.job(&variables).ask("connect")
-    }));
-    store.kill().and_then(|()| store.wait()).unwrap();
-    met.unwrap();
+    with_store(&cluster.hosts[0], "node0:0", |url| {
+        cluster.job(&format!("ALLFOLD_TIMEOUT=20s ALLFOLD_STORE={url}")).ask("connect");
+    });
+}
+
+/// The store is the program's own, and listens on every interface as PyTorch's does.
+#[test]
+#[ignore = "needs root and iproute2"]
+fn the_stores_own_host_may_know_it_as_loopback() {
+    let cluster = Cluster::<2>::new().with_names();
+    with_store(&cluster.hosts[0], "node0:29500", |_| {
+        for near in ["localhost", "127.0.0.1", "::1"] {
+            // The ranks need no further port to listen again.
+            let at = |host| format!("MASTER_ADDR={host} MASTER_PORT=29500 ALLFOLD_PORTS=5000-5001");
+            let reports = assert_all_can_dial(&mut job_with(&cluster, [near, "node0"].map(at)));
+            assert_has(&reports[1]["listen"], "10.0.0.10:500");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn rank_0_hosts_the_store_for_other_hosts_only_if_it_knows_of_them() {
+    let cluster = Cluster::<2>::new();
+    let job = |near: &str| job_with(&cluster, [format!("{AT_NODE_0} {near}"), AT_NODE_0.into()]);
+    assert_all_can_dial(&mut job("MASTER_ADDR=0.0.0.0"));
+    assert_all_can_dial(&mut job("MASTER_ADDR=localhost LOCAL_WORLD_SIZE=2"));
+
+    let mut job = job("MASTER_ADDR=localhost ALLFOLD_TIMEOUT=1 ALLFOLD_LOG=warn");
+    job.tell("connect");
+    job.ranks[0].hear_error("2, 3 have not entered it");
+    let log = job.ranks[0].finish();
+    assert!(log.contains("set MASTER_ADDR here to this host's name or address"), "{log}");
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn ranks_that_each_launcher_put_on_one_host_can_meet_across_hosts() {
+    let cluster = Cluster::<2>::new();
+    assert_all_can_dial(&mut cluster.job(&format!("{AT_NODE_0} LOCAL_WORLD_SIZE=4")));
 }
 
 #[test]

@@ -61,7 +61,19 @@ impl TcpStoreServer {
     ///
     /// [`Error::System`] if the port is taken, and [`Error::Store`] if TLS cannot be set up.
     pub fn bind(host: &str, port: u16, options: &TcpStoreOptions) -> Result<Self> {
-        let host = Host::parse(host);
+        Self::start(&Host::parse(host), port, options)
+    }
+
+    /// Listens on every interface, whatever `name` means here.
+    pub(crate) fn bind_everywhere(
+        name: &str,
+        port: u16,
+        options: &TcpStoreOptions,
+    ) -> Result<Self> {
+        Self::start(&Host::Name(name.to_owned()), port, options)
+    }
+
+    fn start(host: &Host, port: u16, options: &TcpStoreOptions) -> Result<Self> {
         let url = host.url(port);
         let shared = Shared {
             contents: Contents::default(),
@@ -72,7 +84,7 @@ impl TcpStoreServer {
         let runtime = RuntimeThread::start("allfold-store", shared)
             .map_err(|error| Error::system("start the store's thread", &error))?;
         let listening = runtime.enter(|shared| {
-            let listener = bind::bind(&host, port)
+            let listener = bind::bind(host, port)
                 .map_err(|error| Error::system(format!("listen on {url}"), &error))?;
             let address = listener.address();
             tokio::spawn(accept_all(listener, shared.clone()));
