@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allfold_transport::address::{System, zones_to_dial};
 use allfold_transport::connect::Config;
 use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
 
@@ -114,7 +115,8 @@ impl Listener for Endpoint {
 
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool {
         let connect = |address| TcpStream::connect_timeout(address, PROBE_LIMIT);
-        let error = peer.addresses.first().and_then(|address| connect(address).err());
-        error.is_some_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        let zones = peer.addresses.first().map(|&address| zones_to_dial(&System, address, &[]));
+        let mut errors = zones.iter().flatten().map_while(|address| connect(address).err());
+        errors.any(|error| error.kind() == ErrorKind::ConnectionRefused)
     }
 }

@@ -60,12 +60,20 @@ fn quantity(text: &str, unit: impl Fn(&str) -> Option<u128>) -> Option<u128> {
     scaled.is_multiple_of(divisor).then_some(scaled / divisor)
 }
 
-/// Reads `host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address. The host comes back
-/// without brackets.
+/// Reads `host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address. A link-local address may
+/// have a zone, as in `fe80::1%eth0`. The host comes back without brackets.
 pub fn parse_host_port(text: &str) -> Result<(String, Option<u16>), Expected> {
     const EXPECTED: Expected = "a host or host:port, such as node7, 10.0.0.7:29500 or [::1]:29500";
     let text = text.trim();
-    let is_v6 = |host: &str| host.parse::<Ipv6Addr>().is_ok();
+    let is_name = |it: &str| {
+        !it.is_empty() && it.chars().all(|it| it.is_alphanumeric() || "-._".contains(it))
+    };
+    let is_v6 = |host: &str| match host.split_once('%') {
+        Some((address, zone)) => {
+            address.parse().is_ok_and(|it: Ipv6Addr| it.is_unicast_link_local()) && is_name(zone)
+        }
+        None => host.parse::<Ipv6Addr>().is_ok(),
+    };
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !is_v6(text) && !text.ends_with(']') => {
             (host.trim(), Some(port.trim().parse().map_err(|_| EXPECTED)?))
@@ -73,9 +81,7 @@ pub fn parse_host_port(text: &str) -> Result<(String, Option<u16>), Expected> {
         _ => (text, None),
     };
     let host = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
-    let is_name = host.chars().all(|it| it.is_alphanumeric() || "-._".contains(it));
-    let is_valid = !host.is_empty() && (is_name || is_v6(host));
-    is_valid.then(|| (host.to_owned(), port)).ok_or(EXPECTED)
+    (is_name(host) || is_v6(host)).then(|| (host.to_owned(), port)).ok_or(EXPECTED)
 }
 
 pub(super) const A_PORT: Expected = "a port from 1 to 65535";

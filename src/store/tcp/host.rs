@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Host {
     Address(IpAddr),
+    /// A link-local address and its interface, as in `fe80::1%eth0`, which the resolver reads.
+    Zoned(String),
     Localhost,
     Name(String),
 }
@@ -16,6 +18,8 @@ impl Host {
         let text = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = text.parse::<IpAddr>() {
             Self::Address(address.to_canonical())
+        } else if text.contains('%') {
+            Self::Zoned(text.to_owned())
         } else if text.trim_end_matches('.').eq_ignore_ascii_case("localhost") {
             Self::Localhost
         } else {
@@ -27,6 +31,7 @@ impl Host {
     pub fn url(&self, port: u16) -> String {
         match self {
             Self::Address(address) => format!("tcp://{}", SocketAddr::new(*address, port)),
+            Self::Zoned(text) => format!("tcp://[{text}]:{port}"),
             name => format!("tcp://{name}:{port}"),
         }
     }
@@ -37,7 +42,7 @@ impl fmt::Display for Host {
         match self {
             Self::Address(address) => address.fmt(f),
             Self::Localhost => f.write_str("localhost"),
-            Self::Name(name) => f.write_str(name),
+            Self::Zoned(text) | Self::Name(text) => f.write_str(text),
         }
     }
 }

@@ -138,6 +138,46 @@ fn hosts_may_have_ipv6_alone_or_know_the_store_by_either_family() {
 }
 
 #[test]
+#[ignore = "needs root and iproute2"]
+fn hosts_may_have_only_link_local_addresses() {
+    let (switch, directory) = (Host::switch(), tempfile::tempdir().unwrap());
+    let hosts = std::array::from_fn::<_, 3, _>(|index| {
+        let host = Host::new(&format!("node{index}"));
+        // Each host numbers eth0 differently, and has other links that lead nowhere.
+        host.run(&format!(
+            "echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode
+            for it in $(seq {index}); do ip link add name spare$it type bridge; done
+            ip link add name veth0 up type veth peer name veth1
+            ip link set veth1 up
+            ip address add fe80::99/64 dev veth0 nodad"
+        ));
+        host.add_bridge("172.17.0.1/16");
+        host.plug(&switch, "eth0", &format!("fe80::1{index}/64"));
+        host.resolve(if index == 0 { "127.0.1.1 node0" } else { "fe80::10 node0" });
+        host
+    });
+    let cluster = Cluster { hosts, _switch: switch };
+    let indices =
+        cluster.hosts.each_ref().map(|host| host.run("ip -o link show eth0 | cut -d: -f1"));
+    assert!(indices[0] != indices[1] && indices[1] != indices[2], "{indices:?}");
+
+    let file = format!("ALLFOLD_STORE=file://{}", directory.path().display());
+    for variables in [
+        "MASTER_ADDR=fe80::10%eth0 MASTER_PORT=29500",
+        "MASTER_ADDR=[fe80::10]:29500 ALLFOLD_STREAMS=2",
+        "MASTER_ADDR=node0 MASTER_PORT=29500",
+        &format!("{file} GLOO_SOCKET_IFNAME=eth0"),
+        &file,
+    ] {
+        let mut job = cluster.job(variables);
+        assert_has(&assert_all_can_dial(&mut job)[2]["publish"], "[fe80::11]:");
+        // A refusal on the right interface shows that a rank has exited.
+        job.ranks.truncate(2);
+        assert_eq!(job.ask("shrink")[0]["pids"].as_array().unwrap().len(), 2, "{variables}");
+    }
+}
+
+#[test]
 #[ignore = "needs root, iproute2 and nftables"]
 fn the_interface_setting_moves_the_traffic_to_a_second_network() {
     let (cluster, fast) = (Cluster::<2>::new(), Host::switch());

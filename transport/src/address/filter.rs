@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::network::Interface;
+use super::network::{Interface, is_link_local};
 
-/// More addresses than this add nothing but length to a info.
+/// More addresses than this add nothing but length to an info.
 const MAX_ADDRESSES: usize = 8;
 
 /// A list such as `ib,eth0`, `10.1.0.0/16` or `^docker,lo`.
@@ -52,9 +52,10 @@ impl Filter {
         let is_excluded = |it: &Interface| self.excluded.iter().any(|not| not.excludes(it));
         let mut candidates: Vec<_> = all.iter().filter(|it| !is_excluded(it)).collect();
         let route = route.filter(|route| !route.is_loopback());
+        let narrowness = |ip: IpAddr| (ip.is_loopback(), is_link_local(ip) && Some(ip) != route);
         candidates.sort_by_key(|it| {
             let other_family = route.is_some_and(|route| route.is_ipv4() != it.address.is_ipv4());
-            (Some(it.address) != route, it.address.is_loopback(), other_family, it.remoteness())
+            (Some(it.address) != route, narrowness(it.address), other_family, it.remoteness())
         });
 
         let everything = [Pattern::Prefix(String::new())];
@@ -75,11 +76,12 @@ impl Filter {
             }
         }
 
-        // A peer on another host would take our loopback address for its own.
-        let is_local = chosen.iter().all(IpAddr::is_loopback);
+        // A peer on another host would take our loopback address for its own. And an interface
+        // with only a link-local address is seldom meant, if others match.
+        let widest = chosen.iter().copied().map(narrowness).min();
         let mut addresses = Vec::new();
         for address in chosen {
-            if address.is_loopback() == is_local && !addresses.contains(&address) {
+            if Some(narrowness(address)) == widest && !addresses.contains(&address) {
                 addresses.push(address);
             }
         }
@@ -91,6 +93,8 @@ impl Filter {
 impl Pattern {
     fn parse(item: &str) -> Option<Self> {
         let address = |text: &str| text.trim().trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        // As in `fe80::1%eth0`. The address alone finds its interface.
+        let item = item.split_once('%').map_or(item, |(address, _zone)| address);
         if let Some((base, length)) = item.split_once('/') {
             let (base, length) = (address(base)?, length.trim().parse().ok()?);
             let width = if base.is_ipv4() { 32 } else { 128 };

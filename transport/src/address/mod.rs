@@ -10,8 +10,10 @@ mod network;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod zone;
 
 pub use advertise::{Advertised, is_loopback_name, resolve};
 pub use filter::Filter;
 pub use network::{Interface, Network, System};
 pub use plan::{NoAddress, Plan, Published, Route, localise};
+pub use zone::{zones_to_bind, zones_to_dial};

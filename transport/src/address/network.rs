@@ -8,6 +8,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 pub struct Interface {
     /// As `ip address` or `ipconfig` shows it.
     pub name: String,
+    /// The system's number for it, which is the zone of a link-local address.
+    pub index: u32,
     /// The address.
     pub address: IpAddr,
     /// Whether the link is known to be up.
@@ -20,7 +22,10 @@ impl Interface {
         const HOST_ONLY: [&str; 8] =
             ["docker", "br-", "virbr", "veth", "cni", "podman", "lxc", "lxd"];
         let is_host_only = HOST_ONLY.iter().any(|prefix| self.name.starts_with(prefix));
-        (self.address.is_loopback(), is_host_only, !self.running, self.address.is_ipv6())
+        let ip = self.address;
+        let is_self_assigned =
+            matches!(ip, IpAddr::V4(v4) if v4.is_link_local()) || is_link_local(ip);
+        (ip.is_loopback(), is_host_only, !self.running, is_self_assigned, ip.is_ipv6())
     }
 }
 
@@ -41,10 +46,17 @@ impl Network for System {
     fn interfaces(&self) -> io::Result<Vec<Interface>> {
         let convert = |it: if_addrs::Interface| Interface {
             address: it.ip(),
+            index: it.index.unwrap_or_default(),
             running: it.is_oper_up(),
             name: it.name,
         };
-        Ok(if_addrs::get_if_addrs()?.into_iter().map(convert).collect())
+        let all = if_addrs::get_if_addrs()?;
+        // Systems also give link-local addresses to unplugged cards, and macOS to loopback.
+        let loopback = all.iter().find(|it| it.is_loopback()).and_then(|it| it.index);
+        let is_useful = |it: &if_addrs::Interface| {
+            !it.is_link_local() || it.is_oper_up() && it.index != loopback
+        };
+        Ok(all.into_iter().filter(is_useful).map(convert).collect())
     }
 
     fn default_route(&self) -> Option<IpAddr> {
@@ -65,7 +77,7 @@ pub(super) fn wildcard_like(address: IpAddr) -> IpAddr {
     if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }
 
-/// A link-local IPv6 address needs a scope, which means nothing on another host.
-pub(super) fn needs_scope(address: IpAddr) -> bool {
+/// Whether `address` is IPv6 and reaches no further than its link. Nearly every interface has one.
+pub(super) fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
 }

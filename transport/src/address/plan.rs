@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::network::{Interface, Network, needs_scope, wildcard_like};
+use super::network::{Interface, Network, is_link_local, wildcard_like};
 use super::{Advertised, Filter};
 use crate::wire;
 
@@ -74,14 +74,13 @@ impl Plan {
             Some(filter) => filter.names_only_loopback_addresses(),
             None => route == Route::OneHost && advertised.is_none(),
         };
-        let mut interfaces = match is_on_loopback {
+        let interfaces = match is_on_loopback {
             true => Vec::new(),
             false => network.interfaces().map_err(NoAddress::Unlisted)?,
         };
-        interfaces.retain(|it| !needs_scope(it.address));
         let local = match route {
             Route::OneHost => Some(LOOPBACK),
-            Route::From { local, .. } => Some(local.to_canonical()).filter(|it| !needs_scope(*it)),
+            Route::From { local, .. } => Some(local.to_canonical()),
             Route::BesideStore | Route::Unknown => None,
         };
         let guess = || best_guess(network, &interfaces);
@@ -103,11 +102,10 @@ impl Plan {
                 (vec![local], "the launcher has put every rank on this host")
             }
             (.., Some(local)) => {
-                let sibling = matches!(route, Route::From { both_families: true, .. })
-                    .then(|| other_family(&interfaces, local))
-                    .flatten();
-                adaptive = sibling.is_some();
-                ([local].into_iter().chain(sibling).collect(), "the route to the store")
+                let both_families = matches!(route, Route::From { both_families: true, .. });
+                let siblings = siblings(&interfaces, local, both_families);
+                adaptive = !siblings.is_empty();
+                ([local].into_iter().chain(siblings).collect(), "the route to the store")
             }
             _ if route == Route::BesideStore => {
                 adaptive = true;
@@ -134,6 +132,7 @@ impl Plan {
             false => Some(*it),
         };
         let mut addresses: Vec<_> = bound.iter().filter_map(concrete).collect();
+        addresses.dedup();
         if let (Some(Advertised { address, port }), Some(first)) = (self.advertised, bound.first())
         {
             let same_family = bound.iter().find(|it| it.is_ipv4() == address.is_ipv4());
@@ -151,7 +150,13 @@ impl Plan {
 /// Where to dial a rank, for a reader that knows the store's host by the address `store`.
 pub fn localise(published: &Published, store: Option<IpAddr>) -> Vec<SocketAddr> {
     let suited = store.and_then(|store| {
-        let found = published.alternatives.iter().find(|it| it.is_ipv4() == store.is_ipv4())?;
+        let likeness = |it: &&SocketAddr| {
+            (is_link_local(it.ip()) && !is_link_local(store), it.is_ipv4() != store.is_ipv4())
+        };
+        let found = published.alternatives.iter().min_by_key(likeness)?;
+        if found.ip().is_unspecified() && found.is_ipv4() != store.is_ipv4() {
+            return None;
+        }
         let address = if found.ip().is_unspecified() { store } else { found.ip() };
         Some(vec![SocketAddr::new(address, found.port())])
     });
@@ -159,20 +164,29 @@ pub fn localise(published: &Published, store: Option<IpAddr>) -> Vec<SocketAddr>
 }
 
 fn best_guess(network: &dyn Network, interfaces: &[Interface]) -> IpAddr {
-    let routed = network.default_route().filter(|it| !needs_scope(*it));
+    let routed = network.default_route().filter(|it| !is_link_local(*it));
     let likeliest = || interfaces.iter().min_by_key(|it| it.remoteness()).map(|it| it.address);
     routed.or_else(likeliest).unwrap_or(LOOPBACK)
 }
 
-/// IPv6's wildcard is left out where it could not be reached, and so perhaps not bound.
+/// IPv6's wildcard is left out where it could not be reached, and so perhaps not bound. A link-local
+/// address counts only on a host that has no better one.
 fn wildcards(interfaces: &[Interface]) -> Vec<IpAddr> {
-    let v6 = interfaces.iter().map(|it| it.address).find(|it| it.is_ipv6() && !it.is_loopback());
+    let best = interfaces.iter().min_by_key(|it| it.remoteness()).map(|it| it.address);
+    let routable = interfaces.iter().map(|it| it.address).filter(|it| !is_link_local(*it));
+    let v6 = routable.chain(best).find(|it| it.is_ipv6() && !it.is_loopback());
     [LOOPBACK].into_iter().chain(v6).map(wildcard_like).collect()
 }
 
-/// An address of the other family on the interface that has `address`.
-fn other_family(interfaces: &[Interface], address: IpAddr) -> Option<IpAddr> {
-    let name = &interfaces.iter().find(|it| it.address == address)?.name;
-    let mut siblings = interfaces.iter().filter(|it| it.name == *name).map(|it| it.address);
-    siblings.find(|it| it.is_ipv4() != address.is_ipv4())
+/// Further addresses of the interface that has `address`, for peers that cannot reach that one:
+/// those of the other family, or those beyond the link.
+fn siblings(interfaces: &[Interface], address: IpAddr, both_families: bool) -> Vec<IpAddr> {
+    let Some(own) = interfaces.iter().find(|it| it.address == address) else { return Vec::new() };
+    let is_needed =
+        |is_v4: &bool| is_link_local(address) || both_families && *is_v4 != address.is_ipv4();
+    let of_family = |is_v4| {
+        let mut all = interfaces.iter().filter(|it| it.name == own.name).map(|it| it.address);
+        all.find(|it| it.is_ipv4() == is_v4 && !is_link_local(*it))
+    };
+    [true, false].into_iter().filter(is_needed).filter_map(of_family).collect()
 }

@@ -12,6 +12,7 @@ impl Network for Host {
     fn interfaces(&self) -> io::Result<Vec<Interface>> {
         let interface = |&(name, address): &(&str, &str)| Interface {
             name: name.to_owned(),
+            index: self.interfaces.iter().position(|it| it.0 == name).unwrap() as u32,
             address: ip(address),
             running: true,
         };
@@ -63,7 +64,6 @@ fn a_rank_listens_only_on_its_route() {
         (from("10.1.0.5"), "10.1.0.5"),
         (from("::ffff:10.0.0.5"), "10.0.0.5"),
         (from("fd00::5"), "fd00::5"),
-        (from("fe80::1"), "10.0.10.5"),
         (from("127.0.0.1"), "127.0.0.1"),
         (from("::1"), "::1"),
         (Route::OneHost, "127.0.0.1"),
@@ -158,7 +158,7 @@ fn filters_select_in_order() {
 fn a_filter_that_matches_nothing_lists_what_exists() {
     for text in ["wlan", "=eth", "10.2.0.0/16", "10.0.0.6", "ib,^ib"] {
         let plan = Plan::new(&NODE, Route::Unknown, Filter::parse(text).as_ref(), None);
-        assert!(matches!(plan, Err(NoAddress::NoMatch(all)) if all.len() == 8), "{text}");
+        assert!(matches!(plan, Err(NoAddress::NoMatch(all)) if all.len() == 9), "{text}");
     }
     for text in [",", "^", "10.0.0.0/33", "eth0/8"] {
         assert_eq!(Filter::parse(text), None, "{text}");
@@ -190,4 +190,60 @@ fn a_name_is_not_advertised_as_loopback() {
     assert_eq!(choose("node7", &["127.0.1.1", "fd00::5", "10.0.0.5"]), Some(ip("10.0.0.5")));
     assert_eq!(choose("LocalHost", &["127.0.0.1"]), Some(ip("127.0.0.1")));
     assert_eq!(resolve("12345"), [] as [IpAddr; 0]);
+}
+
+const LINK_LOCAL: Host = Host {
+    interfaces: &[
+        ("lo", "127.0.0.1"),
+        ("docker0", "172.17.0.1"),
+        ("veth0", "fe80::d"),
+        ("eth0", "fe80::a"),
+        ("eth1", "fe80::b"),
+        ("eth1.7", "fe80::b"),
+    ],
+    default_route: None,
+};
+
+#[test]
+fn a_link_local_address_is_used_where_there_is_no_better_one() {
+    for (host, route, filter, expected) in [
+        (&LINK_LOCAL, Route::Unknown, "", "fe80::a"),
+        (&LINK_LOCAL, from("fe80::b"), "", "fe80::b"),
+        (&LINK_LOCAL, Route::Unknown, "eth1,lo", "fe80::b"),
+        (&LINK_LOCAL, Route::Unknown, "[fe80::a%eth0]", "fe80::a"),
+        (&LINK_LOCAL, Route::Unknown, "eth,docker", "172.17.0.1"),
+        (&LINK_LOCAL, Route::BesideStore, "", "0.0.0.0 ::"),
+        (&NODE, from("fd00::9"), "eth1,^fd00::/8", "10.0.0.5"),
+        (&NODE, from("fe80::1"), "eth1,ib0", "fe80::1 10.1.0.5"),
+        (&NODE, Route::Unknown, "fe80::/10", "fe80::1"),
+    ] {
+        let plan = Plan::new(host, route, Filter::parse(filter).as_ref(), None).unwrap();
+        assert_eq!(words(&plan.listen), expected, "{route:?} {filter}");
+    }
+}
+
+#[test]
+fn a_link_local_route_is_only_for_readers_that_have_one() {
+    let published = publish(&Plan::new(&NODE, from("fe80::1"), None, None).unwrap());
+    for (store, expected) in
+        [("fe80::9", "[fe80::1]:1"), ("10.0.0.9", "10.0.0.5:2"), ("fd00::9", "[fd00::5]:3")]
+    {
+        assert_eq!(words(&localise(&published, Some(ip(store)))), expected);
+    }
+}
+
+#[test]
+fn each_host_gives_a_link_local_address_its_own_zones() {
+    let bind = |address: &str| words(&zones_to_bind(&LINK_LOCAL, address.parse().unwrap()));
+    assert_eq!(bind("[fe80::b]:1"), "[fe80::b%4]:1 [fe80::b%5]:1");
+    assert_eq!((bind("[fe80::9]:1"), bind("[fd00::9]:1")), ("".into(), "[fd00::9]:1".into()));
+    for (address, own, expected) in [
+        ("[fe80::9%77]:1", "fe80::a", "[fe80::9%3]:1"),
+        ("[fe80::d]:1", "fe80::a", "[fe80::d%3]:1 [fe80::d%2]:1"),
+        ("[fe80::9]:1", "10.0.0.5", "[fe80::9%3]:1 [fe80::9%4]:1 [fe80::9%5]:1 [fe80::9%2]:1"),
+        ("10.0.0.9:1", "fe80::a", "10.0.0.9:1"),
+    ] {
+        let zones = zones_to_dial(&LINK_LOCAL, address.parse().unwrap(), &[ip(own)]);
+        assert_eq!(words(&zones), expected);
+    }
 }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::call::{Call, Linked, Setback};
 use super::channel::Connection;
+use crate::address::{System, zones_to_dial};
 use crate::sys::{self, ForkGuard};
 use crate::{Loss, is_hang_up};
 
@@ -38,7 +39,7 @@ pub async fn persist(
     is_wanted: impl Fn() -> bool,
 ) -> Result<Option<Linked>, Loss> {
     let peer_timeout = call.endpoint.config.peer_timeout;
-    let mut routes = Routes::new(&call.peer.addresses, call.stream)?;
+    let mut routes = Routes::new(call)?;
     let (mut unanswered, mut cut_off) = (0, 0);
     let mut pause = Duration::from_millis(1);
     while is_wanted() {
@@ -88,12 +89,18 @@ struct Routes {
 
 impl Routes {
     /// Each stream starts from another address.
-    fn new(addresses: &[SocketAddr], stream: usize) -> Result<Self, Loss> {
-        let mut open = VecDeque::from(addresses.to_vec());
-        let first = stream.checked_rem(open.len());
-        open.rotate_left(
+    fn new(Call { endpoint, peer, stream, .. }: Call<'_>) -> Result<Self, Loss> {
+        let mut addresses = peer.addresses.clone();
+        let first = stream.checked_rem(addresses.len());
+        addresses.rotate_left(
             first.ok_or_else(|| Loss::Garbled { error: "it published no address".to_owned() })?,
         );
+        let me = endpoint.handler.find(endpoint.config.id);
+        let mut own: Vec<_> = me.iter().flat_map(|me| &me.addresses).map(SocketAddr::ip).collect();
+        let first = stream.checked_rem(own.len());
+        own.rotate_left(first.unwrap_or(0));
+        let open: VecDeque<_> =
+            addresses.into_iter().flat_map(|it| zones_to_dial(&System, it, &own)).collect();
         Ok(Self { best: open[0], open, loss: None })
     }
 

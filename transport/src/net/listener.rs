@@ -1,6 +1,6 @@
 //! A TCP listener that stray connections cannot block.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use std::{io, mem};
 
@@ -37,11 +37,10 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens on `ip`. The unspecified IPv6 address takes IPv4 too. Call this inside a runtime.
-    pub fn bind(ip: IpAddr, port: u16) -> io::Result<Self> {
-        let address = SocketAddr::new(ip, port);
+    /// Listens on `address`. The unspecified IPv6 address takes IPv4 too. Call this inside a runtime.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = new_socket(address)?;
-        if ip == Ipv6Addr::UNSPECIFIED {
+        if address.ip() == Ipv6Addr::UNSPECIFIED {
             socket.set_only_v6(false)?;
         }
         sys::prepare_listener(&socket)?;
@@ -50,11 +49,12 @@ impl Listener {
         // Every rank may dial at once while this process is stopped.
         socket.listen(sys::LONGEST_BACKLOG)?;
         let socket = TcpListener::from_std(socket.into())?;
-        let (address, spare) = (socket.local_addr()?, Some(new_socket(address)?));
+        let address = SocketAddr::new(address.ip(), socket.local_addr()?.port());
+        let spare = Some(new_socket(address)?);
         Ok(Self { _guard: ForkGuard::new(&socket), socket, address, spare })
     }
 
-    /// Where it listens.
+    /// Where it listens, without a zone, which would mean nothing to other hosts.
     pub fn address(&self) -> SocketAddr {
         self.address
     }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use allfold_transport::address::{System, zones_to_dial};
 use allfold_transport::is_hang_up;
 use allfold_transport::sys::{descriptor_shortage, explain};
 use tokio::net::lookup_host;
@@ -106,11 +107,15 @@ impl Search {
 
 async fn resolve(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
     let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    let addresses = match host {
-        Host::Name(name) => return Ok(lookup_host((name.as_str(), port)).await?.collect()),
-        Host::Address(address) if !address.is_unspecified() => std::slice::from_ref(address),
+    let found: Vec<SocketAddr> = match host {
+        Host::Name(text) | Host::Zoned(text) => lookup_host((text.as_str(), port)).await?.collect(),
+        Host::Address(address) if !address.is_unspecified() => vec![(*address, port).into()],
         // A server that listens everywhere gives its address as unspecified.
-        Host::Address(_) | Host::Localhost => &loopback,
+        Host::Address(_) | Host::Localhost => loopback.map(|it| (it, port).into()).into(),
     };
-    Ok(addresses.iter().map(|&address| SocketAddr::new(address, port)).collect())
+    let with_zones = |address| match address {
+        SocketAddr::V6(v6) if v6.scope_id() != 0 => vec![address],
+        _ => zones_to_dial(&System, address, &[]),
+    };
+    Ok(found.into_iter().flat_map(with_zones).collect())
 }
