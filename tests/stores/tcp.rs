@@ -151,3 +151,15 @@ async fn both_ends_work_inside_a_runtime() {
     let (_server, store) = server_and_client();
     assert_eq!(store.add("count", 2), Ok(2));
 }
+
+/// Windows and macOS would allow the bind. PyTorch's store holds the wildcard.
+#[test]
+fn a_port_is_taken_if_another_program_listens_on_every_address() {
+    let other = TcpListener::bind("0.0.0.0:0").unwrap();
+    let bound = TcpStoreServer::bind("127.0.0.1", other.local_addr().unwrap().port(), &options());
+    let in_use = std::io::ErrorKind::AddrInUse;
+    assert!(
+        matches!(bound, Err(allfold::Error::System { kind, .. }) if kind == in_use),
+        "{bound:?}"
+    );
+}

@@ -1,6 +1,6 @@
 //! A TCP listener that stray connections cannot block.
 
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use std::{io, mem};
 
@@ -12,6 +12,8 @@ use super::Handshakes;
 use crate::sys::{self, ForkGuard};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
+/// This host accepts its own dial at once. Only a refusal can be slow, and only on Windows.
+const PROBE_LIMIT: Duration = Duration::from_millis(100);
 
 /// Bounds on the connections that have not finished their greeting: the first exchange, which
 /// tells a real client from a stray connection.
@@ -38,14 +40,18 @@ pub struct Listener {
 
 impl Listener {
     /// Listens on `address`. The unspecified IPv6 address takes IPv4 too. Call this inside a runtime.
+    ///
+    /// It fails with `AddrInUse` if another listener gets the connections to `address`.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = new_socket(address)?;
-        if address.ip() == Ipv6Addr::UNSPECIFIED {
-            socket.set_only_v6(false)?;
+        if address.port() != 0 {
+            // Windows and macOS let an address be bound beside another program's wildcard, and it
+            // would then take that program's connections. Binding first spares most dials.
+            drop(bound_socket(address)?);
+            if is_served(address)? {
+                return Err(io::ErrorKind::AddrInUse.into());
+            }
         }
-        sys::prepare_listener(&socket)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
+        let socket = bound_socket(address)?;
         // Every rank may dial at once while this process is stopped.
         socket.listen(sys::LONGEST_BACKLOG)?;
         let socket = TcpListener::from_std(socket.into())?;
@@ -113,4 +119,43 @@ impl Listener {
 
 fn new_socket(address: SocketAddr) -> io::Result<Socket> {
     Socket::new(Domain::for_address(address), Type::STREAM, None)
+}
+
+fn bound_socket(address: SocketAddr) -> io::Result<Socket> {
+    let socket = new_socket(address)?;
+    if address.ip() == Ipv6Addr::UNSPECIFIED {
+        socket.set_only_v6(false)?;
+    }
+    sys::prepare_listener(&socket)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+/// Whether something accepts connections at `address`, which is one of this host's.
+fn is_served(mut address: SocketAddr) -> io::Result<bool> {
+    if address.ip().is_unspecified() {
+        address = (Ipv4Addr::LOCALHOST, address.port()).into();
+    }
+    let probe = new_socket(address)?;
+    sys::prepare_dial(&probe, PROBE_LIMIT)?;
+    if probe.connect_timeout(&address.into(), PROBE_LIMIT).is_err() {
+        return Ok(false);
+    }
+    // The kernel may pick that very port for our end, and connect it to itself.
+    let is_itself = probe.local_addr()?.as_socket().is_some_and(|it| it.port() == address.port());
+    if is_itself {
+        probe.set_linger(Some(Duration::ZERO))?;
+    }
+    Ok(!is_itself)
+}
+
+#[test]
+fn a_port_is_served_only_while_something_listens() {
+    let socket = bound_socket((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    let wildcard = (Ipv6Addr::UNSPECIFIED, address.port()).into();
+    assert_eq!([address, wildcard].map(|it| is_served(it).unwrap()), [false; 2]);
+    socket.listen(4).unwrap();
+    assert_eq!([address, wildcard].map(|it| is_served(it).unwrap()), [true; 2]);
 }
