@@ -95,7 +95,11 @@ impl<S: Scheduler> Device<S> {
         };
         let (mut core, began) = (self.progress.lock(), Instant::now());
         core.engine.close();
-        core.wait_until(Some(began + FINAL_NOTICES), |core| core.engine.is_flushed().then_some(()));
+        // Closing a socket with input unread resets it, and Windows then discards what the peer has
+        // yet to read. So this reads on until the peers, who have our goodbye, hang up.
+        core.wait_until(Some(began + FINAL_NOTICES), |core| {
+            (core.engine.is_flushed() && !core.engine.has_socket_links()).then_some(())
+        });
         let patience = if std::thread::panicking() { FINAL_NOTICES } else { self.peer_timeout };
         core.wait_until(began.checked_add(patience), |core| {
             core.engine.unconfirmed().next().is_none().then_some(())

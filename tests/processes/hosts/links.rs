@@ -185,3 +185,28 @@ fn a_link_that_the_kernels_buffers_limit_opens_more_connections_and_says_why() {
     let grown = reports.find(|it| it.as_str().unwrap().contains(" connections;"));
     assert_has(&grown.expect("it should open more"), "tcp_wmem (0 KiB) limits each connection");
 }
+
+/// On Windows a reset would destroy the notice, and the peer would not learn the cause.
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_rank_that_closes_after_a_failure_resets_no_connection() {
+    let cluster = Cluster::<2>::new();
+    let resets = || -> u64 {
+        let counters = "nstat -asz TcpExtTCPAbortOnClose TcpExtTCPAbortOnData";
+        let sum = format!("{counters} | awk '/Abort/ {{ sum += $2 }} END {{ print sum }}'");
+        cluster.hosts[1].run(&sum).trim().parse().unwrap()
+    };
+    let ends_in_a_reset = |_: &u8| {
+        let mut job = connected(&cluster, "ALLFOLD_RECONNECT=off");
+        job.ask("window 8");
+        job.ranks[0].tell("put_forever 1");
+        let before = resets();
+        job.ranks[1].tell("abort");
+        job.ranks[1].finish();
+        job.ranks[0].hear_error("on purpose");
+        resets() > before
+    };
+    // A closing rank waits only briefly, so a loaded machine may still see one now and then.
+    let rounds = (0..10).filter(ends_in_a_reset).count();
+    assert!(rounds <= 2, "{rounds} of 10 rounds ended in a reset");
+}

@@ -92,6 +92,7 @@ impl Rank {
             ("grow", []) => self.context = Some(self.context().grow(&store()?, 1)?),
             ("shrink", gone) => return self.shrink(gone),
             ("drop", []) => self.context = None,
+            ("abort", []) => self.context().abort("on purpose"),
             ("exit", &[status]) => std::process::exit(status as i32),
             ("panic", []) => {
                 let unwind = || {

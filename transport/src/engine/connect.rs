@@ -244,6 +244,13 @@ impl Engine {
         })
     }
 
+    /// Whether any peer's frames still travel through a socket.
+    pub fn has_socket_links(&self) -> bool {
+        let links =
+            self.peers.connected().iter().map(|&it| self.peers[it].connection.capabilities());
+        links.flatten().any(|link| !link.is_in_memory)
+    }
+
     /// The peers that may not have all that was reported as sent. A peer that has read our goodbye
     /// hangs up, and until then closing the socket could destroy bytes on their way.
     pub fn unconfirmed(&self) -> impl Iterator<Item = &EndpointInfo> {

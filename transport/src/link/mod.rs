@@ -79,7 +79,8 @@ pub type StreamDialler = Box<dyn Fn(Range<usize>) + Send>;
 ///
 /// No progress is `Ok(0)` or an empty slice, never `WouldBlock`, and only then is the link's
 /// [source](Self::source) sure to report the next change. The end of the stream is `UnexpectedEof`,
-/// and like every other read error it comes after all the bytes that arrived.
+/// and like every other read error it comes after all the bytes that arrived. The exception is a
+/// reset on Windows, which discards the bytes that have not been read.
 pub trait Link: Send {
     /// What it can do.
     fn capabilities(&self) -> Capabilities;
