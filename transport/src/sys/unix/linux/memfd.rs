@@ -1,11 +1,16 @@
 //! A memory file with no name in any directory, which a peer opens through `/proc`.
+//!
+//! A peer in another user or PID namespace cannot, as when each rank has a rootless container. It
+//! asks the creator for the descriptor instead, which needs the creator to be running.
 
 use std::ffi::{CString, c_int, c_void};
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::sync::Arc;
 
+use super::handover::{self, Handover};
 use crate::sys::os::checked;
 use crate::sys::shared_memory::{Place, not_offered};
 
@@ -15,7 +20,10 @@ pub const MAP_FLAGS: c_int = libc::MAP_SHARED | libc::MAP_POPULATE;
 const SEALS: c_int = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
 
 #[derive(Debug)]
-pub struct Opening(File);
+pub struct Opening {
+    file: Arc<File>,
+    _handover: Option<Handover>,
+}
 
 impl Opening {
     pub fn create(place: &mut Place, len: usize) -> io::Result<Self> {
@@ -36,29 +44,38 @@ impl Opening {
         // SAFETY: the call takes no pointer.
         checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
         place.descriptor = file.as_raw_fd() as u32;
-        Ok(Self(file))
+        let file = Arc::new(file);
+        // Most peers do not need it, so a sandbox that refuses it must not cost them the memory.
+        Ok(Self { _handover: Handover::start(place.name, file.clone()).ok(), file })
     }
 
     pub fn enter(place: &Place) -> io::Result<File> {
-        // In another PID namespace the numbers may lead anywhere, and opening a device or a pipe
-        // has effects. So pin what is there without opening it, and look first.
-        let theirs = format!("/proc/{}/fd/{}", place.pid, place.descriptor);
-        let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(theirs)?;
-        let ours = format!("/proc/self/fd/{}", pinned.as_raw_fd());
-        if fs::read_link(&ours)?.as_os_str()
-            != format!("/memfd:{} (deleted)", place.label()).as_str()
-        {
-            return Err(not_offered());
-        }
-        let file = File::options().read(true).write(true).open(ours)?;
+        let file = open_through_proc(place).or_else(|error| {
+            handover::fetch(place.name).map_err(|second| {
+                let [error, second] = [error, second].map(|it| crate::sys::explain(&it));
+                io::Error::other(format!("through /proc: {error}; through a Unix socket: {second}"))
+            })
+        })?;
         // SAFETY: the call takes no pointer.
         let seals = checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
         if seals & SEALS == SEALS { Ok(file) } else { Err(not_offered()) }
     }
 
     pub fn file(&self) -> &File {
-        &self.0
+        &self.file
     }
+}
+
+fn open_through_proc(place: &Place) -> io::Result<File> {
+    // In another PID namespace the numbers may lead anywhere, and opening a device or a pipe
+    // has effects. So pin what is there without opening it, and look first.
+    let theirs = format!("/proc/{}/fd/{}", place.pid, place.descriptor);
+    let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(theirs)?;
+    let ours = format!("/proc/self/fd/{}", pinned.as_raw_fd());
+    if fs::read_link(&ours)?.as_os_str() != format!("/memfd:{} (deleted)", place.label()).as_str() {
+        return Err(not_offered());
+    }
+    File::options().read(true).write(true).open(ours)
 }
 
 /// Growing a file past `ulimit -f` raises SIGXFSZ, which kills.

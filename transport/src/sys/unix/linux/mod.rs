@@ -1,6 +1,8 @@
 //! Linux.
 
+mod handover;
 mod memfd;
+mod pipe_quota;
 mod tcp;
 mod zero_copy;
 

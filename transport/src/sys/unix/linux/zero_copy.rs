@@ -2,21 +2,16 @@
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use socket2::Socket;
 
 use super::SEND_FLAGS;
+use super::pipe_quota::Permit;
 use crate::RawBytes;
 use crate::sys::os::{checked, is_buffer_shortage};
 
 const PIPE_BYTES: libc::c_int = 1 << 20;
-
-/// A pipe costs two descriptors and a part of the user's allowance, so a process has few.
-const MAX_PIPES: usize = 16;
-static PIPES: AtomicUsize = AtomicUsize::new(0);
 
 /// Sends pages to one socket.
 #[derive(Debug, Default)]
@@ -92,15 +87,14 @@ struct Pipe {
     reader: PipeReader,
     writer: PipeWriter,
     held: usize,
+    _permit: Permit,
 }
 
 impl Pipe {
     fn new() -> io::Result<Self> {
+        let _permit = Permit::take(PIPE_BYTES as usize)?;
         let (reader, writer) = io::pipe()?;
-        let pipe = Self { reader, writer, held: 0 };
-        if PIPES.fetch_add(1, Relaxed) >= MAX_PIPES {
-            return Err(io::Error::other("other links have all of this process's pipes"));
-        }
+        let pipe = Self { reader, writer, held: 0, _permit };
         // SAFETY: the call takes no pointer.
         checked(unsafe { libc::fcntl(pipe.writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) })?;
         Ok(pipe)
@@ -134,12 +128,6 @@ impl Pipe {
             }
         }
         Ok(true)
-    }
-}
-
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        PIPES.fetch_sub(1, Relaxed);
     }
 }
 
