@@ -7,7 +7,7 @@ use allfold_transport::address::{
     Advertised, Network, NoAddress, Plan, Published, Route, System, is_loopback_name, localise,
     resolve,
 };
-use allfold_transport::{EndpointId, EndpointInfo, sys, wire};
+use allfold_transport::{EndpointId, EndpointInfo, log, sys, wire};
 
 use crate::store::Store;
 use crate::{Error, Options, Result};
@@ -29,7 +29,7 @@ pub(super) struct Notes(pub Vec<(&'static str, String)>);
 
 impl Notes {
     pub fn add(&mut self, topic: &'static str, text: String) {
-        tracing::info!("{topic}: {text}");
+        log!(INFO, "{topic}: {text}");
         self.0.push((topic, text));
     }
 }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use allfold_transport::EndpointInfo;
+use allfold_transport::log;
 use allfold_transport::wire::Wire;
 
 use super::address_table::AddressTable;
@@ -57,7 +58,7 @@ pub(crate) fn apply(
             if let Some(place @ 1..) = announcement.place(registration.nonce)
                 && let Err(error) = keyspace.leave(session, announcement.members.len(), place)
             {
-                tracing::debug!("could not record that this rank has left the store: {error}");
+                log!(DEBUG, "could not record that this rank has left the store: {error}");
             }
             return AddressTable::new(announcement.outcome, listener.id(), notes);
         }
@@ -204,7 +205,7 @@ fn end_session(
         .remove_lease()
         .and_then(|()| keyspace.leave_last(session, members, idle_limit, has_exited));
     if let Err(error) = left {
-        tracing::debug!("could not clear up after the newcomers: {error}");
+        log!(DEBUG, "could not clear up after the newcomers: {error}");
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use allfold_transport::security::{Secret, sign, verify};
 use allfold_transport::wire::{Malformed, Wire};
-use allfold_transport::{sys, wire};
+use allfold_transport::{log, sys, wire};
 use bytes::Bytes;
 
 use super::deadline::Deadline;
@@ -248,7 +248,7 @@ impl<'a> Keyspace<'a> {
             } else if !places.is_empty() && places.into_iter().all(&has_exited) {
                 break;
             } else if idle_deadline.has_passed() {
-                tracing::warn!("{staying} ranks came to the rendezvous but never left");
+                log!(WARN, "{staying} ranks came to the rendezvous but never left");
                 // They may only be slow, so the announcement stays.
                 return Ok(());
             } else {

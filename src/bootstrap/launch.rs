@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use allfold_transport::address::Route;
+use allfold_transport::log;
 
 use super::address_table::{AddressTable, is_alone, out_of_range};
 use super::deadline::Deadline;
@@ -13,7 +14,7 @@ use super::entry::{self, Listener, Notes};
 use super::keyspace::Keyspace;
 use super::registration::timed_out;
 use super::rendezvous::{FAILURE_LINGER, PURPOSE, Participant, form};
-use super::store_location::{LOOPBACK, StoreLocation};
+use super::store_location::{self, LOOPBACK, StoreLocation};
 use super::{pmi, sys};
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
 use crate::{Error, Options, Result, StoreUrl};
@@ -86,7 +87,7 @@ impl Startup<'_> {
         self.meet_in(&store, url, false)
     }
 
-    /// Meets in a store that rank 0 hosts, and may have `bound` already.
+    /// Meets in a store that a rank hosts, and may have `bound` already.
     fn embedded(
         &self,
         host: &str,
@@ -95,10 +96,11 @@ impl Startup<'_> {
     ) -> Result<AddressTable> {
         let url = StoreUrl::Tcp { host: host.to_owned(), port };
         let mut tcp = self.store_options();
+        let should_host = bound.is_some() || store_location::is_host(self.options, host);
         let (mut lost, mut was_hosted) = (None, false);
         for _ in 0..=RETRIES {
             let server = match bound.take() {
-                None if self.options.rank == 0 => self.host_store(host, port, &tcp).map(Some),
+                None if should_host => self.host_store(host, port, &tcp).map(Some),
                 bound => Ok(bound),
             };
             // A taken port may belong to a store: the program's own, or that of another rank 0.
@@ -113,9 +115,11 @@ impl Startup<'_> {
             let connecting = Deadline::after(tcp.timeout);
             let store = match TcpStore::connect(host, port, &tcp) {
                 Ok(store) => store,
-                Err(error) if self.options.rank == 0 => return Err(server.err().unwrap_or(error)),
+                Err(error) if should_host || self.options.rank == 0 => {
+                    return Err(server.err().unwrap_or(error));
+                }
                 Err(error) if connecting.has_passed() => {
-                    tracing::warn!("rank 0's store did not answer: {error}");
+                    log!(WARN, "the store that a rank should host did not answer: {error}");
                     return Err(lost.unwrap_or_else(|| timed_out(self.deadline.limit, vec![0])));
                 }
                 Err(error) => return Err(error),
@@ -135,7 +139,8 @@ impl Startup<'_> {
                     lost = Some(Error::Rendezvous { ranks: vec![0], reason });
                 }
                 Err(error @ Error::TimedOut { .. }) if is_on_loopback => {
-                    tracing::warn!(
+                    log!(
+                        WARN,
                         "ranks on other hosts cannot reach the store at {url}. If the job has any, \
                          set MASTER_ADDR here to this host's name or address"
                     );

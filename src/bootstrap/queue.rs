@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use allfold_transport::log;
 use allfold_transport::wire;
 
 use super::keyspace::Keyspace;
@@ -80,7 +81,7 @@ impl<'a> QueueReader<'a> {
             self.keyspace.store.delete(&key)?;
             match self.keyspace.verify(&key, &bytes) {
                 Ok(queued) => arrivals.push(queued),
-                Err(why) => tracing::warn!("ignoring the store's key {key:?}: {why}"),
+                Err(why) => log!(WARN, "ignoring the store's key {key:?}: {why}"),
             }
         }
         Ok(arrivals)

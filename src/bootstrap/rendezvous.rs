@@ -15,6 +15,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use allfold_transport::log;
 use allfold_transport::wire::Wire;
 
 use super::address_table::{AddressTable, is_alone};
@@ -86,9 +87,7 @@ pub(super) fn form(
     let (mut group, mut entries, mut notes) =
         meet_from(Position::new(Some(store), name, me.is_one_host))?;
     if has_stranded_rank(&entries) {
-        tracing::info!(
-            "some ranks listen only on loopback, but others are not there: meeting again"
-        );
+        log!(INFO, "some ranks listen only on loopback, but others are not there: meeting again");
         (group, entries, notes) =
             meet_from(Position::new(Some(store), name, false).off_loopback(&entries))?;
     }
@@ -120,7 +119,7 @@ pub(super) fn meet(
     if let Err(error) =
         member.leave(listener, session, &announcement, idle_limit.min(deadline.limit))
     {
-        tracing::debug!("could not clear up after the rendezvous: {error}");
+        log!(DEBUG, "could not clear up after the rendezvous: {error}");
     }
     Ok(announcement.outcome)
 }
@@ -162,7 +161,7 @@ impl Member<'_> {
                 Some(announcement) => return Ok((lease.session, announcement)),
                 None => dead = Some(lease.session),
             }
-            tracing::debug!("the rendezvous's session is stale or has lost its leader");
+            log!(DEBUG, "the rendezvous's session is stale or has lost its leader");
         }
     }
 

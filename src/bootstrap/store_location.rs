@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::sys;
-use crate::options::Meeting;
+use crate::options::{Meeting, Placement};
 use crate::{Error, Options, Result, StoreUrl};
 
 pub(super) const LOOPBACK: &str = "127.0.0.1";
@@ -15,7 +15,7 @@ pub(super) enum StoreLocation {
     External(StoreUrl),
     /// torchrun's store, which supports neither secrets nor TLS.
     Agent { host: String, port: u16 },
-    /// A store that rank 0 hosts.
+    /// A store that a rank hosts: see [`is_host`].
     Embedded { host: String, port: u16 },
     /// A store that rank 0 hosts on a free port, which it announces through PMI on this descriptor.
     Announced(i32),
@@ -36,7 +36,7 @@ impl StoreLocation {
                 return Ok((Self::Agent { host: host.clone(), port }, "torchrun's own"));
             }
             (_, Some(host), Some(port)) => {
-                let reason = "hosted by rank 0, at MASTER_ADDR and MASTER_PORT";
+                let reason = "hosted by a rank, at MASTER_ADDR and MASTER_PORT";
                 return Ok((Self::Embedded { host: host.clone(), port }, reason));
             }
             (Meeting::Pmi(descriptor), ..) => {
@@ -59,14 +59,27 @@ impl StoreLocation {
         let can_derive = matches!(meeting, Meeting::Derived { .. } | Meeting::Directory(_));
         match (port, &options.launch.job_id) {
             (Some(port), _) => {
-                Ok((Self::Embedded { host, port }, "hosted by rank 0, at MASTER_PORT"))
+                Ok((Self::Embedded { host, port }, "hosted by a rank, at MASTER_PORT"))
             }
             (None, Some(job)) if can_derive => {
-                let reason = "hosted by rank 0, on a port derived from the job's id";
+                let reason = "hosted by a rank, on a port derived from the job's id";
                 Ok((Self::Embedded { host, port: derived_port(job) }, reason))
             }
             (None, _) => Err(missing("MASTER_PORT", "a free port on rank 0's host")),
         }
+    }
+}
+
+/// Whether this rank should host the embedded store on `host`. That is rank 0's task, unless the
+/// store is on the first host of the launcher's list, and the launcher has put rank 0 elsewhere.
+pub(super) fn is_host(options: &Options, host: &str) -> bool {
+    match (&options.launch.meeting, options.launch.placement) {
+        (Meeting::Derived { host: Some(first) }, Some(Placement { node, local_rank }))
+            if first.eq_ignore_ascii_case(host) =>
+        {
+            node == 0 && (local_rank == 0 || options.rank == 0)
+        }
+        _ => options.rank == 0,
     }
 }
 

@@ -47,6 +47,7 @@ impl TcpDevice {
     pub fn new(options: &Options) -> Result<Self> {
         options.validate()?;
         options.log.inspect(|level| level.__start_printing());
+        Options::log_unknown_variables();
         let config = Config {
             id: EndpointId(sys::random()),
             host_id: bootstrap::host_id(options),

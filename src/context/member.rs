@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use allfold_transport::EndpointInfo;
 use allfold_transport::engine::GroupKey;
 use allfold_transport::foreign::contain;
+use allfold_transport::log;
 
 use super::Context;
 use super::device::{Endpoint, TcpDevice};
@@ -118,7 +119,7 @@ impl Member {
         {
             locked.flush(Instant::now() + FINAL_NOTICES);
             drop(locked);
-            contain(|| tracing::warn!(rank = self.group.rank, "{error}"));
+            contain(|| log!(WARN, rank = self.group.rank, "{error}"));
         }
         error
     }
@@ -148,7 +149,7 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         if let Err(error) = self.close() {
-            tracing::warn!(rank = self.group.rank, "{error}");
+            log!(WARN, rank = self.group.rank, "{error}");
         }
     }
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use allfold_transport::log;
+
 use super::member::{self, INIT, Member};
 use super::refusal::refused;
 use super::watch::Watch;
@@ -82,7 +84,7 @@ impl Communicator {
     ) -> Result<Self> {
         let member = Arc::new(Member::join(gpu, id, place, watch, timeout)?);
         let communicator = Self { member, stream: Stream::default(), timeout };
-        tracing::info!("{communicator}");
+        log!(INFO, "{communicator}");
         Ok(communicator)
     }
 

@@ -7,6 +7,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 use std::{hint, mem, slice, thread};
 
+use allfold_transport::log;
+
 use super::ffi::nccl::{Config, Progress, RawUniqueId};
 use super::ffi::{Handle, call};
 use super::wait::{self, GRACE};
@@ -226,7 +228,7 @@ pub(super) fn fail(members: &[&Member], error: Error) -> Error {
     if ended.is_empty() {
         return error;
     }
-    tracing::warn!(rank = ended[0].rank, "{error}");
+    log!(WARN, rank = ended[0].rank, "{error}");
     for watch in ended.iter().filter_map(|member| member.watch.as_ref()) {
         watch.announce(&error.to_string());
     }

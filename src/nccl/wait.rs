@@ -4,6 +4,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use allfold_transport::log;
+
 use crate::{Error, Operation, Result};
 
 /// How long each step of a clean-up may hold up its caller.
@@ -42,16 +44,16 @@ pub(super) fn clean_up(
         let running = running.clone();
         let spawned = thread::Builder::new().name("allfold-cleanup".into()).spawn(move || {
             if let Err(error) = job() {
-                tracing::warn!("{error}");
+                log!(WARN, "{error}");
             }
             drop(running);
         });
         if let Err(error) = spawned {
-            tracing::warn!("GPU resources are leaked, for want of a thread to free them: {error}");
+            log!(WARN, "GPU resources are leaked, for want of a thread to free them: {error}");
         }
     }
     drop(running);
     if finished.recv_timeout(GRACE) == Err(mpsc::RecvTimeoutError::Timeout) {
-        tracing::warn!("the GPU is still busy after {GRACE:?}: freeing goes on in the background");
+        log!(WARN, "the GPU is still busy after {GRACE:?}: freeing goes on in the background");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::hostlist::first_host;
+use super::slurm;
 use super::text::parse_host_port;
 use super::variables::{Variables, missing};
 use crate::Result;
@@ -17,6 +17,15 @@ pub(crate) struct Launch {
     /// Its name for the job: the same on every rank.
     pub job_id: Option<String>,
     pub meeting: Meeting,
+    /// Where it has put this process, if rank 0 need not be on the host that `meeting` names.
+    pub placement: Option<Placement>,
+}
+
+/// A process's host, and its number there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub node: usize,
+    pub local_rank: usize,
 }
 
 /// What a launcher offers as a place to meet.
@@ -26,7 +35,7 @@ pub(crate) enum Meeting {
     Nothing,
     /// It already serves a store on the master's port.
     AgentStore,
-    /// It names rank 0's host, if it can, and a port can be derived from the job's id.
+    /// It names the job's first host, if it can, and a port can be derived from the job's id.
     Derived { host: Option<String> },
     /// It keeps this directory for the job on each host, and removes it afterwards.
     Directory(PathBuf),
@@ -63,7 +72,7 @@ const LAUNCHERS: [Launcher; 5] = [
         name: "Slurm",
         rank: "SLURM_PROCID",
         size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
-        read: slurm,
+        read: slurm::read,
     },
 ];
 
@@ -90,11 +99,11 @@ fn torchrun(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
     let agent = variables.text("TORCHELASTIC_USE_AGENT_STORE")?;
     let has_store = agent.is_some_and(|it| it.eq_ignore_ascii_case("true") || it == "1");
     Ok(Some(Launch {
-        description: None,
         local_size: variables.number("LOCAL_WORLD_SIZE")?,
         // The restart count is no part of it: each host's agent keeps its own, and they can differ.
         job_id: variables.text("TORCHELASTIC_RUN_ID")?,
         meeting: if has_store { Meeting::AgentStore } else { Meeting::Nothing },
+        ..Launch::default()
     }))
 }
 
@@ -109,11 +118,11 @@ fn paddle(variables: &Variables, size: usize) -> Result<Option<Launch>> {
         .collect();
     let is_one_host = hosts.len() == size && hosts.iter().all(|host| *host == hosts[0]);
     Ok(Some(Launch {
-        description: None,
         local_size: variables.number("PADDLE_LOCAL_SIZE")?.or(is_one_host.then_some(size)),
         // The master's own port is taken by Paddle's store, which speaks another protocol.
         job_id: master.as_ref().map(|(host, port)| format!("paddle-{host}-{}", port.unwrap_or(0))),
         meeting: master.map_or(Meeting::Nothing, |(host, _)| Meeting::Derived { host: Some(host) }),
+        ..Launch::default()
     }))
 }
 
@@ -123,10 +132,10 @@ fn open_mpi(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
     let jobs = own.and_then(|own| Path::new(&own).parent().map(PathBuf::from));
     let directory = jobs.or(variables.text("PMIX_SERVER_TMPDIR")?.map(PathBuf::from));
     Ok(Some(Launch {
-        description: None,
         local_size: variables.number("OMPI_COMM_WORLD_LOCAL_SIZE")?,
         job_id: variables.first(&["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"])?,
         meeting: directory.map_or(Meeting::Derived { host: None }, Meeting::Directory),
+        ..Launch::default()
     }))
 }
 
@@ -137,26 +146,11 @@ fn pmi(variables: &Variables, size: usize) -> Result<Option<Launch>> {
         && variables.number("SLURM_PROCID")? == variables.number("PMI_RANK")?
         && variables.number("SLURM_STEP_NUM_TASKS")? == Some(size)
     {
-        return slurm(variables, size);
+        return slurm::read(variables, size);
     }
     let descriptor = variables.parse("PMI_FD", |text| {
         text.parse().ok().filter(|number| *number >= 0).ok_or("a file descriptor's number")
     })?;
     let meeting = descriptor.map_or(Meeting::Nothing, Meeting::Pmi);
     Ok(Some(Launch { local_size, meeting, ..Launch::default() }))
-}
-
-fn slurm(variables: &Variables, size: usize) -> Result<Option<Launch>> {
-    /// Slurm numbers the batch script and salloc's shell from here up.
-    const SPECIAL_STEPS: u32 = 0xFFFF_FFF0;
-    let step = variables.first(&["SLURM_STEP_ID", "SLURM_STEPID"])?;
-    let step = step.and_then(|step| step.parse::<u32>().ok()).filter(|it| *it < SPECIAL_STEPS);
-    let Some(step) = step else { return Ok(None) };
-    let job = variables.first(&["SLURM_JOB_ID", "SLURM_JOBID"])?.unwrap_or_default();
-    Ok(Some(Launch {
-        description: None,
-        local_size: (variables.number("SLURM_STEP_NUM_NODES")? == Some(1)).then_some(size),
-        job_id: Some(format!("slurm-{job}.{step}")),
-        meeting: Meeting::Derived { host: variables.parse("SLURM_STEP_NODELIST", first_host)? },
-    }))
 }

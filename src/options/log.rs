@@ -1,6 +1,10 @@
-//! Prints `tracing` events, for programs that have no subscriber of their own.
+//! Prints the log, for programs that have no `tracing` subscriber of their own.
 
-use tracing::Level;
+use std::io::Write;
+
+use allfold_transport::log::{self, Level};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 
 use super::text::Expected;
 
@@ -17,8 +21,8 @@ pub enum LogLevel {
 }
 
 impl LogLevel {
-    /// Prints events to standard error from now on, unless the program has a `tracing` subscriber
-    /// already. It is visible only for `allfold store`, which has no device to call it.
+    /// Prints events to standard error from now on, whenever the program has no `tracing`
+    /// subscriber. It is visible only for the `allfold` program, whose stores have no device.
     #[doc(hidden)]
     pub fn __start_printing(self) {
         let level = match self {
@@ -28,10 +32,7 @@ impl LogLevel {
             Self::Debug => Level::DEBUG,
             Self::Trace => Level::TRACE,
         };
-        // Reporting a failed write to the same stream would panic.
-        let printer = tracing_subscriber::fmt().log_internal_errors(false);
-        let _ =
-            printer.with_max_level(level).with_ansi(false).with_writer(std::io::stderr).try_init();
+        log::set_fallback(level, print);
     }
 
     pub(super) fn parse(text: &str) -> Result<Option<Self>, Expected> {
@@ -45,4 +46,13 @@ impl LogLevel {
             _ => return Err("off, error, warn, info, debug or trace"),
         }))
     }
+}
+
+fn print(level: Level, module: &str, text: &str) {
+    let mut time = String::new();
+    let _ = SystemTime.format_time(&mut Writer::new(&mut time));
+    // The text may come from a peer, and must not control the terminal.
+    let line = format!("{time} {level:>5} {module}: {}\n", text.replace('\x1b', "\\x1b"));
+    // One write keeps the line whole. There is nowhere to report its failure.
+    let _ = std::io::stderr().write_all(line.as_bytes());
 }

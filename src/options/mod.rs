@@ -5,7 +5,9 @@ pub mod fuzzing;
 mod hostlist;
 mod launcher;
 mod log;
+mod names;
 mod settings;
+mod slurm;
 mod store_url;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,7 +17,7 @@ mod variables;
 
 pub use allfold_transport::link::ZeroCopy;
 pub use allfold_transport::security::{Secret, Tls};
-pub(crate) use launcher::Meeting;
+pub(crate) use launcher::{Meeting, Placement};
 pub use log::LogLevel;
 pub use settings::{Options, Transport};
 pub use store_url::StoreUrl;

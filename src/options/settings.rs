@@ -68,8 +68,8 @@ pub struct Options {
     /// `ALLFOLD_RECONNECT`: whether a connection between hosts is made again after a reset, with no
     /// call noticing. The default is on. A link does so only if both its ends have it on.
     pub reconnect: bool,
-    /// `ALLFOLD_LOG`: prints `tracing` events of this level and above to standard error, unless the
-    /// program has a subscriber of its own.
+    /// `ALLFOLD_LOG`: prints allfold's events of this level and above to standard error, unless the
+    /// program has a `tracing` subscriber, which then gets them.
     pub log: Option<LogLevel>,
     /// `ALLFOLD_NCCL_PATH`: NCCL's library, or its directory. The default is the `libnccl.so.2` that
     /// the system's loader finds. Only the feature `nccl` reads it.

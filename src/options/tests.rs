@@ -161,6 +161,8 @@ fn the_innermost_launcher_counts() {
         ("", "", 0, 1, None),
         (batch, "", 0, 1, None),
         (batch, "SLURM_STEP_ID=4294967290", 0, 1, None),
+        (batch, "SLURM_STEP_ID=0;SLURM_PTY_PORT=1", 0, 1, None),
+        (srun, "SLURM_PTY_PORT=1", 5, 6, Some("slurm-9.1")),
         (srun, "", 5, 6, Some("slurm-9.1")),
         (srun, "WORLD_SIZE=6", 5, 6, Some("slurm-9.1")),
         (srun, "PMI_RANK=5;PMI_SIZE=6;PMI_FD=9", 5, 6, Some("slurm-9.1")),
@@ -172,4 +174,69 @@ fn the_innermost_launcher_counts() {
         let options = read(&format!("{outer};{inner}")).unwrap();
         assert_eq!((options.rank, options.size, options.job_id.as_deref()), (rank, size, job));
     }
+}
+
+#[test]
+fn a_command_typed_in_slurms_shell_is_told_from_a_task() {
+    // Slurm 22.05 gave these, and the task's process id.
+    for (how, stat, task, is_typed) in [
+        ("typed in srun --pty bash", "64 (a) b) R 60 60 58 34817 60", 58, true),
+        ("srun, typed in that shell", "85 (cut) R 80 80 74 0 -1", 80, false),
+        ("srun --pty ./script", "133 (cut) R 128 128 128 34817 128", 128, false),
+    ] {
+        assert_eq!(slurm::is_shell_job(stat, task), is_typed, "{how}");
+    }
+}
+
+/// The warnings for `NAME=value` pairs separated by semicolons.
+fn warnings(variables: &str) -> Vec<String> {
+    let pairs = || variables.split(';').filter_map(|pair| pair.split_once('='));
+    let lookup = |name: &str| pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+    names::unknown_variables(pairs().map(|pair| pair.0.into()), lookup)
+}
+
+#[test]
+fn an_unknown_variable_is_given_the_nearest_name() {
+    for (name, nearest) in [
+        ("ALLFOLD_SECRETS", "ALLFOLD_SECRET"),
+        ("ALLFOLD_PRECISON", "ALLFOLD_PRECISION"),
+        ("ALLFOLD_TIME_OUT", "ALLFOLD_TIMEOUT"),
+        ("ALLFOLD_PEERTIMEOUT", "ALLFOLD_PEER_TIMEOUT"),
+        ("ALLFOLD_PORT", "ALLFOLD_PORTS"),
+        ("ALLFOLD_LOG_LEVEL", "ALLFOLD_LOG"),
+        ("ALLFOLD_CERT", "ALLFOLD_TLS_CERT"),
+        ("ALLFOLD_ALGO", "ALLFOLD_ALGORITHM"),
+        ("ALLFOLD_STROE", "ALLFOLD_STORE"),
+        ("ALLFOLD_MASTER_ADDR", "MASTER_ADDR"),
+        ("allfold_secret", "ALLFOLD_SECRET"),
+    ] {
+        let warning = format!("{name} is not a setting, and is ignored. Did you mean {nearest}?");
+        assert_eq!(warnings(&format!("{name}=hunter2")), [warning]);
+    }
+    let harmless = "ALLFOLD_SECRETS= ;ALLFOLD=x;ALLFOLD_TEST_PYTHON=x;ALLFOLD_REPLACE_GLOO=1;A=1";
+    assert_eq!(warnings(harmless), [""; 0]);
+}
+
+#[test]
+fn every_variable_that_is_read_is_a_known_name() {
+    let unknown = std::cell::RefCell::new(Vec::new());
+    let ask = |name: &str| {
+        unknown.borrow_mut().extend(warnings(&format!("{name}=x")));
+        None::<&str>
+    };
+    Options::from_variables(ask).unwrap();
+    assert_eq!(unknown.into_inner(), [""; 0], "add these to `Options::values`");
+}
+
+#[test]
+fn changed_settings_are_listed_as_one_would_type_them() {
+    assert_eq!(read("ALLFOLD_TIMEOUT=30min;ALLFOLD_TRANSPORT=Auto").unwrap().__changed(), []);
+    let variables = "RANK=1;WORLD_SIZE=2;MASTER_ADDR=a;MASTER_PORT=9;ALLFOLD_STORE=tcp://b:1;\
+        ALLFOLD_JOB_ID=j;ALLFOLD_TRANSPORT=tcp;ALLFOLD_INTERFACE=eth0;ALLFOLD_ADVERTISE=c:2;\
+        ALLFOLD_PORTS=3-4;ALLFOLD_TIMEOUT=none;ALLFOLD_PEER_TIMEOUT=1.5s;ALLFOLD_SECRET=key;\
+        ALLFOLD_HOST_ID=h;ALLFOLD_PRECISION=bf16-wire;ALLFOLD_ALGORITHM=ring;ALLFOLD_STREAMS=2;\
+        ALLFOLD_RECONNECT=off;ALLFOLD_ZERO_COPY=on;ALLFOLD_LOG=warn;ALLFOLD_NCCL_PATH=n";
+    let changed = read(variables).unwrap().__changed();
+    let pairs: Vec<_> = changed.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    assert_eq!(pairs.join(";"), variables.replace("=key", "=***"));
 }

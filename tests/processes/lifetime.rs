@@ -89,3 +89,19 @@ fn the_log_tells_of_a_failure_and_never_of_the_secret() {
         assert!(!log.contains("sesame") && !log.contains(as_bytes.trim_matches(['[', ']'])));
     }
 }
+
+#[test]
+fn a_program_may_install_its_subscriber_after_the_log_has_begun() {
+    let mut job = Job::start(2, &Venue::stand_alone(), "ALLFOLD_LOG=info ALLFOLD_SECRETS=sesame");
+    for order in ["connect", "subscribe", "connect"] {
+        job.ask(order);
+    }
+    for log in job.ranks.iter_mut().map(Process::finish) {
+        // The program's subscriber leaves out the level.
+        let listens = log.lines().filter(|line| line.contains("listen: 127.0.0.1:"));
+        let has_level: Vec<_> = listens.map(|line| line.contains(" INFO ")).collect();
+        assert_eq!(has_level, [true, false], "{log}");
+        assert_eq!(log.matches("Did you mean ALLFOLD_SECRET?").count(), 1, "{log}");
+        assert!(!log.contains("sesame"), "{log}");
+    }
+}

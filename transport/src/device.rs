@@ -14,7 +14,7 @@ use crate::engine::{Admission, BUDGET, Engine, LinkId};
 use crate::link::Link;
 use crate::progress::{Guard, Progress, Scheduler};
 use crate::sys::Birth;
-use crate::{EndpointId, EndpointInfo, Loss};
+use crate::{EndpointId, EndpointInfo, Loss, log};
 
 /// How long closing tries to deliver notices and goodbyes.
 const FINAL_NOTICES: Duration = Duration::from_millis(500);
@@ -114,7 +114,7 @@ impl<S: Scheduler> Device<S> {
         if threads.background.thread().id() != std::thread::current().id()
             && threads.background.join().is_err()
         {
-            tracing::error!("the background thread had panicked");
+            log!(ERROR, "the background thread had panicked");
         }
         unconfirmed
     }

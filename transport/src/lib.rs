@@ -12,6 +12,7 @@ pub mod foreign;
 mod frame;
 mod group;
 pub mod link;
+pub mod log;
 mod loss;
 mod message;
 pub mod net;

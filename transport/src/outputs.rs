@@ -108,17 +108,15 @@ impl Outputs {
     }
 }
 
-/// Queues a `tracing` event. The values that it names are moved into it.
-macro_rules! log {
+/// Queues a log event. The values that it names are moved into it.
+macro_rules! queue_log {
     ($outputs:expr, $level:ident, $($event:tt)*) => {
-        if tracing::Level::$level <= tracing::level_filters::LevelFilter::current() {
-            $outputs.logs.push_back(Box::new(move || {
-                tracing::event!(tracing::Level::$level, $($event)*)
-            }));
+        if $crate::log::is_enabled($crate::log::Level::$level) {
+            $outputs.logs.push_back(Box::new(move || $crate::log!($level, $($event)*)));
         }
     };
 }
-pub(crate) use log;
+pub(crate) use queue_log;
 
 #[cfg(test)]
 impl Outputs {

@@ -146,3 +146,20 @@ fn pmi_is_spoken_on_an_inherited_socket() {
     assert!(converse("cmd=response_to_init rc=-1\n").0.unwrap_err().contains("rc=-1"));
     assert_eq!(converse("").0.unwrap_err(), "the launcher hung up");
 }
+
+#[test]
+fn slurms_first_host_has_the_store_wherever_rank_0_is() {
+    let hosts = |(rank, node, local): (u8, u8, u8), host| {
+        let options = read(&format!(
+            "SLURM_STEP_ID=0;SLURM_NTASKS=4;SLURM_STEP_NODELIST=n[1-2];SLURM_PROCID={rank};\
+             SLURM_NODEID={node};SLURM_LOCALID={local}"
+        ));
+        super::super::store_location::is_host(&options.unwrap(), host)
+    };
+    let usual = [(0, 0, 0), (1, 0, 1), (2, 1, 0), (3, 1, 1)];
+    let reversed = [(0, 1, 0), (1, 1, 1), (2, 0, 0), (3, 0, 1)];
+    assert_eq!(usual.map(|task| hosts(task, "n1")), [true, false, false, false]);
+    assert_eq!(reversed.map(|task| hosts(task, "n1")), [false, false, true, false]);
+    // Any other MASTER_ADDR is rank 0's host.
+    assert_eq!(reversed.map(|task| hosts(task, "n2")), [true, false, false, false]);
+}

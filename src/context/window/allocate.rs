@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allfold_transport::engine::MAX_MESSAGE;
 use allfold_transport::sys::{self, Invitation, ShmHandle};
 use allfold_transport::wire::{Malformed, Wire};
-use allfold_transport::{Extent, Region, Regions, wire};
+use allfold_transport::{Extent, Region, Regions, log, wire};
 
 use super::Window;
 use crate::context::{Context, describe};
@@ -108,7 +108,7 @@ impl Context {
             return None;
         }
         Region::open(handle, extent)
-            .inspect_err(|error| tracing::warn!(rank, %error, "cannot map a window's part, so a link carries its accesses"))
+            .inspect_err(|error| log!(WARN, rank, %error, "cannot map a window's part, so a link carries its accesses"))
             .ok()
     }
 }
@@ -123,7 +123,7 @@ fn allocate(extent: Extent) -> io::Result<(Region, Option<Invitation>)> {
     Ok(match Region::shared(extent) {
         Ok((region, invitation)) => (region, Some(invitation)),
         Err(error) => {
-            tracing::warn!(%error, "no shared memory for a window, so links carry its accesses");
+            log!(WARN, %error, "no shared memory for a window, so links carry its accesses");
             (private, None)
         }
     })

@@ -94,6 +94,7 @@ impl Rank {
             ("drop", []) => self.context = None,
             ("abort", []) => self.context().abort("on purpose"),
             ("exit", &[status]) => std::process::exit(status as i32),
+            ("subscribe", []) => tracing_subscriber::fmt().without_time().with_level(false).init(),
             ("panic", []) => {
                 let unwind = || {
                     let _dropped = self.context.take();

@@ -15,10 +15,10 @@ use super::handshake::{
     read_preamble, read_record, write_record,
 };
 use super::session::Session;
-use crate::EndpointId;
 use crate::engine::Admission;
 use crate::link::Rings;
 use crate::security::Role;
+use crate::{EndpointId, log};
 
 /// Reads and answers the greeting. Fails if it names another endpoint, or in a `shortage` of
 /// descriptors, whose reason the caller is then sent.
@@ -35,7 +35,7 @@ pub async fn hear_greeting(
                 (Reception::Stranger, io::Error::other("it asked for another endpoint"))
             }
             (_, Some(why)) => {
-                tracing::warn!("cannot take a rank's connection: {why}");
+                log!(WARN, "cannot take a rank's connection: {why}");
                 (Reception::Unable { why: why.clone() }, io::Error::other(why))
             }
             (Greeting { protection, .. }, None) => {
@@ -60,13 +60,13 @@ pub async fn answer(
         Ok((Some(accepted), carrier)) => (accepted, carrier),
         Ok((None, _)) => return,
         Err(error) => {
-            tracing::info!(%from, "a caller's handshake failed: {error}");
+            log!(INFO, %from, "a caller's handshake failed: {error}");
             return linger(&mut connection).await;
         }
     };
     let mut link = match connection.into_link(carrier, endpoint.config.zero_copy, None) {
         Ok(link) => link,
-        Err(error) => return tracing::debug!(%from, "a new link broke: {error}"),
+        Err(error) => return log!(DEBUG, %from, "a new link broke: {error}"),
     };
     match accepted {
         Accepted::Resumed(session, connection) => session.resume(connection, link),

@@ -11,7 +11,7 @@ use super::handshake::{
 use crate::link::{Link, Rings, StreamDialler};
 use crate::security::Role;
 use crate::wire::Malformed;
-use crate::{EndpointInfo, is_hang_up};
+use crate::{EndpointInfo, is_hang_up, log};
 
 /// Why a connection did not become a link.
 pub enum Setback {
@@ -112,7 +112,8 @@ impl Call<'_> {
             Answer::Rejected => return Err(io::Error::other("it has given this rank up for lost")),
         };
         if invitation.is_some() && shared.is_none() {
-            tracing::info!(
+            log!(
+                INFO,
                 host = peer.host,
                 pid = peer.pid,
                 "using TCP to a peer: it did not take our shared memory"

@@ -10,7 +10,7 @@ use super::handshake::Purpose;
 use super::retry::persist;
 use crate::link::{Link, LinkKind, MAX_STREAMS, StreamDialler};
 use crate::security::Role;
-use crate::{EndpointId, EndpointInfo, Loss, sys};
+use crate::{EndpointId, EndpointInfo, Loss, log, sys};
 
 /// The two ends of a dial.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl Dialler {
             _ => return,
         };
         let kind = link.capabilities().kind;
-        tracing::debug!(host = peer.host, pid = peer.pid, ?kind, "linked to a peer");
+        log!(DEBUG, host = peer.host, pid = peer.pid, ?kind, "linked to a peer");
         handler.attach(peer.id, link);
         if kind != LinkKind::SharedMemory {
             for stream in 1..self.endpoint.config.streams.min(MAX_STREAMS) {
@@ -48,12 +48,7 @@ impl Dialler {
             Ok(Some(link)) => self.endpoint.handler.attach_stream(peer.id, link),
             outcome => {
                 let why = outcome.err();
-                tracing::info!(
-                    host = peer.host,
-                    pid = peer.pid,
-                    ?why,
-                    "cannot open stream {stream}"
-                );
+                log!(INFO, host = peer.host, pid = peer.pid, ?why, "cannot open stream {stream}");
                 return false;
             }
         }
@@ -118,7 +113,7 @@ pub fn make_resumable(
                 &EndpointInfo::new(endpoint.config.id, endpoint.config.host_id.clone(), Vec::new());
             let call = Call { endpoint, me, peer, stream, purpose, stream_dialler: &|| None };
             let linked = persist(call, limit, || true).await.map_err(|loss| {
-                tracing::debug!(host = peer.host, pid = peer.pid, ?loss, "cannot reconnect");
+                log!(DEBUG, host = peer.host, pid = peer.pid, ?loss, "cannot reconnect");
             })?;
             Ok(linked.map(|(link, _)| link))
         };

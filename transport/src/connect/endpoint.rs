@@ -10,7 +10,7 @@ use super::handshake::Protection;
 use super::session::Sessions;
 use crate::link::{MAX_STREAMS, ZeroCopy};
 use crate::security::{Secret, Tls, TlsContext};
-use crate::{EndpointId, EndpointInfo};
+use crate::{EndpointId, EndpointInfo, log};
 
 /// How long a host may stay silent, unless a user says otherwise.
 pub const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -69,7 +69,7 @@ impl Endpoint {
             (true, false) => "it is on another host",
             (false, _) => "shared memory is turned off",
         };
-        tracing::debug!(host = peer.host, pid = peer.pid, "using TCP to a peer: {why}");
+        log!(DEBUG, host = peer.host, pid = peer.pid, "using TCP to a peer: {why}");
         false
     }
 
@@ -94,7 +94,8 @@ impl Endpoint {
 pub fn or_tcp<T>(memory: io::Result<T>, peer: &EndpointInfo) -> Option<T> {
     let log = |error: &io::Error| {
         let error = crate::sys::explain(error);
-        tracing::warn!(
+        log!(
+            WARN,
             host = peer.host,
             pid = peer.pid,
             "using TCP to a peer: cannot share memory with it: {error}"

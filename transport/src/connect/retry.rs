@@ -14,7 +14,7 @@ use super::call::{Call, Linked, Setback};
 use super::channel::Connection;
 use crate::address::{System, zones_to_dial};
 use crate::sys::{self, ForkGuard};
-use crate::{Loss, is_hang_up};
+use crate::{Loss, is_hang_up, log};
 
 /// How long a dial waits for one address before it also tries the next.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -105,7 +105,7 @@ impl Routes {
     }
 
     fn strike(&mut self, address: SocketAddr, loss: Loss) {
-        tracing::debug!(?loss, "an address failed");
+        log!(DEBUG, ?loss, "an address failed");
         self.open.retain(|open| *open != address);
         if address == self.best {
             self.loss = Some(loss);

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::ConnectionHandler;
 use super::handshake::Purpose;
-use crate::EndpointId;
 use crate::link::{Link, Redial, Resumable};
 use crate::security::Role;
+use crate::{EndpointId, log};
 
 /// A killed rank must be named within a second, so a peer that takes longer than this to accept a
 /// connection is lost. Its handshake may then take any time, since it may be only stopped.
@@ -87,7 +87,7 @@ impl Session {
     /// Passes connection `number` to the link, unless a later one has overtaken it.
     pub fn resume(&self, number: u64, mut link: Box<dyn Link>) {
         if number > *self.latest.borrow() {
-            tracing::info!(connection = number, "made a connection again after a reset");
+            log!(INFO, connection = number, "made a connection again after a reset");
             let is_registered = self.handler.register(self.peer, link.as_mut()).is_ok();
             self.deliver(number, is_registered.then_some(link));
         }

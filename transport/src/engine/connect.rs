@@ -7,7 +7,7 @@ use super::peers::MYSELF;
 use crate::connection::Admission;
 use crate::frame::{Control, Failure, Frame};
 use crate::link::{self, Link};
-use crate::outputs::{Event, GroupKey, Owner, log};
+use crate::outputs::{Event, GroupKey, Owner, queue_log};
 use crate::payload::Body;
 use crate::{EndpointId, EndpointInfo, Loss};
 
@@ -133,7 +133,7 @@ impl Engine {
         }
         let peer = &mut self.peers[index];
         let (info, link) = (peer.info.clone(), peer.connection.kind());
-        log!(self.out, DEBUG, host = info.host, pid = info.pid, ?link, "connected");
+        queue_log!(self.out, DEBUG, host = info.host, pid = info.pid, ?link, "connected");
         peer.matcher.handle_linked(&mut self.pool, &mut self.out);
         for group in self.groups.ended_with(index) {
             self.repeat_final_notices(index, group);
@@ -183,7 +183,7 @@ impl Engine {
         peer.connection.close(loss.clone());
         peer.matcher.handle_lost(&mut self.pool, &mut self.out);
         let info = peer.info.clone();
-        log!(self.out, DEBUG, host = info.host, pid = info.pid, ?loss, "disconnected");
+        queue_log!(self.out, DEBUG, host = info.host, pid = info.pid, ?loss, "disconnected");
         self.peers.unlist_connected(index);
         self.fail_transfers_with(index, None);
     }

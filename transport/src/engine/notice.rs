@@ -4,7 +4,7 @@ use super::Engine;
 use super::group::{agreement, diagnosis};
 use super::peers::MYSELF;
 use crate::frame::{Control, Failure, Frame, RankSet};
-use crate::outputs::{Event, GroupKey, log};
+use crate::outputs::{Event, GroupKey, queue_log};
 use crate::payload::Body;
 use crate::wire::{Malformed, Wire};
 use crate::{Loss, UnboundBuffer};
@@ -30,7 +30,7 @@ impl Engine {
         self.announce(key, &Control::Failed { failure: failure.clone() });
         self.retract_group(key);
         self.out.event(Event::GroupFailed(key));
-        log!(self.out, WARN, group, rank, ?failure, "the group has failed");
+        queue_log!(self.out, WARN, group, rank, ?failure, "the group has failed");
     }
 
     /// Tells the neighbours, and everyone who would otherwise see only our connection close.

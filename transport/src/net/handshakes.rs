@@ -8,6 +8,8 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
+use crate::log;
+
 /// Each handshake is a task that owns its connection, so aborting the task closes the connection.
 pub struct Handshakes {
     /// Each task with its start time, oldest first.
@@ -36,7 +38,7 @@ impl Handshakes {
         let handshake = timeout(self.time_limit, handshake);
         let task = tokio::spawn(async move {
             if let Err(error) = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                tracing::debug!(%from, "turned a connection away: {error}");
+                log!(DEBUG, %from, "turned a connection away: {error}");
             }
         });
         self.tasks.push_back((Instant::now(), task.abort_handle()));

@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::yield_now;
 
 use super::Handshakes;
+use crate::log;
 use crate::sys::{self, ForkGuard};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
@@ -91,9 +92,9 @@ impl Listener {
                     let is_shortage = sys::descriptor_shortage(&error).is_some();
                     let error = sys::explain(&error);
                     if is_shortage && !mem::replace(&mut has_warned, true) {
-                        tracing::warn!("{owner} cannot take a connection: {error}");
+                        log!(WARN, "{owner} cannot take a connection: {error}");
                     } else {
-                        tracing::debug!("{owner} cannot take a connection: {error}");
+                        log!(DEBUG, "{owner} cannot take a connection: {error}");
                     }
                     // Pause first, so that real clients finish their greetings and are not closed.
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;

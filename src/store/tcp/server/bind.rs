@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
 use allfold_transport::address::{System, zones_to_bind};
+use allfold_transport::log;
 use allfold_transport::net::Listener;
 
 use crate::store::tcp::host::Host;
@@ -32,7 +33,8 @@ fn everywhere(host: &Host, port: u16) -> io::Result<Listener> {
         bound => bound,
     }?;
     let port = listener.address().port();
-    tracing::warn!(
+    log!(
+        WARN,
         "the store listens on every interface at port {port}, because {host} is not a literal \
          address of this machine"
     );

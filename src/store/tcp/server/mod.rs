@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allfold_transport::log;
 use allfold_transport::net::{Limits, Listener, RuntimeThread};
 use tokio::select;
 use tokio::sync::{Semaphore, watch};
@@ -119,7 +120,7 @@ async fn accept_all(listener: Listener, shared: Arc<Shared>) {
             let client = admit::admit(socket?, &shared.setup, shortage).await?;
             tokio::spawn(async move {
                 if let Err(error) = session::run(client, &shared).await {
-                    tracing::debug!(?peer, %error, "a store connection ended");
+                    log!(DEBUG, ?peer, %error, "a store connection ended");
                 }
             });
             Ok(())

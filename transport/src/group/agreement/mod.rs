@@ -16,7 +16,7 @@ use self::paxos::Paxos;
 use self::routes::Routes;
 use crate::connection::Contact;
 use crate::frame::{Control, Decision, Packet, RankSet};
-use crate::outputs::{Action, Event, GroupKey, Outputs, log};
+use crate::outputs::{Action, Event, GroupKey, Outputs, queue_log};
 
 #[derive(Debug)]
 pub(crate) struct Agreement {
@@ -115,6 +115,6 @@ impl Agreement {
             out.action(Action::Announce { group, control: Control::Decided { decision } });
         }
         out.event(Event::Shrunk(group));
-        log!(out, INFO, ?outcome, "the ranks' agreement is over");
+        queue_log!(out, INFO, ?outcome, "the ranks' agreement is over");
     }
 }
