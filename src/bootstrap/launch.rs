@@ -156,7 +156,7 @@ impl Startup<'_> {
     fn host_store(&self, host: &str, port: u16, tcp: &TcpStoreOptions) -> Result<TcpStoreServer> {
         let spans_hosts = self.options.launch.local_size.is_some_and(|it| it < self.options.size);
         match spans_hosts && host.eq_ignore_ascii_case("localhost") {
-            true => TcpStoreServer::bind_everywhere(host, port, tcp),
+            true => TcpStoreServer::__bind_everywhere(host, port, tcp),
             false => TcpStoreServer::bind(host, port, tcp),
         }
     }

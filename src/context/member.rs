@@ -112,6 +112,9 @@ impl Member {
     /// for the peers to be told. The caller must not hold the lock.
     #[cold]
     pub fn report(&self, error: Error) -> Error {
+        if let Some(path) = &self.endpoint.options.error_file {
+            super::error_file::record(path, self.group.rank, &error);
+        }
         let operation = Operation::named("report");
         if let Ok(mut locked) = self.lock(operation)
             && locked.failure(self.key, operation).is_some()

@@ -3,6 +3,7 @@
 pub(crate) mod describe;
 mod device;
 mod diagnostics;
+mod error_file;
 mod groups;
 mod handle;
 mod member;

@@ -74,6 +74,8 @@ pub struct Options {
     /// `ALLFOLD_NCCL_PATH`: NCCL's library, or its directory. The default is the `libnccl.so.2` that
     /// the system's loader finds. Only the feature `nccl` reads it.
     pub nccl_path: Option<PathBuf>,
+    /// `ALLFOLD_ERROR_FILE`: where `allfold run` wants the first error that blames another rank.
+    pub(crate) error_file: Option<PathBuf>,
     pub(crate) launch: Launch,
 }
 
@@ -114,6 +116,7 @@ impl Default for Options {
             reconnect: true,
             log: None,
             nccl_path: None,
+            error_file: None,
             launch: Launch::default(),
         }
     }
@@ -169,6 +172,7 @@ impl Options {
                 .unwrap_or(default.reconnect),
             log: variables.parse("ALLFOLD_LOG", LogLevel::parse)?.flatten(),
             nccl_path: variables.text("ALLFOLD_NCCL_PATH")?.map(PathBuf::from),
+            error_file: variables.0("ALLFOLD_ERROR_FILE").map(PathBuf::from),
             launch,
         };
         options.validate()?;

@@ -122,6 +122,15 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    /// Waits for a launcher to fail, with a last line that says `words`.
+    #[track_caller]
+    #[allow(dead_code, reason = "only Linux has the tests that call it")]
+    pub fn fail(&mut self, words: &str) {
+        while self.next_answer().is_some() {}
+        let says = self.printed.last().is_some_and(|line| line.contains(words));
+        assert!(says && !self.child.wait().unwrap().success(), "{:#?}", self.printed);
+    }
+
     /// Gives no more orders and waits for a clean exit. Returns what a rank has printed between its
     /// first answer and its end, other than answers.
     #[track_caller]

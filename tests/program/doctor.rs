@@ -1,6 +1,8 @@
 use std::net::TcpListener;
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::support::{Process, allfold, count, finish, on_ranks, start_store};
 
 fn rank(url: &str, rank: usize, size: usize, options: &str) -> Command {
@@ -43,5 +45,43 @@ fn it_reports_a_failed_rendezvous() {
     assert_eq!(ended.status, Some(1), "{ended:#?}");
     for text in [&url, "rank 1 has not entered", "advice: Check that every rank has started"] {
         assert_eq!(count(&ended.lines, text), 1, "{text:?} in {ended:#?}");
+    }
+}
+
+#[test]
+fn it_shows_changed_and_misspelled_settings_but_no_secret() {
+    let doctor = |flags| {
+        let mut command = on_ranks(2, &format!("doctor {flags}"));
+        command.envs([("ALLFOLD_STREAMS", " 2"), ("ALLFOLD_RECONNECT", "ON")]);
+        let ended =
+            finish(command.envs([("ALLFOLD_SECRET", "sesame"), ("ALLFOLD_STRE", "sesame")]));
+        ended.assert_fails(0, "ALLFOLD_STRE is not a setting");
+        assert!(!format!("{ended:?}").contains("sesame"), "{ended:#?}");
+        ended.lines
+    };
+    let lines = doctor("");
+    let texts =
+        ["ALLFOLD_STREAMS=2", "ALLFOLD_SECRET=***", "Did you mean", "RECONNECT=", "TIMEOUT="];
+    assert_eq!(texts.map(|text| count(&lines, text)), [2, 2, 2, 0, 0], "{lines:#?}");
+
+    let report: Value = doctor("--json").concat().parse().unwrap();
+    let (rank, pair) = (&report["ranks"][1], &report["pairs"][1]);
+    assert_eq!([&report["ok"], &report["advice"]], [&json!(true), &json!([])]);
+    assert_eq!([&rank["rank"], &rank["settings"]["ALLFOLD_STREAMS"]], [&json!(1), &json!("2")]);
+    assert!(rank["warnings"][0].as_str().unwrap().ends_with("ALLFOLD_STORE?"), "{report}");
+    assert_eq!(rank["notes"][0]["topic"], "launcher");
+    assert_eq!([&pair["from"], &pair["to"], &pair["link"]], [&json!(1), &json!(0), &json!("shm")]);
+    assert!(pair["latency_us"].as_f64() > Some(0.0) && pair["bandwidth_gbps"].as_f64() > Some(0.0));
+}
+
+#[test]
+fn a_failure_to_start_is_json_too() {
+    let (_store, url) = start_store("");
+    for (streams, error) in [("1", "rank 1 has not entered"), ("many", "ALLFOLD_STREAMS")] {
+        let ended =
+            finish(rank(&url, 0, 2, "--json --timeout 300ms").env("ALLFOLD_STREAMS", streams));
+        let report: Value = ended.lines.concat().parse().unwrap();
+        assert_eq!((ended.status, &report["ok"]), (Some(1), &json!(false)));
+        assert!(report["error"].as_str().unwrap().contains(error), "{report}");
     }
 }

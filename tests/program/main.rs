@@ -5,7 +5,10 @@ mod bench;
 mod doctor;
 mod examples;
 mod family;
+mod nodes;
+mod output;
 mod run;
+mod script;
 // They need signals, process groups and a POSIX shell.
 #[cfg(unix)]
 mod signals;

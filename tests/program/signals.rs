@@ -1,7 +1,7 @@
 //! What ranks are given, and how they end. `Process::end` returns only when nothing holds the
 //! job's output open, so each `sleep` here that survived would fail its test.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use libc::{SIGINT, SIGKILL, SIGTERM, SIGUSR1};
@@ -116,4 +116,27 @@ fn killing_the_launcher_kills_ranks_and_their_children() {
     let mut job = ready("sleep 600 & echo ready; wait");
     signal(job.child.id(), SIGKILL);
     assert_eq!(job.end().status, None);
+}
+
+#[test]
+fn labels_keep_any_bytes_and_a_last_line_with_no_newline() {
+    let output = shell("-n 1 --label", r"printf 'a\377\r\n\nb'; printf c >&2").output().unwrap();
+    assert_eq!(output.stdout, b"[0] a\xff\r\n[0] \n[0] b\n");
+    assert_eq!(output.stderr, b"[0] c\n");
+}
+
+#[test]
+fn labelled_ranks_learn_that_their_reader_has_gone() {
+    let mut launcher = shell("-n 2 --label", "exec yes");
+    let mut job = launcher.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    drop(job.stdout.take());
+    assert_eq!(job.wait().unwrap().code(), Some(128 + libc::SIGPIPE));
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_keep_a_signal_from_ending_the_job() {
+    let mut job = shell("-n 1 --label", "exec yes").stdout(Stdio::piped()).spawn().unwrap();
+    job.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    signal(job.id(), SIGTERM);
+    assert_eq!(job.wait().unwrap().code(), Some(128 + SIGTERM));
 }

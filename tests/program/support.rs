@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 pub const ALLFOLD: &str = env!("CARGO_BIN_EXE_allfold");
@@ -60,9 +60,38 @@ pub fn start_store(secret: &str) -> (Process, String) {
 /// A child that is killed if a test leaves it running.
 pub struct Process {
     pub child: Child,
-    lines: Receiver<String>,
+    output: Lines,
+    errors: Lines,
+}
+
+/// One stream of a child.
+struct Lines {
+    coming: Receiver<String>,
     seen: Vec<String>,
-    errors: Option<JoinHandle<String>>,
+}
+
+impl Lines {
+    fn read(stream: impl Read + Send + 'static) -> Self {
+        let (sender, coming) = mpsc::channel();
+        thread::spawn(move || {
+            BufReader::new(stream).lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
+        });
+        Self { coming, seen: Vec::new() }
+    }
+
+    /// Waits for the next line that `is_wanted`, unless the stream ends first.
+    fn find(&mut self, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        loop {
+            match self.coming.recv_timeout(PATIENCE) {
+                Ok(line) => self.seen.push(line),
+                Err(RecvTimeoutError::Disconnected) => return None,
+                Err(RecvTimeoutError::Timeout) => panic!("it hangs after {:#?}", self.seen),
+            }
+            if let Some(line) = self.seen.last().filter(|line| is_wanted(line)) {
+                return Some(line.clone());
+            }
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -75,44 +104,29 @@ pub struct Ended {
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (stdout, mut stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|it| sender.send(it))
-        });
-        let errors = thread::spawn(move || {
-            let mut text = String::new();
-            stderr.read_to_string(&mut text).unwrap();
-            text
-        });
-        Self { child, lines, seen: Vec::new(), errors: Some(errors) }
-    }
-
-    fn next_line(&mut self) -> Option<&String> {
-        match self.lines.recv_timeout(PATIENCE) {
-            Ok(line) => self.seen.push(line),
-            Err(RecvTimeoutError::Disconnected) => return None,
-            Err(RecvTimeoutError::Timeout) => panic!("it hangs after {:#?}", self.seen),
-        }
-        self.seen.last()
+        let (output, errors) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        Self { child, output: Lines::read(output), errors: Lines::read(errors) }
     }
 
     /// Waits for the next line that contains `text`.
     pub fn line_with(&mut self, text: &str) -> String {
-        while let Some(line) = self.next_line() {
-            if line.contains(text) {
-                return line.clone();
-            }
-        }
-        panic!("no line has {text:?}: {:#?}", self.end());
+        let line = self.output.find(|line| line.contains(text));
+        line.unwrap_or_else(|| panic!("no line has {text:?}: {:#?}", self.end()))
+    }
+
+    /// The same, on standard error.
+    pub fn error_line_with(&mut self, text: &str) -> String {
+        let line = self.errors.find(|line| line.contains(text));
+        line.unwrap_or_else(|| panic!("no error has {text:?}: {:#?}", self.end()))
     }
 
     /// Waits until it has ended, and so has every process that inherited its output.
     pub fn end(&mut self) -> Ended {
-        while self.next_line().is_some() {}
+        self.output.find(|_| false);
+        self.errors.find(|_| false);
         let status = self.child.wait().unwrap().code();
-        let errors = self.errors.take().unwrap().join().unwrap();
-        Ended { status, lines: self.seen.clone(), errors }
+        let errors = self.errors.seen.iter().map(|line| format!("{line}\n")).collect();
+        Ended { status, lines: self.output.seen.clone(), errors }
     }
 }
 
@@ -146,6 +160,14 @@ impl Ended {
     pub fn assert_fails(&self, status: i32, message: &str) {
         assert_eq!(self.status, Some(status), "{self:#?}");
         assert!(self.errors.contains(message), "no {message:?} in {self:#?}");
+    }
+
+    /// Checks a launcher's status, and that its last line gives a cause that has `text`.
+    #[track_caller]
+    pub fn assert_cause(&self, status: i32, text: &str) {
+        assert_eq!(self.status, Some(status), "{self:#?}");
+        let cause = self.errors.lines().last().and_then(|line| line.split_once("The cause: "));
+        assert!(cause.is_some_and(|(_, cause)| cause.contains(text)), "no {text:?} in {self:#?}");
     }
 }
 

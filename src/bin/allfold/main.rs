@@ -10,6 +10,7 @@ mod sys;
 
 use std::ffi::OsString;
 
+use allfold::Options;
 use clap::Parser;
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -20,7 +21,7 @@ type Status = i32;
 #[derive(Parser)]
 #[command(name = "allfold", version)]
 enum Command {
-    /// Starts a program as several ranks on this machine
+    /// Starts a program as several ranks on this host, as a whole job or as a part of one
     Run(run::Arguments),
     /// Times an operation over a range of sizes, and checks its results
     Bench(bench::Arguments),
@@ -46,6 +47,12 @@ pub fn main() {
 /// says how the program can start `itself` again.
 pub fn run(itself: Option<Vec<OsString>>, arguments: Vec<OsString>) -> Status {
     let command = Command::parse_from([&["allfold".into()], &arguments[..]].concat());
+    // The ranks that `-n` starts leave this to their launcher.
+    if arguments.get(1).is_none_or(|word| word != launch::LAUNCHED) {
+        for warning in Options::__unknown_variables() {
+            output::warn(format!("warning: {warning}"));
+        }
+    }
     let invocation = Invocation { itself, arguments };
     let outcome = match command {
         Command::Run(arguments) => run::main(&arguments),

@@ -2,12 +2,31 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Mutex;
 
 use crate::Result;
 
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Output,
+    Error,
+}
+
+impl Stream {
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        // Both streams may be one pipe, which takes a long write in pieces.
+        static WRITING: Mutex<()> = Mutex::new(());
+        let _writing = WRITING.lock();
+        match self {
+            Self::Output => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            Self::Error => io::stderr().write_all(bytes),
+        }
+    }
+}
+
 /// Prints a line, and says whether anything still reads them.
 pub fn print(text: impl Display) -> Result<bool> {
-    match io::stdout().write_all(format!("{text}\n").as_bytes()) {
+    match Stream::Output.write(format!("{text}\n").as_bytes()) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(format!("could not write to standard output: {error}").into()),
@@ -16,5 +35,15 @@ pub fn print(text: impl Display) -> Result<bool> {
 
 pub fn warn(text: impl Display) {
     // There is nowhere left to report a failure.
-    let _ = io::stderr().write_all(format!("allfold: {text}\n").as_bytes());
+    let _ = Stream::Error.write(format!("allfold: {text}\n").as_bytes());
+}
+
+/// Reads as `rank 1` or `ranks 0-3, 7`. The numbers must be in order.
+pub fn list(noun: &str, numbers: &[usize]) -> String {
+    let run = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let runs: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect();
+    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, runs.join(", "))
 }

@@ -24,9 +24,7 @@ fn parse_address(text: &str) -> Result<(String, u16), Expected> {
 
 pub fn main(arguments: &Arguments) -> Result<Status> {
     let (host, port) = &arguments.listen;
-    let options = options()?;
-    // The library starts its log with a device, and a store has none.
-    options.log.inspect(|level| level.__start_printing());
+    let options = options(&[])?;
     let server = TcpStoreServer::bind(host, *port, &TcpStoreOptions::from(&options))?;
     let url = match server.address() {
         // Peers can dial a name, but not the wildcard that it was bound as.
@@ -44,10 +42,14 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     }
 }
 
-/// Only the settings that a store has. The rest are for ranks, whose build may differ from ours.
-pub fn options() -> allfold::Result<Options> {
-    Options::from_variables(|name| {
+/// Reads the settings that a store has and those named in `more`, and starts the log. The rest are
+/// for ranks, whose build may differ from ours.
+pub fn options(more: &[&str]) -> allfold::Result<Options> {
+    let options = Options::from_variables(|name| {
         let is_ours = matches!(name, "ALLFOLD_SECRET" | "ALLFOLD_LOG") || name.contains("_TLS_");
-        std::env::var_os(name).filter(|_| is_ours)
-    })
+        std::env::var_os(name).filter(|_| is_ours || more.contains(&name))
+    })?;
+    // The library starts its log with a device, and a store has none.
+    options.log.inspect(|level| level.__start_printing());
+    Ok(options)
 }

@@ -11,6 +11,7 @@ use super::host::{Cluster, Host, assert_has};
 use crate::process::{Process, rank_words};
 use crate::rank::SCRIPT;
 
+pub const ALLFOLD: &str = env!("CARGO_BIN_EXE_allfold");
 /// Every rank meets twice, since a launcher may offer its way to meet only once.
 pub const WORK: &str = "connect,all_to_all:1000,connect,all_reduce:100000,report";
 

@@ -7,4 +7,6 @@ mod cuts;
 mod host;
 mod launchers;
 mod links;
+mod nodes;
 mod outages;
+mod slurm;

@@ -9,7 +9,7 @@ mod report;
 use std::time::Duration;
 
 use allfold::__text::parse_duration;
-use allfold::{Context, Error, Options};
+use allfold::{Context, Options};
 
 use self::report::Report;
 use crate::launch::Ranks;
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// How long to wait for a peer's answer
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_limit)]
     pair_timeout: Duration,
+    /// Print the report as one line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 fn parse_limit(text: &str) -> Result<Duration, &'static str> {
@@ -34,22 +37,29 @@ fn parse_limit(text: &str) -> Result<Duration, &'static str> {
 pub fn main(arguments: &Arguments, invocation: Invocation) -> Result<Status> {
     // Every wait has its limit, and every rank may have something to say.
     arguments.ranks.run(invocation, Duration::MAX, || {
-        let mut options = Options::from_env()?;
-        options.timeout = options.timeout.min(arguments.timeout);
+        let options = match Options::from_env() {
+            Ok(options) => options,
+            Err(error) if arguments.json => return print(&Report::failed(None, &error), true),
+            Err(error) => return Err(error.into()),
+        };
+        let mut hurried = options.clone();
+        hurried.timeout = options.timeout.min(arguments.timeout);
         // Leaving waits this long for peers that may never answer.
-        options.peer_timeout =
+        hurried.peer_timeout =
             options.peer_timeout.min(arguments.pair_timeout.max(Duration::from_secs(5)));
-        match Context::from_options(&options) {
-            Ok(context) => examine(&context.with_timeout(arguments.pair_timeout)),
-            Err(error) => output::print(no_rendezvous(&options, &error)).map(|_| 1),
+        match Context::from_options(&hurried) {
+            Ok(context) => examine(&options, &context.with_timeout(arguments.pair_timeout))
+                .map_or(Ok(0), |report| print(&report, arguments.json)),
+            Err(error) => print(&Report::failed(Some(&options), &error), arguments.json),
         }
     })
 }
 
-/// Rank 0 prints for all who can reach it, and the others for themselves.
-fn examine(context: &Context) -> Result<Status> {
+/// The report that this rank should print. Rank 0 prints for all who can reach it, and the others
+/// for themselves.
+fn examine(options: &Options, context: &Context) -> Option<Report> {
     let findings = probe::every_peer(context);
-    let mut report = Report::new(context, &findings);
+    let mut report = Report::new(options, context, &findings);
     let is_reachable = |rank| findings.iter().any(|it| it.peer == rank && it.outcome.is_ok());
     let waiting = probe::with_long_timeout(context);
     if context.rank() == 0 {
@@ -58,27 +68,12 @@ fn examine(context: &Context) -> Result<Status> {
             report.append(theirs.flatten().unwrap_or_else(|| Report::missing(rank)));
         }
     } else if is_reachable(0) && report.deliver(&waiting).is_ok() {
-        return Ok(0);
+        return None;
     }
-    output::print(&report)?;
-    Ok(if report.is_healthy() { 0 } else { 1 })
+    Some(report)
 }
 
-fn no_rendezvous(options: &Options, error: &Error) -> String {
-    let settings = [
-        ("ALLFOLD_STORE", options.store.as_ref().map(ToString::to_string)),
-        ("MASTER_ADDR", options.master_addr.clone()),
-        ("MASTER_PORT", options.master_port.map(|port| port.to_string())),
-        ("ALLFOLD_INTERFACE", options.interface.clone()),
-        ("ALLFOLD_ADVERTISE", options.advertise.clone()),
-        ("ALLFOLD_PORTS", options.ports.as_ref().map(|it| format!("{}-{}", it.start(), it.end()))),
-        ("ALLFOLD_SECRET", options.secret.as_ref().map(|_| "set".to_owned())),
-        ("ALLFOLD_TLS_CERT", options.tls.as_ref().map(|it| it.certificate.display().to_string())),
-        ("job id", options.job_id.clone()),
-    ];
-    let mut text = format!("rank {} of {} could not join the job\n", options.rank, options.size);
-    for (name, value) in settings {
-        text += &format!("  {name:<18} {}\n", value.as_deref().unwrap_or("not set"));
-    }
-    text + &format!("FAILED: {error}\nadvice: {}", advice::for_rendezvous(error))
+fn print(report: &Report, is_json: bool) -> Result<Status> {
+    output::print(if is_json { serde_json::to_string(report)? } else { report.to_string() })?;
+    Ok(if report.is_healthy() { 0 } else { 1 })
 }

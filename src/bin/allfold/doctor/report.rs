@@ -1,72 +1,117 @@
-//! What some ranks have found, as lines of text that can be sent to rank 0.
+//! What some ranks have found, in a form that can be sent to rank 0, and printed as text or JSON.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use allfold::Context;
+use allfold::{Context, Error, Options, Peer};
+use serde::{Deserialize, Serialize};
 
 use super::advice;
-use super::probe::{FIRST_FREE_TAG, Finding, Speed};
+use super::probe::{FIRST_FREE_TAG, Finding};
 use crate::Result;
 
 const TAG: u32 = FIRST_FREE_TAG;
 
-#[derive(Default)]
+/// Its fields are the JSON's, which scripts rely on.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
-    ranks: Vec<String>,
-    pairs: Vec<String>,
-    /// Every failure has some.
+    ok: bool,
+    /// Why this rank could not join the job.
+    error: Option<String>,
+    ranks: Vec<Rank>,
+    /// The ranks whose reports did not reach rank 0.
+    missing: Vec<usize>,
+    pairs: Vec<Pair>,
     advice: BTreeSet<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Rank {
+    rank: usize,
+    size: usize,
+    /// Unknown if it could not join.
+    host: Option<String>,
+    pid: u32,
+    /// Those that differ from their defaults.
+    settings: BTreeMap<String, String>,
+    warnings: Vec<String>,
+    notes: Vec<Note>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    topic: String,
+    text: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pair {
+    from: usize,
+    to: usize,
+    ok: bool,
+    link: Option<String>,
+    latency_us: Option<f64>,
+    bandwidth_gbps: Option<f64>,
+    error: Option<String>,
+}
+
 impl Report {
-    pub fn new(context: &Context, findings: &[Finding]) -> Self {
-        let (rank, traffic) = (context.rank(), context.traffic());
-        let mut report = Self::default();
-        report.ranks.push(traffic[rank].peer.to_string());
-        let notes = context.explain().into_iter();
-        report.ranks.extend(notes.map(|(topic, text)| format!("  {topic:<9} {text}")));
-        for Finding { peer, outcome } in findings {
-            let result = match outcome {
-                Ok(Speed { latency, bytes_per_second }) => {
-                    let link = traffic[*peer].link.map_or("-".to_owned(), |link| link.to_string());
-                    let (us, gb) = (latency.as_secs_f64() * 1e6, bytes_per_second / 1e9);
-                    format!("ok  {link:<4} {us:>10.2} us {gb:>8.3} GB/s")
-                }
-                Err(failure) => {
-                    report.advice.insert(advice::for_pair(failure).to_owned());
-                    format!("FAILED: {}", failure.error)
-                }
-            };
-            report.pairs.push(format!("{rank:>4} -> {peer:<4} {result}"));
+    pub fn new(options: &Options, context: &Context, findings: &[Finding]) -> Self {
+        let (from, traffic) = (context.rank(), context.traffic());
+        let Peer { host, .. } = &traffic[from].peer;
+        let note = |(topic, text): (&str, _)| Note { topic: topic.to_owned(), text };
+        let notes = context.explain().into_iter().map(note).collect();
+        let pair = |Finding { peer, outcome }: &Finding| Pair {
+            from,
+            to: *peer,
+            ok: outcome.is_ok(),
+            link: traffic[*peer].link.map(|link| link.to_string()),
+            latency_us: outcome.as_ref().ok().map(|speed| speed.latency.as_secs_f64() * 1e6),
+            bandwidth_gbps: outcome.as_ref().ok().map(|speed| speed.bytes_per_second / 1e9),
+            error: outcome.as_ref().err().map(|failure| failure.error.to_string()),
+        };
+        let failures = || findings.iter().filter_map(|finding| finding.outcome.as_ref().err());
+        Self {
+            ok: failures().next().is_none(),
+            ranks: vec![Rank { host: Some(host.clone()), notes, ..Rank::new(options) }],
+            pairs: findings.iter().map(pair).collect(),
+            advice: failures().map(|failure| advice::for_pair(failure).to_owned()).collect(),
+            ..Self::default()
         }
-        report
+    }
+
+    /// Of a rank that could not join the job. It has no `options` if it could not read them.
+    pub fn failed(options: Option<&Options>, error: &Error) -> Self {
+        Self {
+            error: Some(error.to_string()),
+            ranks: options.map(Rank::new).into_iter().collect(),
+            advice: [advice::for_rendezvous(error).to_owned()].into(),
+            ..Self::default()
+        }
     }
 
     /// Stands for a report that did not reach rank 0.
     pub fn missing(rank: usize) -> Self {
         let advice =
             "A rank that cannot report to rank 0 prints its findings itself: look there too.";
-        Self {
-            ranks: vec![format!("rank {rank} did not report to rank 0")],
-            pairs: Vec::new(),
-            advice: [advice.to_owned()].into(),
-        }
+        Self { missing: vec![rank], advice: [advice.to_owned()].into(), ..Self::default() }
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.advice.is_empty()
+        self.ok
     }
 
     pub fn append(&mut self, other: Self) {
+        self.ok &= other.ok;
         self.ranks.extend(other.ranks);
+        self.missing.extend(other.missing);
         self.pairs.extend(other.pairs);
         self.advice.extend(other.advice);
     }
 
     /// Returns once rank 0 has it.
     pub fn deliver(&self, context: &Context) -> Result<()> {
-        let bytes = serde_json::to_vec(&(&self.ranks, &self.pairs, &self.advice))?;
+        let bytes = serde_json::to_vec(self)?;
         context.send(&(bytes.len() as u32).to_le_bytes(), 0, TAG)?;
         context.send(&bytes, 0, TAG)?;
         context.recv(&mut [0u8], 0, TAG)?;
@@ -78,24 +123,73 @@ impl Report {
         context.recv(&mut length, rank, TAG)?;
         let mut bytes = vec![0u8; u32::from_le_bytes(length) as usize];
         context.recv(&mut bytes, rank, TAG)?;
-        let (ranks, pairs, advice) = serde_json::from_slice(&bytes)?;
+        let report = serde_json::from_slice(&bytes)?;
         context.send(&[0u8], rank, TAG)?;
-        Ok(Self { ranks, pairs, advice })
+        Ok(report)
+    }
+}
+
+impl Rank {
+    fn new(options: &Options) -> Self {
+        let settings = options.__changed().into_iter();
+        Self {
+            rank: options.rank,
+            size: options.size,
+            host: None,
+            pid: std::process::id(),
+            settings: settings.map(|(name, value)| (name.to_owned(), value)).collect(),
+            warnings: Options::__unknown_variables(),
+            notes: Vec::new(),
+        }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n", self.ranks.join("\n"))?;
+        self.ranks.iter().try_for_each(|rank| rank.fmt(f))?;
+        self.missing
+            .iter()
+            .try_for_each(|rank| writeln!(f, "rank {rank} did not report to rank 0"))?;
+        writeln!(f)?;
         if !self.pairs.is_empty() {
             writeln!(f, "from -> to       link       latency     bandwidth")?;
-            writeln!(f, "{}\n", self.pairs.join("\n"))?;
+            self.pairs.iter().try_for_each(|pair| pair.fmt(f))?;
+            writeln!(f)?;
         }
+        self.error.iter().try_for_each(|error| writeln!(f, "FAILED: {error}"))?;
         self.advice.iter().try_for_each(|advice| writeln!(f, "advice: {advice}"))?;
-        f.write_str(match (self.is_healthy(), self.pairs.is_empty()) {
+        f.write_str(match (self.ok, self.pairs.is_empty()) {
             (true, true) => "A world of one has no pairs to try. Use -n, or a launcher.",
             (true, false) => "Every pair works.",
-            (false, _) => "Some pairs do not work.",
+            (false, true) => "No pair could be tried.",
+            (false, false) => "Some pairs do not work.",
         })
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rank, size, pid, .. } = self;
+        match &self.host {
+            Some(host) => writeln!(f, "rank {rank} ({host}, pid {pid})")?,
+            None => writeln!(f, "rank {rank} of {size} could not join the job")?,
+        }
+        let mut line = |topic: &str, text: &str| writeln!(f, "  {topic:<9} {text}");
+        self.notes.iter().try_for_each(|note| line(&note.topic, &note.text))?;
+        self.settings
+            .iter()
+            .try_for_each(|(name, value)| line("setting", &format!("{name}={value}")))?;
+        self.warnings.iter().try_for_each(|warning| line("warning", warning))
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:>4} -> {:<4} ", self.from, self.to)?;
+        let link = self.link.as_deref().unwrap_or("-");
+        match self.latency_us.zip(self.bandwidth_gbps) {
+            Some((us, gb)) => writeln!(f, "ok  {link:<4} {us:>10.2} us {gb:>8.3} GB/s"),
+            None => writeln!(f, "FAILED: {}", self.error.as_deref().unwrap_or_default()),
+        }
     }
 }

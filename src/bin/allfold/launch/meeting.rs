@@ -1,50 +1,89 @@
 //! Where a job's ranks meet, and the variables that tell them.
 //!
-//! The launcher serves the store, as torchrun's agent does, so the port is bound before any rank
-//! hears of it, and programs that work under torchrun need nothing more.
+//! Node 0's launcher serves the store, as torchrun's agent does, so the port is bound before any
+//! rank hears of it, and programs that work under torchrun need nothing more. A node is one
+//! launcher and its ranks: usually one host.
 
 use std::net::TcpListener;
 use std::time::SystemTime;
 
-use allfold::store::{TcpStoreOptions, TcpStoreServer};
+use allfold::Options;
+use allfold::store::TcpStoreServer;
+use serde::{Deserialize, Serialize};
 
-use crate::{Result, store};
+use crate::Result;
 
-const LOOPBACK: &str = "127.0.0.1";
+/// What a launcher's command line says about the nodes.
+#[derive(Clone)]
+pub struct Layout {
+    pub nodes: usize,
+    pub node: usize,
+    /// Node 0's host, and the store's port there. Port 0 is any free port.
+    pub host: String,
+    pub port: u16,
+}
 
+impl Default for Layout {
+    fn default() -> Self {
+        Self { nodes: 1, node: 0, host: "127.0.0.1".to_owned(), port: 0 }
+    }
+}
+
+impl Layout {
+    pub fn url(&self, port: u16) -> String {
+        match &self.host {
+            host if host.contains(':') => format!("tcp://[{host}]:{port}"),
+            host => format!("tcp://{host}:{port}"),
+        }
+    }
+}
+
+/// What node 0 decides for the whole job.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Meeting {
-    _server: TcpStoreServer,
-    shared: Vec<(&'static str, String)>,
+    id: String,
+    store_port: u16,
+    /// PyTorch cannot enter a store that has a secret or TLS, so it is left a port for its own.
+    pytorch_port: Option<u16>,
+    /// How many ranks each node has.
+    pub ranks: Vec<usize>,
 }
 
 impl Meeting {
-    pub fn host(ranks: usize) -> Result<Self> {
-        let options = store::options()?;
-        let server = TcpStoreServer::bind(LOOPBACK, 0, &TcpStoreOptions::from(&options))?;
+    pub fn new(server: &TcpStoreServer, options: &Options, ranks: Vec<usize>) -> Result<Self> {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let mut shared = vec![
-            ("WORLD_SIZE", ranks.to_string()),
-            ("LOCAL_WORLD_SIZE", ranks.to_string()),
-            ("MASTER_ADDR", LOOPBACK.to_owned()),
-            ("TORCHELASTIC_RUN_ID", format!("allfold-{}-{started:x}", std::process::id())),
-            ("TORCHELASTIC_RESTART_COUNT", "0".to_owned()),
-        ];
-        let (port, is_served) = if options.secret.is_none() && options.tls.is_none() {
-            (server.address().port(), "True")
-        } else {
-            // PyTorch cannot enter a guarded store, so it is left a port on which to host its own.
-            if std::env::var("ALLFOLD_STORE").unwrap_or_default().trim().is_empty() {
-                shared.push(("ALLFOLD_STORE", format!("tcp://{}", server.address())));
-            }
-            (TcpListener::bind((LOOPBACK, 0))?.local_addr()?.port(), "False")
-        };
-        shared.push(("MASTER_PORT", port.to_string()));
-        shared.push(("TORCHELASTIC_USE_AGENT_STORE", is_served.to_owned()));
-        Ok(Self { _server: server, shared })
+        let id = format!("allfold-{}-{started:x}", std::process::id());
+        let mut any_port = server.address();
+        any_port.set_port(0);
+        let free_port = || TcpListener::bind(any_port)?.local_addr();
+        let is_guarded = options.secret.is_some() || options.tls.is_some();
+        let pytorch_port = is_guarded.then(free_port).transpose()?.map(|it| it.port());
+        Ok(Self { id, store_port: server.address().port(), pytorch_port, ranks })
     }
 
-    pub fn variables(&self, rank: usize) -> impl Iterator<Item = (&'static str, String)> {
-        let own = ["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string()));
-        self.shared.iter().cloned().chain(own)
+    pub fn rank(&self, node: usize, local_rank: usize) -> usize {
+        self.ranks[..node].iter().sum::<usize>() + local_rank
+    }
+
+    pub fn variables(&self, layout: &Layout, local_rank: usize) -> Vec<(&'static str, String)> {
+        let is_served = if self.pytorch_port.is_none() { "True" } else { "False" };
+        let mut variables = vec![
+            ("RANK", self.rank(layout.node, local_rank).to_string()),
+            ("WORLD_SIZE", self.ranks.iter().sum::<usize>().to_string()),
+            ("LOCAL_RANK", local_rank.to_string()),
+            ("LOCAL_WORLD_SIZE", self.ranks[layout.node].to_string()),
+            ("GROUP_RANK", layout.node.to_string()),
+            ("GROUP_WORLD_SIZE", layout.nodes.to_string()),
+            ("MASTER_ADDR", layout.host.clone()),
+            ("MASTER_PORT", self.pytorch_port.unwrap_or(self.store_port).to_string()),
+            ("TORCHELASTIC_RUN_ID", self.id.clone()),
+            ("TORCHELASTIC_RESTART_COUNT", "0".to_owned()),
+            ("TORCHELASTIC_USE_AGENT_STORE", is_served.to_owned()),
+        ];
+        let has_store = !std::env::var("ALLFOLD_STORE").unwrap_or_default().trim().is_empty();
+        if self.pytorch_port.is_some() && !has_store {
+            variables.push(("ALLFOLD_STORE", layout.url(self.store_port)));
+        }
+        variables
     }
 }

@@ -1,21 +1,27 @@
-//! Starts ranks on this machine, and sees that they all end.
+//! Starts ranks on this host, and sees that they all end.
 
+mod cores;
+mod failure;
 mod meeting;
+mod nodes;
+mod ranks;
+mod relay;
 mod supervise;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, IsTerminal};
-use std::process::Stdio;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::time::Duration;
 
-use tokio::process::{Child, Command};
-
-use self::meeting::Meeting;
-use crate::sys::{ProcessTree, Signals};
-use crate::{Invocation, Result, Status, output};
+pub use self::meeting::Layout;
+use self::supervise::Supervisor;
+use crate::sys::ProcessTree;
+use crate::{Invocation, Result, Status};
 
 /// More processes than this on one machine are a slip of the finger.
 const MAX_RANKS: usize = 4096;
+/// The flag that a command gives the ranks that it starts from itself, as its first.
+pub const LAUNCHED: &str = "--launched";
 
 pub fn parse_ranks(text: &str) -> Result<usize, String> {
     let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
@@ -44,12 +50,14 @@ impl Ranks {
         let Some(ranks) = self.ranks.filter(|_| !self.launched) else { return rank() };
         let Invocation { itself, mut arguments } = invocation;
         let executable = || std::env::current_exe().map(|path| vec![path.into()]);
-        arguments.insert(1, "--launched".into());
+        arguments.insert(1, LAUNCHED.into());
         let command = [itself.map_or_else(executable, Ok)?, arguments].concat();
-        Job { command: &command, ranks, grace, reads_input: false }.run()
+        Job { command: &command, ranks, grace, ..Job::default() }.run()
     }
 }
 
+/// This host's part of a job.
+#[derive(Default)]
 pub struct Job<'a> {
     /// The program, then its arguments.
     pub command: &'a [OsString],
@@ -58,42 +66,32 @@ pub struct Job<'a> {
     pub grace: Duration,
     /// Whether rank 0 gets our standard input.
     pub reads_input: bool,
+    /// Whether each line of output starts with its rank.
+    pub label: bool,
+    pub log_dir: Option<&'a Path>,
+    /// Whether each rank gets cores of its own.
+    pub bind: bool,
+    pub layout: Layout,
 }
 
 impl Job<'_> {
     /// Returns once the ranks have ended, and all that they started.
     pub fn run(&self) -> Result<Status> {
-        // It comes before any thread or socket, and is dropped after them.
-        let mut tree =
-            ProcessTree::new().map_err(|error| format!("could not start a job: {error}"))?;
-        let meeting = Meeting::host(self.ranks)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async {
-            let signals = Signals::new()?;
-            let mut children = Vec::new();
-            for rank in 0..self.ranks {
-                match self.start(rank, &meeting, &mut tree) {
-                    Ok(child) => children.push(child),
-                    Err(error) => {
-                        let program = self.command[0].display();
-                        output::warn(format!("could not start {program} as rank {rank}: {error}"));
-                        // As a shell would.
-                        return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-                    }
-                }
-            }
-            supervise::until_all_end(children, &mut tree, signals, self.grace).await
-        })
+        // It comes before any thread or socket, which its watchdog would inherit.
+        let tree = ProcessTree::new().map_err(|error| format!("could not start a job: {error}"))?;
+        // On Windows, each read of a rank's output takes a thread, as each write does everywhere.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(4 * MAX_RANKS)
+            .enable_all()
+            .build()?;
+        let status = runtime.block_on(async { Supervisor::new(self)?.run(tree).await });
+        // A read or a write may still be blocked.
+        runtime.shutdown_background();
+        status
     }
+}
 
-    fn start(&self, rank: usize, meeting: &Meeting, tree: &mut ProcessTree) -> io::Result<Child> {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).envs(meeting.variables(rank));
-        if rank != 0 || !self.reads_input {
-            command.stdin(Stdio::null());
-        } else if io::stdin().is_terminal() {
-            command.stdin(ProcessTree::terminal_input()?);
-        }
-        tree.spawn(&mut command)
-    }
+/// A number that no other process can guess.
+fn random() -> u64 {
+    RandomState::new().hash_one(0)
 }

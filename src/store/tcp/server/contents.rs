@@ -24,6 +24,10 @@ impl Contents {
         self.table.len()
     }
 
+    pub fn is_awaited(&self, key: &[u8]) -> bool {
+        self.waiters.has_any(key)
+    }
+
     /// Carries out `request`, and returns the fields of its reply. Only a wait or a barrier blocks.
     pub async fn answer(&self, request: Request<'_>) -> Result<Vec<Reply>> {
         let table = &self.table;

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use super::TcpStoreOptions;
 use super::connection::Setup;
 use super::host::Host;
+use super::protocol::KEY_PREFIX;
 use super::socket::Socket;
 use crate::{Error, Result};
 use contents::Contents;
@@ -65,12 +66,10 @@ impl TcpStoreServer {
         Self::start(&Host::parse(host), port, options)
     }
 
-    /// Listens on every interface, whatever `name` means here.
-    pub(crate) fn bind_everywhere(
-        name: &str,
-        port: u16,
-        options: &TcpStoreOptions,
-    ) -> Result<Self> {
+    /// Listens on every interface, whatever `name` means here. It is visible only for
+    /// `allfold run`.
+    #[doc(hidden)]
+    pub fn __bind_everywhere(name: &str, port: u16, options: &TcpStoreOptions) -> Result<Self> {
         Self::start(&Host::Name(name.to_owned()), port, options)
     }
 
@@ -108,6 +107,14 @@ impl TcpStoreServer {
     /// How many keys it holds. A forked child has no server, and counts 0.
     pub fn key_count(&self) -> usize {
         self.runtime.state().map_or(0, |shared| shared.contents.key_count())
+    }
+
+    /// Whether a client that is still connected waits for `key`. It is visible only for
+    /// `allfold run`, which watches the other hosts' launchers so.
+    #[doc(hidden)]
+    pub fn __is_awaited(&self, key: &str) -> bool {
+        let key = [KEY_PREFIX, key].concat();
+        self.runtime.state().is_some_and(|shared| shared.contents.is_awaited(key.as_bytes()))
     }
 }
 

@@ -17,6 +17,10 @@ impl Waiters {
         notify.notified().await;
     }
 
+    pub fn has_any(&self, key: &[u8]) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub fn wake_all(&self, key: &[u8]) {
         self.0.get(key).inspect(|notify| notify.notify_waiters());
     }

@@ -1,5 +1,7 @@
 //! A job is a process group, led by a watchdog that kills it when the launcher is gone.
 
+#[cfg_attr(target_os = "linux", path = "cores_linux.rs")]
+mod cores;
 #[cfg_attr(target_os = "linux", path = "orphans_linux.rs")]
 mod orphans;
 mod signals;
@@ -13,6 +15,7 @@ use std::ptr;
 use libc::{c_int, pid_t};
 use tokio::process::{Child, Command};
 
+pub use self::cores::{cores, on_cpus};
 use self::orphans::Orphans;
 pub use self::signals::{Signal, Signals, describe};
 

@@ -37,18 +37,20 @@ impl Signals {
         numbers.into_iter().map(listen).collect::<io::Result<_>>().map(Self)
     }
 
-    /// The next request to stop. Other signals are dealt with meanwhile.
-    pub async fn next(&mut self, tree: &ProcessTree) -> Signal {
+    /// The next request to stop. Other signals are dealt with meanwhile, in `tree` if it is
+    /// still there.
+    pub async fn next(&mut self, tree: Option<&ProcessTree>) -> Signal {
+        let send = |number| tree.iter().for_each(|tree| tree.send(number));
         loop {
             match self.any().await {
-                SIGCHLD => tree.orphans.reap_ended(&tree.running),
+                SIGCHLD => tree.iter().for_each(|tree| tree.orphans.reap_ended(&tree.running)),
                 SIGTSTP => {
-                    tree.send(SIGTSTP);
+                    send(SIGTSTP);
                     // SAFETY: it takes no pointers, and returns when this process is continued.
                     unsafe { libc::raise(libc::SIGSTOP) };
-                    tree.send(libc::SIGCONT);
+                    send(libc::SIGCONT);
                 }
-                number @ (SIGUSR1 | SIGUSR2) => tree.send(number),
+                number @ (SIGUSR1 | SIGUSR2) => send(number),
                 number => return Signal(number),
             }
         }

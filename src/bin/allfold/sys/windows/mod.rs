@@ -1,5 +1,7 @@
 //! A job is a job object, which kills its processes when its last handle closes.
 
+mod cores;
+
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
 use std::process::{ExitStatus, Stdio};
 use std::{io, mem, ptr};
@@ -13,10 +15,11 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Threading::GetCurrentProcess;
 
+pub use self::cores::{cores, on_cpus};
 use crate::Status;
 
 /// This process is in the job too, so that a rank is in it from its first instruction. The tree
-/// therefore ends as this process exits, which is the next thing that it does after dropping it.
+/// therefore ends only as this process exits. Before that, dropping a rank's `Child` kills the rank.
 pub struct ProcessTree;
 
 impl ProcessTree {
@@ -42,7 +45,12 @@ impl ProcessTree {
     }
 
     pub fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
-        command.spawn()
+        // Unless PATH is set for the child, Rust looks first beside this program and in System32.
+        // Under the wheel this program is the base Python, so `python` would leave its environment.
+        if let Some(path) = std::env::var_os("PATH") {
+            command.env("PATH", path);
+        }
+        command.kill_on_drop(true).spawn()
     }
 
     pub fn forget(&mut self, _pid: u32) {}
@@ -75,7 +83,7 @@ impl Signals {
         Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
-    pub async fn next(&mut self, _tree: &ProcessTree) -> Signal {
+    pub async fn next(&mut self, _tree: Option<&ProcessTree>) -> Signal {
         tokio::select! {
             _ = self.0.recv() => Signal::INTERRUPT,
             _ = self.1.recv() => Signal::TERMINATE,
