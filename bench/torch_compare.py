@@ -1,4 +1,4 @@
-"""Times `dist.all_reduce` and a DDP step on allfold and on Gloo, taking turns in the same processes.
+"""Times `dist.all_reduce`, a DDP step and a decode step on allfold and on Gloo, taking turns in the same processes.
 
     torchrun --nproc-per-node 2 bench/torch_compare.py
 
@@ -17,10 +17,12 @@ from typing import cast
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
-BACKENDS = ("gloo", "allfold")
+BACKENDS = ("real_gloo", "allfold")
 WIDTH, LAYERS = 2048, 6  # 25.2 million parameters
+DECODER_WIDTH, DECODER_LAYERS, HEAD_WIDTH, CACHED_TOKENS = 768, 12, 64, 128  # the sizes of GPT-2
 WARM_UP_CALLS = 3  # DDP settles its buckets in its first two steps.
 FEWEST_CALLS = 6
 
@@ -50,6 +52,31 @@ def ddp_step(group: dist.ProcessGroup) -> Step:
         optimizer.zero_grad()
         model(sample).square().mean().backward()
         optimizer.step()
+
+    return step
+
+
+def decode_step(group: dist.ProcessGroup) -> Step:
+    """One token through a transformer whose heads and hidden units are divided among the ranks."""
+    width, share = DECODER_WIDTH, DECODER_WIDTH // HEAD_WIDTH // group.size() * HEAD_WIDTH
+    shapes = [(width, 3 * share), (share, width), (width, 4 * share), (4 * share, width)]
+    layers = [[nn.Linear(*shape) for shape in shapes] for _ in range(DECODER_LAYERS)]
+    caches = torch.randn(DECODER_LAYERS, 2, 1, share // HEAD_WIDTH, CACHED_TOKENS, HEAD_WIDTH)
+    token = torch.randn(1, width)
+
+    def summed(partial_sum: torch.Tensor) -> torch.Tensor:
+        dist.all_reduce(partial_sum, group=group)
+        return partial_sum
+
+    @torch.inference_mode()
+    def step() -> None:
+        state = token
+        for (attend, project, expand, contract), cache in zip(layers, caches, strict=True):
+            query, key, value = attend(functional.layer_norm(state, [width])).view(3, 1, -1, HEAD_WIDTH)
+            cache[0, :, :, -1], cache[1, :, :, -1] = key, value
+            attended = functional.scaled_dot_product_attention(query[:, :, None], cache[0], cache[1])
+            state = state + summed(project(attended.flatten(1)))
+            state = state + summed(contract(functional.gelu(expand(functional.layer_norm(state, [width])))))
 
     return step
 
@@ -90,14 +117,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.1, help="about how long a backend's turn lasts")
     parser.add_argument("--no-ddp", action="store_true")
+    parser.add_argument("--no-decode", action="store_true")
     arguments = parser.parse_args()
 
-    dist.init_process_group("gloo")
+    dist.init_process_group("real_gloo")
     groups = [cast(dist.ProcessGroup, dist.new_group(backend=backend)) for backend in BACKENDS]
     cases = {f"all_reduce {size} B": partial(all_reduce, size) for size in arguments.bytes}
     if dist.get_rank() == 0:
         print(f"{'':<24}{'gloo us':>12}{'allfold us':>12}{'ratio':>8}   in single rounds")
-    for name, case in (cases | ({} if arguments.no_ddp else {"DDP step": ddp_step})).items():
+    steps: dict[str, Case] = {} if arguments.no_ddp else {"DDP step": ddp_step}
+    steps |= {} if arguments.no_decode else {"decode step": decode_step}
+    for name, case in (cases | steps).items():
         compare(name, case, groups, arguments.rounds, arguments.seconds)
     dist.destroy_process_group()
 

@@ -1,5 +1,6 @@
 //! A context, and what it does besides moving data.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allfold::Context;
@@ -11,11 +12,11 @@ use crate::operations::Operations;
 
 /// A handle on a group.
 #[pyclass(frozen, module = "allfold._native")]
-pub struct Group(Detached<Context>);
+pub struct Group(Arc<Detached<Context>>);
 
 impl From<Context> for Group {
     fn from(context: Context) -> Self {
-        Self(context.into())
+        Self(Arc::new(context.into()))
     }
 }
 
@@ -53,7 +54,7 @@ impl Group {
 
     /// A caller that `blocks` waits for each request as soon as it has started it.
     fn operations(&self, blocks: bool) -> Operations {
-        Operations(if blocks { self.0.__attended() } else { self.0.clone() }.into())
+        Operations(if blocks { self.0.__attended() } else { Context::clone(&self.0) }.into())
     }
 
     fn with_timeout(&self, timeout: Seconds) -> Self {
@@ -73,7 +74,7 @@ impl Group {
     }
 
     fn split(&self, py: Python<'_>, colour: Option<u64>, key: i64) -> PyResult<Option<Self>> {
-        let context = self.0.clone();
+        let context = Context::clone(&self.0);
         let made = on_a_thread(py, move || context.split(colour, key)).inspect_err(|error| {
             if !error.is_instance_of::<pyo3::exceptions::PyException>(py) {
                 self.abort(py, "its split was interrupted");
@@ -83,7 +84,7 @@ impl Group {
     }
 
     fn shrink(&self, py: Python<'_>, gone: Vec<usize>) -> PyResult<(Self, Vec<usize>, u64)> {
-        let context = self.0.clone();
+        let context = Context::clone(&self.0);
         let shrunk = on_a_thread(py, move || context.shrink_without(&gone))?;
         Ok((shrunk.context.into(), shrunk.ranks, shrunk.completed))
     }
@@ -92,8 +93,23 @@ impl Group {
         py.detach(|| self.0.abort(reason));
     }
 
+    /// Why the group has ended, if it has.
+    fn failure(&self, py: Python<'_>) -> Option<PyErr> {
+        py.detach(|| self.0.failure()).map(raise)
+    }
+
+    /// The bytes that have passed between this process and the group's ranks, in any group.
+    fn traffic(&self, py: Python<'_>) -> u64 {
+        py.detach(|| self.0.traffic().iter().map(|peer| peer.sent + peer.received).sum())
+    }
+
+    /// Closes the group once the interpreter has ended, if this handle is still alive then.
+    fn close_at_exit(&self, py: Python<'_>) {
+        crate::exit::close_at_exit(py, &self.0);
+    }
+
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        let context = self.0.clone();
+        let context = Context::clone(&self.0);
         on_a_thread(py, move || context.close())
     }
 }

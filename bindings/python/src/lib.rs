@@ -5,6 +5,7 @@
 
 mod device;
 mod error;
+mod exit;
 mod group;
 mod interrupt;
 mod memory;
@@ -14,7 +15,8 @@ mod request;
 mod store;
 mod watch;
 
-#[pyo3::pymodule]
+// The Python package relies on the GIL, so a free-threaded Python must turn it on for this module.
+#[pyo3::pymodule(gil_used = true)]
 mod _native {
     use std::ffi::OsString;
 
@@ -33,6 +35,12 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Logs at the level `info`, beside the library's own events.
+    #[pyfunction]
+    fn log(message: &str) {
+        allfold_transport::log!(INFO, "{message}");
+    }
 
     /// Runs the `allfold` program, which the command `itself` would start again.
     #[pyfunction]

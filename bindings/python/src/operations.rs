@@ -1,11 +1,14 @@
 //! Every collective and message. Each starts its call, and raises only if it has started none.
 
+use std::time::Duration;
+
 use allfold::{Context, DType, Received, Scope, TensorMut};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::interrupt::Detached;
-use crate::memory::{Input, Output, check_disjoint};
+use crate::error::raise;
+use crate::interrupt::{Detached, in_slices};
+use crate::memory::{Element, Input, Output, check_disjoint};
 use crate::reduction::Reduction;
 use crate::request::{Request, Value};
 
@@ -88,6 +91,30 @@ impl Operations {
     fn all_reduce(&self, py: Python<'_>, data: Output, op: Reduction) -> PyResult<Request> {
         let op = op.of(data.element)?;
         Ok(self.start(py, data, |scope, data| scope.all_reduce(data, op)))
+    }
+
+    /// A blocking `all_reduce` that makes no Python object. The caller keeps the memory alive.
+    fn all_reduce_at(
+        &self,
+        py: Python<'_>,
+        address: usize,
+        bytes: usize,
+        element: Element,
+        op: Reduction,
+    ) -> PyResult<()> {
+        let (op, data) = (op.of(element)?, Output::at(address, bytes, element)?);
+        let (mut arguments, mut pending) = (Some((data, op)), None);
+        let outcome = in_slices(py, Duration::MAX, |slice| {
+            if let Some((data, op)) = arguments.take() {
+                pending = Some(self.0.start(data, |scope, data| scope.all_reduce(data, op)));
+            }
+            let outcome = pending.as_ref()?.wait_for(slice)?;
+            pending = None;
+            Some(outcome)
+        });
+        // An interrupted call is cancelled here.
+        drop(pending.map(Detached::from));
+        outcome?.expect("a wait with no limit ends with its call").map_err(raise)
     }
 
     fn all_reduce_into(

@@ -1,4 +1,8 @@
-"""Runs PyTorch's own tests of a backend, which come with its wheel: `pytorch_suite.py [REGEX]`."""
+"""Runs PyTorch's own tests of a backend, which come with its wheel: `pytorch_suite.py MODE [REGEX]`.
+
+The mode `allfold` asks for the backend by that name, `replaced` asks for Gloo with ALLFOLD_REPLACE_GLOO set, and
+`gloo` runs Gloo itself, for comparison.
+"""
 
 import importlib.util
 import os
@@ -6,22 +10,26 @@ import re
 import sys
 import unittest
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
 SIZE = 3
-BACKEND = "allfold"
-MUST_PASS = 123
-# It wants the backend's name from `ProcessGroup.name()`, which is "custom" for any backend written in Python.
+AT_ONCE = 3  # The tests sleep for most of their time.
+SUITES = {}
+MODE = sys.argv[1]
+BACKEND = {"allfold": "allfold", "replaced": "gloo", "gloo": "gloo"}[MODE]
+MUST_PASS = {(2, 16): 123}
+# It wants the backend's name from C++, where only Gloo's class may be called "gloo".
 KNOWN_FAILURE = "test_ddp_logging_data_cpu"
 
 # PyTorch reads these as it is imported.
 os.environ.update(WORLD_SIZE=str(SIZE), INIT_METHOD="file://", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
-os.environ.update(PYTORCH_PRINT_REPRO_ON_FAILURE="0")
+os.environ.update(PYTORCH_PRINT_REPRO_ON_FAILURE="0", ALLFOLD_REPLACE_GLOO=str(MODE == "replaced"))
 
 import ranks
 import torch._dynamo  # DDP imports it when first used, which would be once for each rank of each test.
 import torch.distributed as dist
-import torch_ranks  # noqa: F401
+import torch_ranks
 from torch.testing._internal import common_distributed, common_utils
 
 
@@ -64,8 +72,9 @@ def run_rank(cases, name, rank):
     case.rank, case.file_name = rank.id, f"{rank.directory}/store"
     timeout = timedelta(seconds=suite.CUSTOM_PG_TIMEOUT.get(name, suite.default_pg_timeout))
     dist.init_process_group(BACKEND, case.init_method, timeout, rank.size, rank.id)
+    assert torch_ranks.backend_name() == ("gloo" if MODE == "gloo" else "allfold")
     case._barrier(timeout=ranks.LIMIT)
-    common_utils.set_rng_seed()
+    common_utils.set_rng_seed(1234)
     try:
         getattr(case, name)()
     except unittest.SkipTest:
@@ -79,13 +88,15 @@ def run_rank(cases, name, rank):
     return "passed"
 
 
-def run_test(cases, name):
+def run_test(name):
+    # The all-to-all tests are marked for MPI alone, though nothing in them needs it.
+    cases = SUITES["mpi" if "Only MPI supports" in reason_to_skip(SUITES["gloo"], name) else "gloo"]
     if reason_to_skip(cases, name):
         return "skipped"
     try:
         outcomes = ranks.run(lambda rank: run_rank(cases, name, rank), SIZE)
     except ranks.RankFailed as failure:
-        if name == KNOWN_FAILURE and "'custom'" in str(failure):
+        if name == KNOWN_FAILURE and re.search("'(custom|allfold)'", str(failure)):
             return "failed as expected"
         print(f"FAILED {name}: {failure}", flush=True)
         return "failed"
@@ -95,16 +106,15 @@ def run_test(cases, name):
 def main(pattern=""):
     # These tests ask for 8 ranks, and need 3.
     common_distributed.skip_if_small_worldsize = lambda test: test
-    as_gloo, as_mpi = load_as("gloo"), load_as("mpi")
-    totals = Counter()
-    for name in unittest.defaultTestLoader.getTestCaseNames(as_gloo):
-        if re.search(pattern, name):
-            # The all-to-all tests are marked for MPI alone, though nothing in them needs it.
-            cases = as_mpi if "Only MPI supports" in reason_to_skip(as_gloo, name) else as_gloo
-            totals[run_test(cases, name)] += 1
-    print(f"PyTorch {torch.__version__}: {dict(totals)}")
-    return totals["failed"] > 0 or totals["passed"] < (1 if pattern else MUST_PASS)
+    SUITES.update(gloo=load_as("gloo"), mpi=load_as("mpi"))
+    names = [name for name in unittest.defaultTestLoader.getTestCaseNames(SUITES["gloo"]) if re.search(pattern, name)]
+    with ProcessPoolExecutor(AT_ONCE, ranks.FORK) as pool:
+        totals = Counter(pool.map(run_test, names))
+    print(f"PyTorch {torch.__version__}, {MODE}: {dict(totals)}")
+    if MODE == "gloo":
+        return False
+    return totals["failed"] > 0 or totals["passed"] < (1 if pattern else MUST_PASS.get(torch_ranks.VERSION, 1))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main(*sys.argv[2:]))

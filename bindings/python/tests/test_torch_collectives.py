@@ -1,11 +1,15 @@
 """What PyTorch's own suite does not try: every dtype, odd layouts, uneven lists and the newer calls."""
 
+import tempfile
+
 import allfold
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 from torch.distributed import ReduceOp
-from torch_ranks import assert_same, checked_all_reduce, in_world
+from torch_ranks import all_gather_single, assert_same, checked_all_reduce, in_world, reduce_scatter_single, since
 
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
@@ -29,7 +33,7 @@ def test_every_dtype_and_reduction(rank):
     assert reduced([-rank * 3], torch.int32, ReduceOp.AVG) == [-1]
     assert reduced([rank + 2j], torch.complex128, ReduceOp.AVG) == [0.5 + 2j]
     for factor in (0.5, torch.tensor([0.5])):
-        assert reduced(values, torch.float32, ReduceOp.PREMUL_SUM(factor)) == [2, 4]
+        assert reduced(values, torch.float32, dist._make_nccl_premul_sum(factor)) == [2, 4]
 
 
 @in_world(2)
@@ -105,7 +109,7 @@ def test_unusual_tensors(rank):
         assert rank == 0 or tensor.item() == 0
     dist.all_reduce(torch.empty(0, 3))
     with pytest.raises(allfold.Error, match="expanded tensor"):
-        dist.all_gather_single(torch.zeros(1).expand(2), torch.tensor([float(rank)]))
+        all_gather_single(torch.zeros(1).expand(2), torch.tensor([float(rank)]))
 
 
 @in_world(3)
@@ -137,19 +141,16 @@ def test_uneven_lists(rank):
 @in_world(3)
 def test_single_tensor_forms_in_place_and_coalesced(rank):
     whole = torch.full((3, 2), float(rank))
-    dist.all_gather_single(whole, whole[rank])
+    all_gather_single(whole, whole[rank])
     assert whole.tolist() == [[0, 0], [1, 1], [2, 2]]
-    dist.reduce_scatter_single(whole[rank], whole)
+    reduce_scatter_single(whole[rank], whole)
     assert whole[rank].tolist() == [3 * rank] * 2
-    gathered = torch.zeros(3)
-    dist.gather_single(torch.tensor([rank + 1.0]), gathered if rank == 1 else None, 1)
-    assert gathered.tolist() == ([1, 2, 3] if rank == 1 else [0, 0, 0])
 
     dtypes = (torch.float32, torch.int16)
     wholes, parts = [torch.zeros(3, dtype=it) for it in dtypes], [torch.tensor([rank], dtype=it) for it in dtypes]
     for call, tensors, expected in [
-        (lambda whole, part: dist.all_gather_single(whole, part), wholes, [0, 1, 2]),
-        (lambda whole, part: dist.reduce_scatter_single(part, whole), parts, [3 * rank]),
+        (lambda whole, part: all_gather_single(whole, part), wholes, [0, 1, 2]),
+        (lambda whole, part: reduce_scatter_single(part, whole), parts, [3 * rank]),
         (lambda whole, part: dist.all_reduce(part), parts, [9]),
     ]:
         with dist._coalescing_manager():
@@ -158,12 +159,19 @@ def test_single_tensor_forms_in_place_and_coalesced(rank):
         assert [tensor.tolist() for tensor in tensors] == [expected] * 2
 
 
+@since(2, 14)
+@in_world(3)
+def test_gather_into_one_tensor(rank):
+    gathered = torch.zeros(3)
+    dist.gather_single(torch.tensor([rank + 1.0]), gathered if rank == 1 else None, 1)
+    assert gathered.tolist() == ([1, 2, 3] if rank == 1 else [0, 0, 0])
+
+
 @in_world(2)
 def test_a_coalesced_sum_of_mixed_dtypes_runs_whole_or_not_at_all(rank):
     first, doubles, last = torch.ones(2), torch.ones(2, dtype=torch.float64), torch.ones(3)
-    for overlapping in (doubles, first.view(torch.int32)):
-        with pytest.raises(allfold.RefusedError, match="share memory"):
-            dist.group.WORLD.allreduce_coalesced([first, doubles, overlapping])
+    with pytest.raises(allfold.RefusedError, match="not reduced"):
+        dist.group.WORLD.allreduce_coalesced([first, doubles, torch.ones(1).to(torch.float8_e4m3fnuz)])
     dist.group.WORLD.allreduce_coalesced([first, doubles, last]).wait()
     assert [tensor.tolist() for tensor in (first, doubles, last)] == [[2] * 2, [2] * 2, [2] * 3]
 
@@ -180,3 +188,48 @@ def test_sparse_sums(rank):
     assert_same([tensor.to_dense(), result.to_dense()], [dense(1) + dense(2)] * 2)
     with pytest.raises(allfold.MismatchError, match=r"\[4, 2\].*\[3, 2\]"):
         dist.all_reduce(dense(1)[: 3 if rank == 2 else 4].to_sparse(1))
+
+
+@in_world(2)
+def test_what_a_call_only_reads_may_be_read_only(rank):
+    with tempfile.TemporaryFile() as file:
+        np.arange(6, dtype=np.float32).tofile(file)
+        mapped = torch.from_numpy(np.memmap(file, np.float32, "r", shape=(2, 3)))
+    for source in (mapped, mapped.T):
+        tensor = source if rank == 0 else torch.zeros(source.shape)
+        dist.broadcast(tensor, 0)
+        dist.reduce(tensor, 1)
+        assert_same(tensor, (1 + rank) * source)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, torch.t], ids=["plain", "copied"])
+@in_world(2)
+def test_autograd_sees_no_write(rank, layout):
+    weight = torch.ones(2, 2, requires_grad=True)
+    saved = layout(torch.ones(2, 2))
+    loss = (weight * saved).sum()
+    dist.all_reduce(saved)
+    dist.all_gather([torch.empty(2, 2), saved], saved)
+    loss.backward()
+    assert (weight.grad == 2).all()
+
+
+@in_world(2)
+def test_a_subclass_that_keeps_its_elements_elsewhere(rank):
+    lazy = funcol.all_reduce(torch.ones(3), "sum", dist.group.WORLD)
+    assert type(lazy) is not torch.Tensor
+    dist.all_reduce(lazy)
+    assert lazy.tolist() == [4] * 3
+
+
+@pytest.mark.parametrize("async_ops", [False, True])
+@in_world(2)
+def test_coalescing_with_a_device(rank, async_ops):
+    sums, received = [torch.ones(2), torch.ones(3)], torch.zeros(1)
+    with dist._coalescing_manager(device=torch.device("cpu"), async_ops=async_ops) as manager:
+        dist.irecv(received, 1 - rank)
+        dist.isend(torch.ones(1), 1 - rank)
+        for tensor in sums:
+            dist.all_reduce(tensor)
+    manager.wait()
+    assert [tensor.tolist() for tensor in (*sums, received)] == [[2] * 2, [2] * 3, [1]]

@@ -5,14 +5,13 @@ import signal
 import socket
 import threading
 import time
-from datetime import timedelta
 
 import allfold
 import pytest
 import torch
 import torch.distributed as dist
 from ranks import Job
-from torch_ranks import checked_all_reduce, in_world, join
+from torch_ranks import checked_all_reduce, in_world, join, set_timeout
 
 SIZE, GUILTY = 4, 2
 SMALL, LARGE = 1024, 4 << 20
@@ -23,7 +22,7 @@ def join_then_limit(seconds):
     """A loaded machine may take longer than that to start."""
     join()
     checked_all_reduce()
-    dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
+    set_timeout(seconds)
 
 
 def assert_all_blame_guilty(body, kind):
@@ -104,10 +103,10 @@ def test_every_rank_learns_of_a_disagreement(rank, usual, odd, words):
 @in_world(SIZE)
 def test_a_receive_that_times_out_harms_nothing_else(rank):
     if rank == 0:
-        dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+        set_timeout(0.2)
         with pytest.raises(allfold.TimedOutError, match=f"rank {GUILTY}"):
             dist.recv(torch.empty(1), GUILTY)
-        dist.group.WORLD.set_timeout(timedelta(seconds=60))
+        set_timeout(60)
     checked_all_reduce()
 
 
@@ -122,19 +121,17 @@ def test_a_message_must_fill_its_tensor_exactly(rank, count):
 
 
 @pytest.mark.parametrize(
-    ("last", "runs_exit_hooks"),
+    ("last", "says_goodbye"),
     [(lambda: checked_all_reduce(LARGE), False), (broadcast(0, LARGE), False), (checked_all_reduce, True)],
     ids=["all_reduce", "broadcast", "clean"],
 )
-def test_the_store_s_host_may_leave_after_its_last_call(last, runs_exit_hooks):
+def test_the_store_s_host_may_leave_after_its_last_call(last, says_goodbye):
     def body(rank):
         join()
         last()
         if rank.id == 0:
-            if runs_exit_hooks:
-                from allfold._torch.backend import _close_all
-
-                _close_all()
+            if says_goodbye:
+                dist.group.WORLD.shutdown()
             os._exit(0)
 
     for _ in range(3):

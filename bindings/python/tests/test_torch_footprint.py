@@ -6,7 +6,7 @@ import random
 import socket
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -39,6 +39,17 @@ def backend_listeners():
                 words = [int(host[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(host), 8)]
                 found.append((ipaddress.ip_address(b"".join(words)), int(port, 16)))
     return [(host, port) for host, port in found if port != int(os.environ["MASTER_PORT"])]
+
+
+def signal_pair(links):
+    """`links`, if they are just the two ends of a socket pair. Tokio keeps one for signals until the process exits."""
+    with ExitStack() as ends, suppress(OSError):
+        pair = [
+            ends.enter_context(socket.fromfd(int(it.split()[0]), socket.AF_UNIX, socket.SOCK_STREAM)) for it in links
+        ]
+        if len(pair) == 2 and all(end.getsockname() == end.getpeername() == "" for end in pair):
+            return links
+    return set()
 
 
 def eventually(condition):
@@ -91,10 +102,11 @@ def test_groups_cost_no_threads_or_descriptors(world):
 def test_destroying_the_world_gives_everything_back():
     def body(rank):
         before = threads(), descriptors()
-        dist.init_process_group("allfold", f"file://{rank.directory}/store", rank=rank.id, world_size=rank.size)
-        checked_all_reduce(group=dist.new_group())
-        dist.destroy_process_group()
-        eventually(lambda: (threads(), descriptors()) == before)
+        for store in (f"file://{rank.directory}/first", f"file://{rank.directory}/second"):
+            dist.init_process_group("allfold", store, rank=rank.id, world_size=rank.size)
+            checked_all_reduce(group=dist.new_group())
+            dist.destroy_process_group()
+            eventually(lambda: (threads(), descriptors() - signal_pair(descriptors() - before[1])) == before)
 
     run(body, 2)
 

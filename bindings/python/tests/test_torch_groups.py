@@ -1,14 +1,16 @@
 """The ways to come by a group."""
 
 import os
+import subprocess
 from datetime import timedelta
+from functools import partial
 
 import allfold
 import pytest
 import torch
 import torch.distributed as dist
 from ranks import LOOPBACK, run
-from torch_ranks import checked_all_reduce, in_world, join
+from torch_ranks import checked_all_reduce, in_world, join, since
 
 
 def members(group):
@@ -30,6 +32,7 @@ def test_subgroups_under_any_world(world):
     run(body, 3)
 
 
+@since(2, 16)
 @in_world(3)
 def test_split_group_keeps_the_order_of_its_ranks(rank):
     group = dist.split_group(split_ranks=[[2, 0]])
@@ -100,3 +103,98 @@ def test_a_forked_child_gets_an_error_and_harms_nothing(rank):
 
     run(child, 1)
     checked_all_reduce()
+
+
+def side_group(rank, size, store, name="side"):
+    """A group outside the world, as reinforcement-learning frameworks make to send weights."""
+    c10d = dist.distributed_c10d
+    group, _ = c10d._new_process_group_helper(size, rank, [], "allfold", store, name, timeout=timedelta(seconds=60))
+    c10d._world.pg_group_ranks[group] = {index: index for index in range(size)}
+    return group
+
+
+@pytest.mark.parametrize("world", ["allfold", "gloo"])
+def test_a_side_group_does_not_renumber_later_groups(world):
+    def body(rank):
+        side = side_group(1 - rank.id, 2, dist.FileStore(f"{rank.directory}/side", 2))
+        join(backend=world)
+        assert members(side) == [1, 0] and members(dist.new_group([0, 1], backend="allfold")) == [0, 1]
+
+    run(body, 2)
+
+
+@pytest.mark.parametrize(
+    "stale",
+    [
+        {"RANK": "7", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"},
+        {"RANK": "first", "WORLD_SIZE": "", "LOCAL_WORLD_SIZE": "-1"},
+        {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "another job"},
+    ],
+    ids=["out of range", "nonsense", "plausible"],
+)
+def test_a_launcher_s_variables_do_not_reach_a_group_that_the_code_describes(stale):
+    def body(rank):
+        os.environ.update(stale)
+        given, device = [], allfold._native.Device
+        allfold._native.Device = lambda variables: given.append(variables) or device(variables)
+        dist.init_process_group("allfold", f"file://{rank.directory}/store", rank=rank.id, world_size=2)
+        checked_all_reduce()
+        assert given[0].keys().isdisjoint(stale)
+
+    run(body, 2)
+
+
+class FiveMethods(dist.Store):
+    def __init__(self, inner):
+        super().__init__()
+        self.set, self.get, self.add, self.wait, self.check = (
+            partial(getattr(inner, name)) for name in ("set", "get", "add", "wait", "check")
+        )
+
+
+def test_a_store_with_five_methods_is_enough():
+    def body(rank):
+        store = FiveMethods(dist.FileStore(f"{rank.directory}/store", -1))
+        for _ in range(2):
+            dist.init_process_group("allfold", store=store, rank=rank.id, world_size=rank.size)
+            checked_all_reduce()
+            dist.destroy_process_group()
+
+    run(body, 3)
+
+
+@pytest.mark.parametrize("when", ["first group", "later group"])
+@pytest.mark.parametrize("files", [[], ["CERT", "PKEY", "CA_FILE"]], ids=["no files", "unreadable files"])
+def test_a_request_for_tls_that_cannot_be_met_is_refused(when, files):
+    def body(rank):
+        if when == "later group":
+            join()
+        os.environ["GLOO_DEVICE_TRANSPORT"] = "TCP_TLS"
+        os.environ.update({f"GLOO_DEVICE_TRANSPORT_TCP_TLS_{file}": f"{rank.directory}/missing.pem" for file in files})
+        with pytest.raises(allfold.Error, match="missing.pem" if files else "TCP_TLS_CERT"):
+            dist.new_group() if dist.is_initialized() else join()
+
+    run(body, 1)
+
+
+def test_gloo_s_variables_turn_tls_on(tmp_path):
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+    for rest in ("-subj /CN=ca -keyout ca.key -out ca.pem", f"-subj /CN=rank -keyout key.pem -out rank.pem {signed}"):
+        subprocess.run(f"{new} {rest}".split(), cwd=tmp_path, check=True, capture_output=True)
+
+    def body(rank, encrypting):
+        os.environ["ALLFOLD_TRANSPORT"] = "tcp"
+        if rank.id in encrypting:
+            os.environ["GLOO_DEVICE_TRANSPORT"] = "TCP_TLS"
+            for part, file in {"CERT": "rank", "PKEY": "key", "CA_FILE": "ca"}.items():
+                os.environ[f"GLOO_DEVICE_TRANSPORT_TCP_TLS_{part}"] = f"{tmp_path}/{file}.pem"
+        try:
+            join()
+        except allfold.RendezvousError as error:
+            return "TLS" in str(error)
+        checked_all_reduce()
+        return "summed"
+
+    assert run(partial(body, encrypting=[0, 1]), 2) == ["summed"] * 2
+    assert run(partial(body, encrypting=[0]), 2) == [True] * 2

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._dynamo
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
@@ -12,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.functional import mse_loss
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import in_world
+from torch_ranks import checked_all_reduce, in_world, since
 
 BATCH = 8
 
@@ -53,6 +54,54 @@ def test_ddp(rank, hook):
     assert_as_one_process(train_on_share(model, rank, 2))
 
 
+@in_world(2)
+def test_ddp_with_a_built_in_hook(rank):
+    model = DistributedDataParallel(new_model())
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)
+    assert_as_one_process(train_on_share(model, rank, 2))
+
+
+@in_world(2)
+def test_compiled_ddp_compiles_none_of_our_python(rank):
+    @torch.compiler.disable(recursive=False)
+    def direct_calls():
+        checked_all_reduce()
+        dist.irecv(torch.empty(1), rank).get_future()
+        dist.isend(torch.ones(1), rank).wait()
+
+    @torch.compiler.disable(recursive=False)
+    def start(inputs):
+        return dist.group.WORLD.broadcast(inputs, 0)
+
+    def forward(inputs):
+        work = start(inputs)
+        work.wait()
+        direct_calls()
+        return model(inputs * work.is_success())
+
+    frames, files = torch._dynamo.convert_frame, []
+    compile_frame = frames._compile
+    frames._compile = lambda code, *given, **named: (
+        files.append(code.co_filename) or compile_frame(code, *given, **named)
+    )
+    model = DistributedDataParallel(nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)))
+    for batch in (4, 4, 5):
+        torch.compile(forward, backend="eager")(torch.randn(batch, 8)).square().mean().backward()
+    assert files and not [file for file in files if "/allfold/_" in file]
+
+
+@in_world(2)
+def test_a_collective_compiles_into_the_graph(rank):
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def doubled_sum(tensor, group):
+        tensor = 2 * tensor
+        dist.all_reduce(tensor, group=group)
+        return tensor
+
+    assert doubled_sum(torch.ones(2), dist.group.WORLD).tolist() == [4, 4]
+
+
+@since(2, 7)
 @pytest.mark.parametrize("shape", [(4,), (2, 2)], ids=["sharded", "hybrid"])
 @in_world(4)
 def test_fsdp2(rank, shape):
@@ -69,6 +118,7 @@ def test_dtensor(rank):
     assert_as_one_process(train_on_share(parallelize_module(new_model(), init_device_mesh("cpu", (2,)), plan)))
 
 
+@since(2, 7)
 @in_world(2)
 def test_pipelining(rank):
     layers = slice(2 * rank, 2 * rank + 2)

@@ -1,6 +1,7 @@
 """Calls in flight: their handles, their futures, and how they end."""
 
 import gc
+import json
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from ranks import interrupted, run
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import checked_all_reduce, in_world, join
+from torch_ranks import checked_all_reduce, in_world, join, since
 
 LARGE = 1 << 20
 
@@ -124,7 +125,7 @@ def test_a_failure_reaches_ddp_through_its_future(rank):
     model = small_ddp()
     if rank == 1:
         dist.recv(torch.empty(1), 0)
-        dist.distributed_c10d._abort_process_group()
+        dist.group.WORLD.abort()
         return
     loss = model(torch.ones(2)).sum()
     dist.send(torch.empty(1), 1)
@@ -179,6 +180,132 @@ def test_destroying_a_group_lets_its_collectives_finish(rank):
     dist.all_reduce(tensor, async_op=True)
     dist.destroy_process_group()
     assert (tensor == 2).all()
+
+
+@in_world(2)
+def test_destroying_a_group_does_not_wait_for_a_peer_that_never_enters(rank):
+    if rank == 0:
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        dist.destroy_process_group()
+        with pytest.raises(allfold.ClosedError):
+            work.wait()
+
+
+@in_world(2)
+def test_a_copy_is_written_back_and_let_go_though_nobody_waits(rank):
+    whole, dropped = torch.ones(LARGE, 2), torch.ones(LARGE)
+    storage = StorageWeakRef(dropped.untyped_storage())
+    dist.all_reduce(dropped, async_op=True)
+    dist.all_reduce(whole[:, 0], async_op=True)
+    del dropped
+    gc.disable()
+    while not (whole[:, 0] == 2).all() or not storage.expired():
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda tensor: dist.all_reduce(tensor, async_op=True).wait(),
+        lambda tensor: dist.all_reduce(tensor, async_op=True).get_future().then(lambda it: it.value()).wait(),
+        lambda tensor: dist.group.WORLD.allreduce([tensor]).wait(),
+        lambda tensor: torch.ops._c10d_functional.wait_tensor(
+            torch.ops._c10d_functional.all_reduce_(tensor, "sum", dist.group.WORLD.group_name)
+        ),
+    ],
+    ids=["work", "future", "direct", "functional"],
+)
+@in_world(2)
+def test_no_tensor_is_held_after_a_wait(rank, finish):
+    gc.disable()
+    tensor = torch.ones(8)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    finish(tensor)
+    del tensor
+    while not storage.expired():
+        time.sleep(0.01)
+
+
+@in_world(2)
+def test_work_tells_of_its_failure(rank):
+    hasty = dist.new_group(timeout=timedelta(milliseconds=200))
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+        dist.group.WORLD.abort()
+        return
+    for group, kind, result in [(hasty, allfold.TimedOutError, 1), (None, allfold.AbortedError, 2)]:
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+        if group is None:
+            assert work.is_success() and work.exception() is None and not work.is_completed()
+            dist.isend(torch.empty(1), 1)
+        assert work.get_future_result().wait() == result
+        assert work.is_completed() and not work.is_success() and isinstance(work.exception(), kind)
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+@in_world(2)
+def test_the_profiler_shows_a_call_from_start_to_end(rank, async_op):
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+        return checked_all_reduce(4)
+
+    def release_the_peer():
+        released.append(time.monotonic())
+        dist.send(torch.empty(1), 1)
+
+    released = []
+    with torch.profiler.profile(record_shapes=True) as profile:
+        threading.Timer(0.5, release_the_peer).start()
+        began = time.monotonic()
+        if work := dist.all_reduce(torch.ones(4), async_op=async_op):
+            work.wait()
+    [span] = [event for event in profile.events() if event.name == "allfold:all_reduce"]
+    assert span.input_shapes == [[4]] and span.is_async
+    assert span.time_range.elapsed_us() > (released[0] - began) / 2 * 1e6
+
+
+@since(2, 16)
+@in_world(2)
+def test_the_flight_recorder_tells_finished_calls_from_running_ones(rank):
+    def states():
+        dump = json.loads(torch._C._distributed_c10d._dump_fr_trace_json(backend="allfold"))
+        return [entry["state"] for entry in dump["entries"]]
+
+    checked_all_reduce()
+    dist.broadcast(torch.ones(1), 0)
+    dist.barrier(async_op=True).wait()
+    if rank == 0:
+        dist.barrier(async_op=True)
+        assert states() == ["completed"] * 3 + ["scheduled"]
+
+
+LAST_WORDS = """
+import atexit, os, torch, torch.distributed as dist
+
+def sums(when, dist=dist, torch=torch, write=os.write):
+    one, others, third = torch.ones(1), [torch.ones(1), torch.ones(1)], torch.ones(1)
+    dist.all_reduce(one)
+    dist.all_gather(others, one, async_op=True).wait()
+    dist.all_reduce(third, async_op=True).get_future().wait()
+    write(1, f"{when} {one.item()} {others[1].item()} {third.item()};".encode())
+
+class Finalised:
+    def __del__(self, sums=sums):
+        sums("finaliser")
+
+atexit.register(sums, "handler")
+dist.init_process_group("allfold")
+sums("main")
+finalised = Finalised()
+"""
+
+
+def test_groups_work_in_exit_handlers_and_finalisers():
+    def body(_):
+        ended = subprocess.run([sys.executable, "-c", LAST_WORDS], capture_output=True, text=True, check=False)
+        return ended.returncode, ended.stdout, ended.stderr
+
+    assert run(body, 2) == [(0, "main 2.0 2.0 2.0;handler 2.0 2.0 2.0;finaliser 2.0 2.0 2.0;", "")] * 2
 
 
 EXIT_WITH_WORK_IN_FLIGHT = """

@@ -1,10 +1,33 @@
 """The `torch.distributed` backend. Importing it starts no thread, so a process may fork afterwards."""
 
-import torch.distributed as dist
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
-from allfold._torch.backend import NAME, Backend
+from allfold._torch import gloo, patches, versions
+from allfold._torch.backend import create
+from allfold._torch.names import ALLFOLD, GLOO
 
 
+@cache
 def register() -> None:
-    """PyTorch calls this, through an entry point, when it first meets the backend's name."""
-    dist.Backend.register_backend(NAME, Backend.create, extended_api=True, devices=["cpu"])
+    """PyTorch calls this, through an entry point, when it first meets one of our names."""
+    versions.register(ALLFOLD, create)
+    versions.register_real_gloo(gloo.create_real)
+
+
+def replace_gloo() -> None:
+    register()
+    versions.register(GLOO, create)
+    gloo.replace_class()
+    patches.answer_to_gloo_s_name()
+
+
+def make_group(helper: Callable[..., Any], *given: object, **named: object) -> object:
+    """For the versions of PyTorch that need our help to make a group."""
+    register()
+    with gloo.real_class():
+        return versions.make_group(helper, *given, **named)
+
+
+versions.hide_from_dynamo()

@@ -13,6 +13,8 @@ from allfold import _native
 from allfold._errors import CancelledError, Error, TimedOutError
 from allfold._torch.tensors import CallTensors
 
+_WHICH_TIMEOUT = "The timeout is the call's own, or else the process group's"
+
 
 class Call(CallTensors):
     """Any number of threads may wait for it."""
@@ -28,18 +30,11 @@ class Call(CallTensors):
         self._is_finished = False
         self._error: Exception | None = None
 
-    def follow(self, earlier: Sequence[Call]) -> None:
+    def follow(self, earlier: Sequence[Call], shares_errors: bool = True) -> None:
         """Makes this call end only after those."""
         self._earlier = earlier
-
-    def run(self) -> None:
-        """Sees a blocking call through. However that ends, the tensors are free afterwards."""
-        try:
-            self.wait()
-        except BaseException:
-            self.cancel()
-            raise
-        self.result()
+        if shares_errors:
+            self.epilogue.extend(call.result for call in earlier)
 
     def wait(self, seconds: float | None = None) -> None:
         """Waits until it has ended, well or badly. Raises `TimeoutError` if `seconds` pass first."""
@@ -61,6 +56,9 @@ class Call(CallTensors):
     def unfinished_request(self) -> _native.Request[Any] | None:
         return next((request for request in self.requests if not request.done()), None)
 
+    def error(self) -> Exception | None:
+        return self._error
+
     def result(self) -> list[Tensor]:
         """The outputs of a call that has ended, or its error."""
         if self._error:
@@ -81,15 +79,20 @@ class Call(CallTensors):
             try:
                 for request in self.requests:
                     request.wait()
-                for step in self.epilogue:
-                    step()
+                if self.epilogue:
+                    self.run_epilogue()
             except TimedOutError as error:
-                error.args = (f"{error}. The timeout is the call's own, or else the process group's",)
-                self._error = error
+                self._error = explained(error)
             except Exception as error:  # noqa: BLE001 - it is raised to whoever asks for the result
                 self._error = error
             self.epilogue, self._earlier = [], ()
             self._is_finished = True
+
+
+def explained(error: TimedOutError) -> TimedOutError:
+    if not str(error).endswith(_WHICH_TIMEOUT):
+        error.args = (f"{error}. {_WHICH_TIMEOUT}",)
+    return error
 
 
 def _seconds_until(deadline: float | None) -> float | None:

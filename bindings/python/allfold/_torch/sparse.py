@@ -13,9 +13,7 @@ _HEADER = struct.Struct("<QQ")
 
 
 def pack(tensor: Tensor) -> bytes:
-    if not tensor.is_cpu:
-        raise ValueError(f"the tensor is on {tensor.device}, and this backend is for the CPU")
-    tensor = tensor.detach().coalesce()
+    tensor = tensor.detach().cpu().coalesce()
     description, indices, values = _describe(tensor), tensor.indices(), tensor.values()
     body = bytearray(indices.nbytes + values.nbytes)
     if body:
@@ -24,15 +22,17 @@ def pack(tensor: Tensor) -> bytes:
     return _HEADER.pack(len(description), len(values)) + description + body
 
 
-def assign_sum(tensor: Tensor, packed: Sequence[bytes]) -> None:
-    """Replaces `tensor` by the sum of every rank's."""
+def assign_sum(tensors: Sequence[Tensor], packed: Sequence[bytes]) -> None:
+    """Replaces each of `tensors` by the sum of what the ranks have packed."""
     _check_alike(packed)
+    tensor = tensors[0]
     indices, values = zip(*(_unpack(tensor, data) for data in packed), strict=True)
     total = torch.sparse_coo_tensor(
         torch.cat(indices, dim=1), torch.cat(values), tensor.shape, device="cpu", check_invariants=True
-    )
-    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-        tensor.copy_(total.coalesce())
+    ).coalesce()
+    for tensor in tensors:
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            tensor.copy_(total.to(tensor.device))
 
 
 def _describe(tensor: Tensor) -> bytes:

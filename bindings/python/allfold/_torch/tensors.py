@@ -1,7 +1,9 @@
-"""Lends tensors to a call: as they are if they are contiguous, else through a copy."""
+"""Lends tensors to a call: as they are if the library can use their memory, else through a copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -9,27 +11,35 @@ from torch import Tensor
 from allfold._errors import Error
 from allfold._native import Element, Span
 
+_STRIDED = torch.strided
+
 
 class CallTensors:
-    """The tensors of one call."""
+    """The tensors of one call.
 
-    __slots__ = ("epilogue", "outputs")
+    A CUDA tensor is read before the call starts, once its stream has reached that point. It is written on another
+    stream, after that point, and the call finishes only when the write has. So a result is ready for any stream.
+    """
+
+    __slots__ = ("_cuda_events", "epilogue", "outputs")
 
     def __init__(self) -> None:
         self.outputs: list[Tensor] = []
-        self.epilogue: list[Callable[[], None]] = []
+        self.epilogue: list[Callable[[], object]] = []
         """What is left to do once the call has succeeded."""
+        self._cuda_events: dict[torch.device, torch.cuda.Event] = {}
 
     def read(self, tensor: Tensor) -> Span:
-        return _span(tensor if _is_plain(tensor) else _copy(tensor))
+        return _span(tensor if is_plain(tensor) else host_copy(tensor))
 
-    def update(self, tensor: Tensor) -> Span:
-        """For a tensor that the call reads and writes."""
-        self.outputs.append(tensor)
-        if _is_plain(tensor):
+    def update(self, tensor: Tensor, *, writes: bool = True, copies: bool = False) -> Span:
+        """For the call's result, which it reads, and on this rank also `writes`."""
+        self.add_outputs([tensor])
+        if is_plain(tensor) and not copies:
             return _span(tensor)
-        staged = _copy(tensor)
-        self.epilogue.append(lambda: _assign(tensor, staged))
+        staged = host_copy(tensor)
+        if writes:
+            self.assign_later([tensor], [staged])
         return _span(staged)
 
     def read_all(self, tensors: Sequence[Tensor]) -> Span:
@@ -47,17 +57,50 @@ class CallTensors:
 
     def write_all(self, tensors: Sequence[Tensor]) -> Span:
         """Room for the tensors' elements, all of which the call writes."""
-        self.outputs.extend(tensors)
+        self.add_outputs(tensors)
         if span := _joined(tensors):
             return span
         staged, blocks = _staging(tensors)
-
-        def distribute() -> None:
-            for tensor, block in zip(tensors, blocks, strict=True):
-                _assign(tensor, block)
-
-        self.epilogue.append(distribute)
+        self.assign_later(tensors, blocks)
         return _span(staged)
+
+    def add_outputs(self, tensors: Sequence[Tensor]) -> None:
+        self.outputs.extend(tensors)
+        for tensor in tensors:
+            if tensor.is_cuda and tensor.device not in self._cuda_events:
+                self._cuda_events[tensor.device] = torch.cuda.current_stream(tensor.device).record_event()
+
+    def assign_later(self, targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+        """Copies each source into its target, which is an output, once the call has succeeded."""
+        if lengths(targets) != lengths(sources):
+            raise ValueError(f"it has tensors of {lengths(targets)} elements where it needs {lengths(sources)}")
+
+        def assign() -> None:
+            # Only this mode may write to every kind of tensor: leaves that require grad, and inference tensors.
+            with torch.inference_mode():
+                for target, source in zip(targets, sources, strict=True):
+                    _assign(target, source.reshape(target.shape))
+
+        self.epilogue.append(assign)
+
+    def cuda_devices(self) -> list[torch.device]:
+        return list(self._cuda_events)
+
+    def run_epilogue(self) -> None:
+        with ExitStack() as streams:
+            for device, event in self._cuda_events.items():
+                streams.enter_context(_side_stream(device, event))
+            for step in self.epilogue:
+                step()
+
+
+@contextmanager
+def _side_stream(device: torch.device, after: torch.cuda.Event) -> Iterator[None]:
+    stream = torch.cuda.Stream(device)
+    stream.wait_event(after)
+    with torch.cuda.stream(stream):
+        yield
+    stream.synchronize()
 
 
 def only(tensors: Sequence[Tensor]) -> Tensor:
@@ -82,7 +125,7 @@ def split_lengths(tensor: Tensor, rows: Sequence[int], ranks: int) -> list[int]:
 
 
 @cache
-def _element(dtype: torch.dtype) -> Element:
+def element_of(dtype: torch.dtype) -> Element:
     try:
         return Element(str(dtype))
     except ValueError:
@@ -91,16 +134,28 @@ def _element(dtype: torch.dtype) -> Element:
 
 def _span(tensor: Tensor) -> Span:
     # The storage is held, since the tensor can be given another.
-    return Span(tensor.data_ptr(), tensor.nbytes, _element(tensor.dtype), tensor.untyped_storage())
+    return Span(tensor.data_ptr(), tensor.nbytes, element_of(tensor.dtype), tensor.untyped_storage())
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    """Whether its memory is just its elements, in order."""
-    if not tensor.is_cpu:
-        raise ValueError(f"the tensor is on {tensor.device}, and this backend is for the CPU")
-    if tensor.layout is not torch.strided:
-        raise ValueError(f"it does not take a tensor of layout {tensor.layout}")
-    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+def is_plain(tensor: Tensor, refuses: bool = True) -> bool:
+    """Whether its memory is the host's, is aligned, and is just its elements, in order.
+
+    If it `refuses`, a tensor that not even a copy would make usable is a `ValueError`.
+    """
+    if not tensor.is_cpu or tensor.layout is not _STRIDED:
+        if refuses and not (tensor.is_cuda and tensor.layout is _STRIDED):
+            raise ValueError(f"it does not take a tensor of layout {tensor.layout} on {tensor.device}")
+        return False
+    if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return False  # Such a subclass may keep its elements anywhere.
+    is_aligned = not tensor.data_ptr() % tensor.itemsize
+    return is_aligned and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def overlap(tensors: Sequence[Tensor]) -> bool:
+    """Whether any two of those that are plain share memory."""
+    ranges = sorted((tensor.data_ptr(), tensor.nbytes) for tensor in tensors if is_plain(tensor) and tensor.nbytes)
+    return any(start + length > following for (start, length), (following, _) in pairwise(ranges))
 
 
 def _joined(tensors: Sequence[Tensor]) -> Span | None:
@@ -113,7 +168,7 @@ def _joined(tensors: Sequence[Tensor]) -> Span | None:
     for tensor in tensors:
         if tensor.dtype is not first.dtype:
             raise ValueError(f"its list mixes {first.dtype} and {tensor.dtype}")
-        is_joined &= _is_plain(tensor)
+        is_joined &= is_plain(tensor)
         if is_joined and tensor.nbytes:
             if start == end:
                 start = end = tensor.data_ptr()
@@ -121,33 +176,38 @@ def _joined(tensors: Sequence[Tensor]) -> Span | None:
             end += tensor.nbytes
     if not is_joined:
         return None
-    return Span(start, end - start, _element(first.dtype), [tensor.untyped_storage() for tensor in tensors])
+    return Span(start, end - start, element_of(first.dtype), [tensor.untyped_storage() for tensor in tensors])
 
 
 def _staging(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """A new tensor, and a view of it in the shape of each of `tensors`."""
     sizes = lengths(tensors)
-    staged = torch.empty(sum(sizes), dtype=tensors[0].dtype, device="cpu")
-    blocks = staged.split_with_sizes(sizes)
-    return staged, [block.view(tensor.shape) for block, tensor in zip(blocks, tensors, strict=True)]
-
-
-def _copy(tensor: Tensor) -> Tensor:
+    # In this mode a view does not refer to its base. In a finaliser, PyTorch crashes if a view outlives its base.
     with torch.inference_mode():
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+        staged = _empty((sum(sizes),), tensors[0])
+        blocks = staged.split_with_sizes(sizes)
+        return staged, [block.view(tensor.shape) for block, tensor in zip(blocks, tensors, strict=True)]
 
 
-def _assign(tensor: Tensor, staged: Tensor) -> None:
-    # Only this mode may write to every kind of tensor: leaves that require grad, and inference tensors.
+def _empty(shape: Sequence[int], like: Tensor) -> Tensor:
+    return torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
+
+
+def host_copy(tensor: Tensor) -> Tensor:
     with torch.inference_mode():
-        if 0 not in tensor.stride():
-            tensor.copy_(staged)
-            return
-        # An expanded tensor holds one value for a whole axis.
-        distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())
-        tensor[distinct].copy_(staged[distinct])
-        if not torch.equal(_bytes(_copy(tensor)), _bytes(staged)):
-            raise Error("the output is an expanded tensor, and the result varies along an axis that it does not store")
+        return _empty(tensor.shape, tensor).copy_(tensor)
+
+
+def _assign(tensor: Tensor, source: Tensor) -> None:
+    # A write to `data` leaves the tensor's version alone, as the library's writes to a plain tensor do.
+    if 0 not in tensor.stride():
+        tensor.data.copy_(source)
+        return
+    # An expanded tensor holds one value for a whole axis.
+    distinct = tuple(slice(None if stride else 1) for stride in tensor.stride())
+    tensor.data[distinct].copy_(source[distinct])
+    if not torch.equal(_bytes(host_copy(tensor)), _bytes(host_copy(source))):
+        raise Error("the output is an expanded tensor, and the result varies along an axis that it does not store")
 
 
 def _bytes(tensor: Tensor) -> Tensor:

@@ -1,25 +1,99 @@
-"""PyTorch's handle on a call in flight."""
+"""PyTorch's handle on a call."""
 
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _distributed_c10d as c10d
 from torch.futures import Future
 
 from allfold._errors import Error, TimedOutError
-from allfold._in_flight import InFlight
-from allfold._torch import futures
 from allfold._torch.call import Call
+from allfold._torch.completer import completer
+from allfold._torch.methods import Method
+from allfold._torch.profiler import Span
 
 _NO_LIMIT = timedelta(0)
+_SUCCESS, _TIMEOUT, _COMM_ERROR = 0, 1, 2
+"""PyTorch's `WorkResult`."""
+_MOST_UNCLAIMED = 1024
+
+_unclaimed: dict[Work, bool] = {}
+
+
+class _Probe(threading.local):
+    """While a thread has set `found`, a Work that is asked for its future adds itself."""
+
+    found: list[Work] | None = None
+
+
+_probe = _Probe()
+_NEVER: Future[list[Tensor]] = Future()
 
 
 class Work(dist.Work):
-    def __init__(self, call: Call, in_flight: InFlight[Call], peers: tuple[int, ...] = ()) -> None:
+    """Whoever first sees that the call has ended completes the futures: a thread that waits, or the completer."""
+
+    def __init__(
+        self,
+        call: Call,
+        method: Method,
+        number: int,
+        timeout: timedelta,
+        span: Span | None = None,
+        peers: tuple[int, ...] = (),
+    ) -> None:
         super().__init__()
-        self._call, self._in_flight, self._peers = call, in_flight, peers
+        self._call, self._method, self._number, self._timeout, self._peers = call, method, number, timeout, peers
+        self._lock = threading.RLock()
+        self._callbacks: list[Callable[[], object]] | None = [span.end] if span else []
+        self._token = 0
         self._future: Future[list[Tensor]] | None = None
-        in_flight.add(call)
+        self._outcome: Future[int] | None = None
+        self._weak_outputs: list[weakref.ref[Tensor]] = []
+
+    @staticmethod
+    def inside(wrapper: dist.Work) -> Work | None:
+        """Ours, if `wrapper` is PyTorch's around one. Every version passes on `get_future`."""
+        found = _probe.found = []
+        try:
+            with suppress(RuntimeError):
+                if type(wrapper) is dist.Work:
+                    wrapper.get_future()
+        finally:
+            _probe.found = None
+        return found[0] if found else None
+
+    def run(self) -> None:
+        """Sees a blocking call through. However that ends, the tensors are free afterwards."""
+        try:
+            self._call.wait()
+        except BaseException:
+            self._call.cancel()
+            raise
+        finally:
+            self._announce()
+        self._call.result()
+
+    def run_in_background(self, in_flight: dict[Call, None]) -> None:
+        """The call stays in `in_flight` until it has ended."""
+        call = self._call
+        in_flight[call] = None
+        self._when_ended(lambda: in_flight.pop(call))
+        self._token = completer.watch(call, self._finish)
+
+    def keep_until_claimed(self) -> None:
+        """Keeps this object alive until somebody waits for it or takes its future."""
+        _unclaimed[self] = True
+        if len(_unclaimed) > _MOST_UNCLAIMED:
+            _unclaimed.pop(next(iter(_unclaimed)), None)
 
     def wait(self, timeout: timedelta = _NO_LIMIT) -> bool:
         call = self._call
@@ -33,29 +107,95 @@ class Work(dist.Work):
                 raise
             if not self._has_arrived():
                 raise self._timed_out(timeout) from None
-        self._in_flight.discard(call)
+        self._announce()
+        # C++ always passes a timeout. In PyTorch 2.6 it never frees the Work of a functional collective.
+        if _unclaimed.pop(self, False) and timeout is not _NO_LIMIT:
+            self._weak_outputs, call.outputs = list(map(weakref.ref, call.outputs)), []
         call.result()
         return True
 
     def is_completed(self) -> bool:
-        return self._call.done()
+        if not self._call.done():
+            return False
+        if self._callbacks is not None:
+            self._announce()
+        return True
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        return self._call.error() if self.is_completed() else None
 
     def result(self) -> list[Tensor]:
-        if not self._call.done():
+        if not self.is_completed():
             raise Error("the work has no result yet: wait for it first")
-        return self._call.result()
+        return self._call.result() or [tensor for weak in self._weak_outputs if (tensor := weak()) is not None]
 
     def source_rank(self) -> int:
         self.result()
-        match self._call.requests[0].wait():
-            case (int(source), _, _):
-                return source
+        for request in self._call.requests:
+            match request.wait():
+                case (int(source), _, _):
+                    return source
         raise Error("only a receive has a source rank")
 
+    _source_rank = source_rank
+
+    def _get_op_type(self) -> int:
+        return int(c10d.OpType.__members__.get(self._method.op_type, c10d.OpType.UNKNOWN))  # type: ignore[attr-defined]
+
+    def _get_sequence_number(self) -> int:
+        return self._number
+
+    @property
+    def timeout(self) -> timedelta:
+        return self._timeout
+
     def get_future(self) -> Future[list[Tensor]]:
+        if _probe.found is not None:
+            _probe.found.append(self)
+            return _NEVER
+        _unclaimed.pop(self, None)
         if self._future is None:
-            self._future = futures.future_of(self._call)
+            call, devices = self._call, self._call.cuda_devices()
+            ended: Future[None] = Future(devices=list(devices))
+            outputs = self.result() if self._weak_outputs else call.outputs
+            # An exception in `then` fails the future for C++ too, which takes `set_exception`'s for a value.
+            self._future = ended.then(lambda _: call.result() or outputs)
+            self._when_ended(lambda: ended.set_result(None))
+            if not completer.is_running():
+                self._finish()
+            elif self._callbacks is not None:
+                completer.let_ctrl_c_cancel(call, self._token)
         return self._future
+
+    def get_future_result(self) -> Future[Any]:
+        if self._outcome is None:
+            call, outcome = self._call, Future[int]()
+            self._outcome = outcome
+            self._when_ended(lambda: outcome.set_result(_work_result(call.error())))
+        return self._outcome
+
+    def _when_ended(self, callback: Callable[[], object]) -> None:
+        if self._callbacks is not None:
+            with self._lock:
+                if self._callbacks is not None:
+                    self._callbacks.append(callback)
+                    return
+        callback()
+
+    def _finish(self) -> None:
+        self._call.wait()
+        self._announce()
+
+    def _announce(self) -> None:
+        """Returns once the futures are complete, as Gloo's `wait` does."""
+        with self._lock:
+            callbacks, self._callbacks = self._callbacks, None
+            for callback in callbacks or ():
+                callback()
+        completer.forget(self._token)
 
     def _has_arrived(self) -> bool:
         """Whether the call finished between the end of a wait and its cancellation."""
@@ -67,3 +207,9 @@ class Work(dist.Work):
         error = TimedOutError(f"wait timed out after {timeout.total_seconds():g}s: {state}")
         error.ranks = self._peers
         return error
+
+
+def _work_result(error: Exception | None) -> int:
+    if error is None:
+        return _SUCCESS
+    return _TIMEOUT if isinstance(error, TimedOutError) else _COMM_ERROR

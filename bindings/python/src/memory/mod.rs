@@ -26,10 +26,7 @@ pub struct Span(Region);
 impl Span {
     #[new]
     fn new(address: usize, bytes: usize, element: Element, owner: Py<PyAny>) -> PyResult<Self> {
-        if address == 0 && bytes > 0 {
-            return Err(PyValueError::new_err("the tensor has no memory of its own"));
-        }
-        Ok(Self(Region { address, bytes, element, is_writable: true, owner: Some(owner) }))
+        Ok(Self(Region { owner: Some(owner), ..Region::at(address, bytes, element)? }))
     }
 }
 
@@ -140,6 +137,11 @@ pub struct Output(Region);
 impl Output {
     pub fn empty(element: Element) -> Self {
         Self(Region::empty(element))
+    }
+
+    /// Memory that the caller keeps alive for as long as this.
+    pub fn at(address: usize, bytes: usize, element: Element) -> PyResult<Self> {
+        Region::at(address, bytes, element).map(Self)
     }
 }
 

@@ -22,6 +22,13 @@ impl Region {
         Self { address: 0, bytes: 0, element, is_writable: true, owner: None }
     }
 
+    pub fn at(address: usize, bytes: usize, element: Element) -> PyResult<Self> {
+        if address == 0 && bytes > 0 {
+            return Err(PyValueError::new_err("the tensor has no memory of its own"));
+        }
+        Ok(Self { address, bytes, ..Self::empty(element) })
+    }
+
     pub fn clone_ref(&self, py: Python<'_>) -> Self {
         Self { owner: self.owner.as_ref().map(|owner| owner.clone_ref(py)), ..*self }
     }
