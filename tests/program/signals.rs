@@ -1,6 +1,7 @@
 //! What ranks are given, and how they end. `Process::end` returns only when nothing holds the
 //! job's output open, so each `sleep` here that survived would fail its test.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
@@ -139,4 +140,22 @@ fn a_reader_that_stalls_does_not_keep_a_signal_from_ending_the_job() {
     job.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     signal(job.id(), SIGTERM);
     assert_eq!(job.wait().unwrap().code(), Some(128 + SIGTERM));
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_keep_a_failure_from_ending_the_job() {
+    let directory = tempfile::tempdir().unwrap();
+    finish(Command::new("mkfifo").arg("alive").current_dir(&directory)).ok();
+    let script = "[ $RANK = 0 ] && { read _; exit 3; }
+        exec 3>alive; printf '%04000000d\\n' 0; exec sleep 600";
+    let mut launcher = shell("-n 2 --label --grace 10ms", script);
+    launcher.current_dir(&directory).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut job = launcher.spawn().unwrap();
+    let mut alive = File::open(directory.path().join("alive")).unwrap();
+    // No pipe holds that line, so the launcher is now stuck in writing it.
+    job.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    drop(job.stdin.take());
+    assert_eq!(alive.read(&mut [0]).unwrap(), 0);
+    signal(job.id(), SIGTERM);
+    assert_eq!(job.wait().unwrap().code(), Some(3));
 }

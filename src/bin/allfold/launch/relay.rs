@@ -51,6 +51,11 @@ impl Relays {
         }
     }
 
+    /// Runs `print` on another thread, because it may have to wait for a slow reader of our output.
+    pub fn print_between_lines(&mut self, print: impl FnOnce() + Send + 'static) {
+        self.tasks.spawn_blocking(print);
+    }
+
     /// Passes on what the ranks left in their pipes.
     pub async fn finish(&mut self) {
         self.has_job_ended.send_replace(true);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::select;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::Job;
@@ -56,7 +57,7 @@ impl<'a> Supervisor<'a> {
         self.await_end().await;
         // Whoever sent the signal knows the cause, and may have stopped reading our output.
         if self.interruption.is_none() {
-            self.failures.print();
+            self.print_failures().await;
         }
         Ok(self.interruption.as_ref().map_or_else(|| self.failures.status(), Failure::status))
     }
@@ -118,7 +119,8 @@ impl<'a> Supervisor<'a> {
                     timer.set(sleep(KILL_DELAY));
                 }
                 (None, Some(first)) if was_healthy => {
-                    first.announce();
+                    let first = first.clone();
+                    self.relays.print_between_lines(move || first.announce());
                     timer.set(sleep(self.job.grace));
                 }
                 (None, _) => {}
@@ -128,9 +130,9 @@ impl<'a> Supervisor<'a> {
 
     /// Waits until the ranks' output has been passed on, and the other nodes have ended too.
     async fn await_end(&mut self) {
+        let limit = self.time_to_leave();
         let (job_end, output_end) =
             (self.nodes.finish(self.failures.clone()), self.relays.finish());
-        let limit = if self.is_signalled { LEAVING_TIME } else { Duration::MAX };
         select! {
             biased;
             signal = self.signals.next(None) => self.note_signal(signal),
@@ -141,6 +143,20 @@ impl<'a> Supervisor<'a> {
                 self.failures.append(own);
             }
         }
+    }
+
+    /// A signal ends this too, since whoever reads our output may have stalled.
+    async fn print_failures(&mut self) {
+        let (failures, limit) = (self.failures.clone(), self.time_to_leave());
+        select! {
+            _ = spawn_blocking(move || failures.print()) => {}
+            _ = self.signals.next(None) => {}
+            () = sleep(limit) => {}
+        }
+    }
+
+    fn time_to_leave(&self) -> Duration {
+        if self.is_signalled { LEAVING_TIME } else { Duration::MAX }
     }
 
     fn note(&mut self, notice: Notice) {
