@@ -110,12 +110,11 @@ pub fn channel_binding<S>(stream: &TlsStream<S>) -> io::Result<Vec<u8>> {
     .map_err(io::Error::other)
 }
 
-/// PEM is ASCII. Windows adds a byte-order mark, which ends up inside files that are joined, and
-/// may save as UTF-16, which adds a zero to each character. This drops both.
 fn read_pem(what: &str, path: &Path) -> io::Result<Vec<u8>> {
-    let mut text = fs::read(path).map_err(unusable(what, path))?;
-    text.retain(|&byte| byte.is_ascii() && byte != 0);
-    Ok(text)
+    let bytes = fs::read(path).map_err(unusable(what, path))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    // Joining files leaves their byte-order marks in the middle, where one would hide a certificate.
+    Ok(text.replace('\u{feff}', "").into_bytes())
 }
 
 fn certificates(what: &str, path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
