@@ -33,6 +33,25 @@ jobs:
           if [ "$RUNNER_OS" != Windows ]; then ulimit -n 8192; fi
           cargo test -p allfold -p allfold-transport --features tls --no-fail-fast
 
+  installed:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: rustup toolchain install stable --profile minimal && rustup default stable
+      - name: Install the wheel and the C library, and run jobs with them
+        run: bash .ci/installed
+
   oldest-rust:
     runs-on: ubuntu-latest
     timeout-minutes: 15
