@@ -85,8 +85,8 @@ impl Job<'_> {
             .enable_all()
             .build()?;
         let status = runtime.block_on(async { Supervisor::new(self)?.run(tree).await });
-        // A read or a write may still be blocked.
-        runtime.shutdown_background();
+        // Idle threads end before the process does. A read or a write may be blocked for ever.
+        runtime.shutdown_timeout(Duration::from_millis(100));
         status
     }
 }
