@@ -86,6 +86,19 @@ def test_a_mixed_group_keeps_the_other_device_s_backend(world):
     run(body, 2)
 
 
+@pytest.mark.parametrize("world", ["cpu:gloo,cuda:plugin", "cuda:plugin,cpu:gloo"])
+def test_a_mixed_group_keeps_an_accelerator_s_plug_in(world):
+    def body(_):
+        dist.Backend.register_backend("plugin", dist.ProcessGroupGloo, devices=["cuda"])
+        join(backend=world, replaces_gloo=True)
+        for group in (None, dist.new_group()):
+            assert (backend_name(group), backend_name(group, CUDA)) == ("allfold", "gloo")
+            checked_all_reduce(group=group)
+        dist.destroy_process_group()
+
+    run(body, 2)
+
+
 @as_gloo
 def test_a_program_may_construct_gloo_s_class(rank):
     from torch.distributed.distributed_c10d import ProcessGroupGloo
@@ -202,6 +215,47 @@ def test_calls_and_their_work_answer_as_gloo_s_do(rank, place):
         ours, theirs = (answers(group, name, place) for group in groups)
         differences += [(name, key, ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]]
     assert not differences, str(differences)
+
+
+@as_gloo
+def test_a_group_says_what_it_supports_as_gloo_s_does(rank):
+    groups = [dist.new_group(backend=backend) for backend in ("gloo", "real_gloo")]
+    backends = [group._get_backend(CPU) for group in groups]
+    differences = set()
+    for ours, theirs in (groups, backends):
+        for name in dir(theirs):
+            if name.startswith("supports_"):
+                one, other = (it(CPU) if callable(it) else it for it in (getattr(ours, name), getattr(theirs, name)))
+                differences |= {name} if one != other else set()
+    assert differences <= {"supports_shrinking"}
+    assert backends[0].rank() == rank and backends[0].options._timeout == backends[1].options._timeout
+
+
+@as_gloo
+def test_a_checkpoint_is_saved_in_the_background(rank, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    dcp.async_save({f"of {rank}": torch.full((4,), rank + 1.0)}, checkpoint_id=tmp_path).result()
+    loaded = {f"of {1 - rank}": torch.zeros(4)}
+    dcp.load(loaded, checkpoint_id=tmp_path)
+    assert loaded[f"of {1 - rank}"].tolist() == [2 - rank] * 4
+
+
+def test_rpc_meets_through_our_group():
+    def body(rank):
+        from torch.distributed import rpc
+
+        replace_gloo()
+        os.environ["TP_SOCKET_IFNAME"] = "lo"
+        logged = []
+        allfold._native.log = logged.append
+        options = rpc.TensorPipeRpcBackendOptions(num_worker_threads=2, _transports=["uv"], _channels=["basic"])
+        rpc.init_rpc(f"worker{rank.id}", rank=rank.id, world_size=rank.size, rpc_backend_options=options)
+        assert rpc.rpc_sync(1 - rank.id, torch.add, (torch.ones(1), 1)).item() == 2
+        rpc.shutdown()
+        assert logged == [f'rank {rank.id} of 2: allfold runs a "gloo" group of PyTorch']
+
+    run(body, 2)
 
 
 @as_gloo

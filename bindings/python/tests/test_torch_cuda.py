@@ -2,8 +2,6 @@
 
 import os
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Any other check would make CUDA useless in a forked rank.
-
 import pytest
 import torch
 import torch.distributed as dist

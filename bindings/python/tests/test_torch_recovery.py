@@ -112,3 +112,12 @@ def test_reconfigure_goes_on_after_a_death():
 
     with Job(body, 3) as job:
         assert job.results(without=[0]) == [0, 1]
+
+
+@since(2, 14)
+def test_a_group_with_a_second_backend_cannot_reconfigure():
+    def body(_):
+        with pytest.raises(allfold.RefusedError, match="one backend, not allfold and gloo"):
+            dist.init_process_group("cpu:allfold,cuda:gloo", enable_reconfigure=True)
+
+    run(body, 1)

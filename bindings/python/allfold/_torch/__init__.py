@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from allfold._torch import gloo, patches, versions
+from allfold._torch import dynamo, gloo, patches, versions
 from allfold._torch.backend import create
 from allfold._torch.names import ALLFOLD, GLOO
 
@@ -30,4 +30,4 @@ def make_group(helper: Callable[..., Any], *given: object, **named: object) -> o
         return versions.make_group(helper, *given, **named)
 
 
-versions.hide_from_dynamo()
+dynamo.hide_our_functions()

@@ -40,6 +40,8 @@ def create(asked_as: str, group: Any, _: object) -> Backend | dist.ProcessGroup:
     """Makes a backend from PyTorch's `_DistributedBackendOptions`."""
     rank, size, timeout, meeting = group.group_rank, group.group_size, group.timeout, Meeting(group.store)
     if getattr(group, "enable_reconfigure", False):
+        if len(names := versions.backends_of_new_group()) > 1:
+            raise refusal("enable_reconfigure", ValueError(f"it takes one backend, not {' and '.join(sorted(names))}"))
         store = group.process_group.get_group_store()
         return ReconfigurableGroup(store, Backend(asked_as, rank, size, timeout, meeting, None))
     ranks = group.global_ranks_in_group
@@ -56,7 +58,8 @@ def create(asked_as: str, group: Any, _: object) -> Backend | dist.ProcessGroup:
 class Backend(Collectives):
     supports_splitting = versions.CAN_SPLIT
     supports_shrinking = supports_reconfigure = True
-    supports_coalescing = False
+    # In 2.14 a question that the class leaves to its base recurses for ever.
+    supports_coalescing = supports_time_estimate = supports_window = False
 
     def __init__(
         self, asked_as: str, rank: int, size: int, timeout: timedelta, meeting: Meeting, group: _native.Group | None

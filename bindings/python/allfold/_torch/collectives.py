@@ -283,7 +283,9 @@ class Collectives(versions.BackendBase):
     def reduce_scatter(
         self, call: Call, on: Operations, outputs: Tensors, inputs: list[Tensors], options: Options
     ) -> Requests:
-        [blocks] = inputs
+        if len(inputs) != 1:
+            raise ValueError(f"it takes one list of inputs, not {len(inputs)}")
+        blocks = inputs[0]
         input, output = call.read_all(blocks), call.write(only(outputs))
         return (on.reduce_scatter(input, output, _reduction(options), self._uneven(blocks)),)
 

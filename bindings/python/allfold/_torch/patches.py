@@ -14,7 +14,8 @@ from torch.distributed import ProcessGroup
 from torch.nn.parallel import DistributedDataParallel
 
 from allfold._torch import versions
-from allfold._torch.names import GLOO
+from allfold._torch.hooks import replace, wrap
+from allfold._torch.names import ALLFOLD, GLOO
 from allfold._torch.work import Work
 
 _GLOO_TYPE, _CUSTOM_TYPE = ProcessGroup.BackendType.GLOO, ProcessGroup.BackendType.CUSTOM
@@ -30,11 +31,11 @@ def backend_of(group: Any) -> Any:
 def apply() -> None:
     versions.adapt_functions()
     if hasattr(dist, "shrink_group"):
-        versions.replace("_create_shrunk_process_group", _create_shrunk_group)
-    versions.wrap(ProcessGroup, "_register_backend", _register_backend)
-    versions.wrap(DistributedDataParallel, "_register_builtin_comm_hook", _register_builtin_comm_hook)
+        replace("_create_shrunk_process_group", _create_shrunk_group)
+    wrap(ProcessGroup, "_register_backend", _register_backend)
+    wrap(DistributedDataParallel, "_register_builtin_comm_hook", _register_builtin_comm_hook)
     if versions.HAS_PYTHON_BACKENDS:
-        versions.wrap(ProcessGroup, "_set_default_backend", _set_default_backend)
+        wrap(ProcessGroup, "_set_default_backend", _set_default_backend)
         for name in versions.HIDDEN_WORK_METHODS:
             _pass_on(name)
 
@@ -47,7 +48,7 @@ def answer_to_gloo_s_name() -> None:
         return GLOO if answer == "custom" and getattr(backend_of(group), "asked_as", None) == GLOO else answer
 
     for method in ("name", "_get_backend_name"):
-        versions.wrap(ProcessGroup, method, name)
+        wrap(ProcessGroup, method, name)
 
 
 def _pass_on(name: str) -> None:
@@ -71,11 +72,18 @@ def _register_backend(original: Any, group: Any, device: torch.device, backend_t
     if not isinstance(versions.unwrapped(backend), versions.BackendBase):
         original(group, device, backend_type, backend)
     elif versions.HAS_PYTHON_BACKENDS:
-        original(group, device, _CUSTOM_TYPE, backend)
+        original(group, device, _unused_type(), backend)
         if backend_type == _GLOO_TYPE and group.name() == GLOO:
             group._set_default_backend(_CUSTOM_TYPE)
     else:
         versions.put_in_assembled(group, device, backend)
+
+
+def _unused_type() -> ProcessGroup.BackendType:
+    """A group keeps one backend of each type, and those of most accelerators have the type CUSTOM, as ours has."""
+    others = versions.backends_of_new_group() - {ALLFOLD, GLOO}
+    is_taken = any(dist.Backend.backend_type_map.get(name) == _CUSTOM_TYPE for name in others)
+    return ProcessGroup.BackendType.UNDEFINED if is_taken else _CUSTOM_TYPE
 
 
 def _set_default_backend(original: Any, group: ProcessGroup, backend_type: Any) -> None:

@@ -9,13 +9,10 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import timedelta
-from functools import cache, partial, wraps
-from importlib.abc import MetaPathFinder
-from importlib.util import find_spec
-from types import CodeType, FrameType, FunctionType
+from functools import cache, partial
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -32,6 +29,7 @@ from torch._C import _distributed_c10d as native
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed import ProcessGroup, distributed_c10d
 
+from allfold._torch.hooks import replace, when_imported, wrap
 from allfold._torch.methods import COLLECTIVES, Options, tensors_in
 from allfold._torch.names import ALLFOLD, DEVICES, GLOO, REAL_GLOO
 
@@ -71,6 +69,9 @@ else:
         def __init__(self, rank, size):
             pass
 
+        def supports_tensor_alloc(self, device):
+            return False
+
     class BackendOptions:
         def __init__(self, backend, timeout):
             self.backend, self._timeout = backend, timeout
@@ -99,6 +100,13 @@ def _calling_function_of_c10d() -> FrameType | None:
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return frame if frame and frame.f_globals is vars(c10d) else None
+
+
+def backends_of_new_group() -> set[str]:
+    """Their names, if the caller is PyTorch making a group. No version tells a backend what else the group has."""
+    frame = _calling_function_of_c10d()
+    config = frame.f_locals.get("backend_config") if frame else None
+    return set(config.get_device_backend_map().values()) if isinstance(config, c10d.BackendConfig) else set()
 
 
 def premultiplier(op: dist.ReduceOp) -> float:
@@ -336,21 +344,6 @@ def adapt_functions() -> None:
     when_imported("torch._dynamo.variables.distributed", _show_groups_to_dynamo)
 
 
-def replace(name: str, replacement: Callable[..., Any]) -> None:
-    """Turns calls of a function in `torch.distributed` into `replacement(original, ...)`."""
-    original = getattr(c10d, name)
-    function = wraps(original)(lambda *given, **named: replacement(original, *given, **named))
-    for module in (c10d, dist):
-        if getattr(module, name, None) is original:
-            setattr(module, name, function)
-
-
-def wrap(cls: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """Turns calls of a method into `wrapper(original, self, ...)`."""
-    original = getattr(cls, name)
-    setattr(cls, name, lambda *given, **named: wrapper(original, *given, **named))
-
-
 def _gather_single(original: Any, group: ProcessGroup, output: Any, input: Any, *given: Any, **named: Any) -> Any:
     """C++ does not yet pass this call on to Python."""
     backend = unwrapped(group._get_backend(input.device)) if group._device_types else None
@@ -399,66 +392,10 @@ def _show_groups_to_dynamo(module: Any) -> None:
         variable.is_process_group = staticmethod(lambda value: type(value) is Group or is_group(value))
 
 
-def when_imported(name: str, action: Callable[[Any], None]) -> None:
-    """Calls `action(module)` now or after the import, which takes seconds that most programs need not spend."""
-
-    class Finder(MetaPathFinder):
-        def find_spec(self, wanted: str, *_: object, **__: object) -> Any:
-            if wanted != name:
-                return None
-            sys.meta_path.remove(self)
-            spec: Any = find_spec(name)
-            execute = spec.loader.exec_module
-
-            def execute_and_act(module: object) -> None:
-                execute(module)
-                action(module)
-
-            spec.loader.exec_module = execute_and_act
-            return spec
-
-    if name in sys.modules:
-        action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, Finder())
-
-
-def hide_from_dynamo() -> None:
-    """Keeps `torch.compile` out of our functions. It hooks every Python frame, even one that C++ starts.
-
-    This does what `torch.compiler.disable` does, without importing Dynamo or adding a wrapper.
-    """
+def never_compile(code: CodeType) -> None:
     frames: Any = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
-        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        skip: Callable[[CodeType], None] = lambda code: frames.set_code_exec_strategy(code, strategy)
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
     else:
-        skip = frames.skip_code
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in (ALLFOLD, "_allfold_autoload"):
-            for function in _functions_in(module, name):
-                function._torchdynamo_disable = True  # type: ignore[attr-defined]
-                for code in _code_in(function.__code__):
-                    skip(code)
-
-
-def _functions_in(value: Any, module: str) -> Iterator[FunctionType]:
-    """Those that `module` defines, in a module, a class or a decorated function."""
-    if inspect.ismodule(value) or isinstance(value, type):
-        for member in vars(value).values():
-            with suppress(AttributeError):
-                member = member.fget if isinstance(member, property) else member
-                if not inspect.ismodule(member) and member.__module__ == module:
-                    yield from _functions_in(member, module)
-        return
-    if isinstance(value, FunctionType):
-        yield value
-    if hasattr(value, "__wrapped__"):
-        yield from _functions_in(value.__wrapped__, module)
-
-
-def _code_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_in(constant)
+        frames.skip_code(code)

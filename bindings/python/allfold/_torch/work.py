@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
@@ -26,6 +27,8 @@ _SUCCESS, _TIMEOUT, _COMM_ERROR = 0, 1, 2
 _MOST_UNCLAIMED = 1024
 
 _unclaimed: dict[Work, bool] = {}
+# `Future.then` subscripts a generic class, which from Python 3.12 imports a module, and so fails in a finaliser.
+_then: Callable[..., Any] = torch._C.Future.then
 
 
 class _Probe(threading.local):
@@ -162,7 +165,7 @@ class Work(dist.Work):
             ended: Future[None] = Future(devices=list(devices))
             outputs = self.result() if self._weak_outputs else call.outputs
             # An exception in `then` fails the future for C++ too, which takes `set_exception`'s for a value.
-            self._future = ended.then(lambda _: call.result() or outputs)
+            self._future = _then(ended, lambda _: call.result() or outputs)
             self._when_ended(lambda: ended.set_result(None))
             if not completer.is_running():
                 self._finish()
@@ -172,8 +175,8 @@ class Work(dist.Work):
 
     def get_future_result(self) -> Future[Any]:
         if self._outcome is None:
-            call, outcome = self._call, Future[int]()
-            self._outcome = outcome
+            outcome: Future[int] = Future()
+            call, self._outcome = self._call, outcome
             self._when_ended(lambda: outcome.set_result(_work_result(call.error())))
         return self._outcome
 
