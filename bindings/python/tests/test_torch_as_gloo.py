@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -32,7 +33,8 @@ def report(program=REPORT, **variables):
 
 
 def test_without_the_variable_nothing_changes():
-    assert report().stdout.split() == ["False", "gloo", "gloo" if VERSION >= (2, 7) else "undefined", "False"]
+    printed = re.sub(r"\[Gloo\].*", "", report().stdout)  # Some versions of Gloo announce themselves.
+    assert printed.split() == ["False", "gloo", "gloo" if VERSION >= (2, 7) else "undefined", "False"]
 
 
 def test_with_the_variable_the_log_says_that_it_took_effect():
