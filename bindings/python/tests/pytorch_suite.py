@@ -18,7 +18,7 @@ AT_ONCE = 3  # The tests sleep for most of their time.
 SUITES = {}
 MODE = sys.argv[1]
 BACKEND = {"allfold": "allfold", "replaced": "gloo", "gloo": "gloo"}[MODE]
-MUST_PASS = {(2, 16): 123}
+MUST_PASS = {(2, 6): 125, (2, 8): 125, (2, 11): 123, (2, 14): 123, (2, 16): 123}
 # It wants the backend's name from C++, where only Gloo's class may be called "gloo".
 KNOWN_FAILURE = "test_ddp_logging_data_cpu"
 

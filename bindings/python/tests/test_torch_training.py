@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.functional import mse_loss
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import checked_all_reduce, in_world, since
+from torch_ranks import VERSION, checked_all_reduce, in_world, since
 
 BATCH = 8
 
@@ -118,11 +118,14 @@ def test_dtensor(rank):
     assert_as_one_process(train_on_share(parallelize_module(new_model(), init_device_mesh("cpu", (2,)), plan)))
 
 
-@since(2, 7)
 @in_world(2)
 def test_pipelining(rank):
+    def loss(outputs, targets):
+        # PyTorch 2.6 adds up the microbatches' gradients, and later versions average them.
+        return mse_loss(outputs, targets) / (4 if VERSION < (2, 7) else 1)
+
     layers = slice(2 * rank, 2 * rank + 2)
     part = new_model()[layers]
-    schedule = Schedule1F1B(PipelineStage(part, rank, 2, torch.device("cpu")), n_microbatches=4, loss_fn=mse_loss)
+    schedule = Schedule1F1B(PipelineStage(part, rank, 2, torch.device("cpu")), n_microbatches=4, loss_fn=loss)
     weights = train(part, lambda inputs, targets: schedule.step(target=targets) if rank else schedule.step(inputs))
     assert_as_one_process(weights, layers)
