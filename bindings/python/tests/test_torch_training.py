@@ -101,8 +101,10 @@ def test_a_collective_compiles_into_the_graph(rank):
     assert doubled_sum(torch.ones(2), dist.group.WORLD).tolist() == [4, 4]
 
 
-@since(2, 7)
-@pytest.mark.parametrize("shape", [(4,), (2, 2)], ids=["sharded", "hybrid"])
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param((4,), id="sharded", marks=since(2, 7)), pytest.param((2, 2), id="hybrid", marks=since(2, 8))],
+)
 @in_world(4)
 def test_fsdp2(rank, shape):
     mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
