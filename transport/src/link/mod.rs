@@ -131,6 +131,9 @@ pub trait Link: Send {
     /// Takes another stream to the same peer, or drops it if this link cannot use one.
     fn add_stream(&mut self, _stream: Box<dyn Link>) {}
 
+    /// From now on, takes no more bytes while the kernel has `len` that it has not sent yet.
+    fn limit_unsent(&mut self, _len: u32) {}
+
     /// What to sleep on.
     fn source(&mut self) -> Option<&mut dyn mio::event::Source> {
         None

@@ -104,6 +104,10 @@ impl Socket {
         })
     }
 
+    pub(super) fn limit_unsent(&self, len: u32) {
+        sys::limit_unsent(&SockRef::from(&self.stream), len);
+    }
+
     pub(super) fn round_trip(&self) -> Duration {
         self.round_trip.unwrap_or_default()
     }

@@ -17,6 +17,9 @@ pub const MAX_STREAMS: usize = 64;
 /// The bytes that go to one stream before the next gets a turn. The other streams deliver while the
 /// reader is busy with one, as long as this fits in a socket's receive buffer.
 const STRIPE: usize = 128 << 10;
+/// The most that a stream's socket holds unsent. The kernel favours the stream with the largest
+/// window, which could otherwise run megabytes ahead while the reader waits for the slowest.
+const MOST_UNSENT: u32 = 2 * STRIPE as u32;
 const MAX_BLOCK: usize = 1 << 30;
 const HEADER_LEN: usize = 8;
 /// A longer head is not copied behind the block's header.
@@ -325,8 +328,10 @@ impl Link for Striped {
         self.read_block(|link, most| link.read_raw(into.prefix(most)))
     }
 
-    fn add_stream(&mut self, link: Box<dyn Link>) {
+    fn add_stream(&mut self, mut link: Box<dyn Link>) {
         if self.streams.len() < MAX_STREAMS {
+            self.streams[0].link.limit_unsent(MOST_UNSENT);
+            link.limit_unsent(MOST_UNSENT);
             self.streams.push(Stream { link, number_there: None, greeting: Greeting::Unwritten });
             self.greet();
         }

@@ -169,6 +169,10 @@ impl Link for TcpLink {
         self.socket.stream_dialler.take()
     }
 
+    fn limit_unsent(&mut self, len: u32) {
+        self.socket.limit_unsent(len);
+    }
+
     fn round_trip(&self) -> Duration {
         self.socket.round_trip()
     }

@@ -132,6 +132,10 @@ impl Link for TlsLink {
         self.session.socket.stream_dialler.take()
     }
 
+    fn limit_unsent(&mut self, len: u32) {
+        self.session.socket.limit_unsent(len);
+    }
+
     fn round_trip(&self) -> Duration {
         self.session.socket.round_trip()
     }

@@ -17,6 +17,7 @@
 //!   that must not become a slice.
 //! - `LONGEST_BACKLOG`: what to give `listen` for the longest queue that the system allows.
 //! - `round_trip(&socket)`: the kernel's estimate, if it has one.
+//! - `limit_unsent(&socket, len)`: has sends stop while `len` bytes are unsent, if the kernel can.
 //! - `socket_buffer_limit()`: the most bytes that one connection has in flight, and the name of the
 //!   setting that decides it.
 //! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
@@ -41,8 +42,8 @@ pub(crate) use no_zero_copy::ZeroCopySender;
 pub(crate) use os::ZeroCopySender;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
 pub(crate) use os::{
-    SEND_FLAGS, is_buffer_shortage, prepare_dial, prepare_link, prepare_listener, receive_raw,
-    round_trip, send_raw, silence, socket_buffer_limit,
+    SEND_FLAGS, is_buffer_shortage, limit_unsent, prepare_dial, prepare_link, prepare_listener,
+    receive_raw, round_trip, send_raw, silence, socket_buffer_limit,
 };
 pub use shared_memory::{Invitation, SharedMemory, ShmHandle};
 use socket2::{SockRef, TcpKeepalive};

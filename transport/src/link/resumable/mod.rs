@@ -52,6 +52,8 @@ pub struct Resumable {
     /// The end of the replay at the last health check.
     checked: u64,
     reconnections: u64,
+    /// What [`Link::limit_unsent`] was given, for later connections.
+    unsent_limit: Option<u32>,
 }
 
 struct Recovery {
@@ -94,6 +96,7 @@ impl Resumable {
             has_peeked: false,
             checked: 0,
             reconnections: 0,
+            unsent_limit: None,
         }
     }
 
@@ -203,6 +206,9 @@ impl Resumable {
         // An earlier connection may have carried more than the latest did.
         self.sent = self.replay.end();
         self.reconnections += 1;
+        if let Some(len) = self.unsent_limit {
+            self.link.limit_unsent(len);
+        }
     }
 }
 
@@ -316,6 +322,11 @@ impl Link for Resumable {
 
     fn take_stream_dialler(&mut self) -> Option<StreamDialler> {
         self.link.take_stream_dialler()
+    }
+
+    fn limit_unsent(&mut self, len: u32) {
+        self.unsent_limit = Some(len);
+        self.link.limit_unsent(len);
     }
 
     fn round_trip(&self) -> Duration {

@@ -7,13 +7,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::link::LinkKind;
+use crate::link::{LinkKind, Striped};
 
 #[derive(Default)]
 struct Wire {
     /// By the end that reads them.
     bytes: [VecDeque<u8>; 2],
     is_reset: bool,
+    unsent_limits: [Option<u32>; 2],
 }
 
 struct End {
@@ -45,6 +46,10 @@ impl Link for End {
 
     fn consume(&mut self, len: usize) {
         self.wire.lock().unwrap().bytes[self.side].drain(..len);
+    }
+
+    fn limit_unsent(&mut self, len: u32) {
+        self.wire.lock().unwrap().unsent_limits[self.side] = Some(len);
     }
 }
 
@@ -141,4 +146,18 @@ fn the_stream_ends_only_when_there_is_no_new_connection() {
     *pair.mailboxes[0].0.lock().unwrap() = Some(None);
     near.handle_readable();
     assert!(is_hang_up(&near.peek(1).unwrap_err()) && is_hang_up(&near.flush().unwrap_err()));
+}
+
+#[test]
+fn only_a_stream_among_several_limits_its_unsent_bytes_and_it_does_so_after_a_reset_too() {
+    let Pair { ends: [near, _], mailboxes, wire: first, .. } = Pair::new(100);
+    let is_limited = |wire: &Arc<Mutex<Wire>>| wire.lock().unwrap().unsent_limits[0].is_some();
+    let (mut link, second, redialled) =
+        (Striped::new(Box::new(near)), Arc::default(), Arc::default());
+    assert!(!is_limited(&first));
+    link.add_stream(end(&second, 0, 100));
+    assert!(is_limited(&first) && is_limited(&second));
+    *mailboxes[0].0.lock().unwrap() = Some(Some(end(&redialled, 0, 100)));
+    link.handle_readable();
+    assert!(is_limited(&redialled));
 }

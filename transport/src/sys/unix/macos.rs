@@ -40,6 +40,9 @@ pub fn round_trip(socket: &Socket) -> Option<Duration> {
     (info.tcpi_srtt > 1).then(|| Duration::from_millis(info.tcpi_srtt.into()))
 }
 
+/// `TCP_NOTSENT_LOWAT` delays only the report of room here, and does not stop a send.
+pub fn limit_unsent(_socket: &Socket, _len: u32) {}
+
 pub fn socket_buffer_limit() -> (usize, &'static str) {
     let (mut bytes, mut len, none) = (4_i32 << 20, size_of::<c_int>(), std::ptr::null_mut());
     let name = c"net.inet.tcp.autosndbufmax";

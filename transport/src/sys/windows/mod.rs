@@ -135,6 +135,9 @@ pub fn round_trip(socket: &Socket) -> Option<Duration> {
     (status == 0).then(|| Duration::from_micros(info.RttUs.into()))
 }
 
+/// Windows has no such option.
+pub fn limit_unsent(_socket: &Socket, _len: u32) {}
+
 /// Windows has no setting in bytes. This is an assumption, equal to the other systems' defaults.
 pub fn socket_buffer_limit() -> (usize, &'static str) {
     (4 << 20, "TCP auto-tuning")

@@ -53,6 +53,11 @@ pub fn round_trip(socket: &Socket) -> Option<Duration> {
     (1..u32::MAX).contains(&micros).then(|| Duration::from_micros(micros.into()))
 }
 
+/// It changes only timing, so a kernel may refuse it.
+pub fn limit_unsent(socket: &Socket, len: u32) {
+    let _ = socket.set_tcp_notsent_lowat(len);
+}
+
 /// The peer's host is taken to have the same settings. Half of a receive buffer is overhead.
 pub fn socket_buffer_limit() -> (usize, &'static str) {
     let largest = |name: &'static str, overhead: usize| {
