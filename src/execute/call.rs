@@ -106,20 +106,16 @@ impl<'a> UniformCall<'a> {
     /// `None` if the reduction holds a factor or a function, which the label does not show, and
     /// for `bool`s, which describing a call may have to normalise.
     #[inline(always)]
-    pub(super) fn plan_key(&self) -> Option<PlanKey> {
+    pub(super) fn plan_key(&self, label: Label) -> Option<PlanKey> {
         let Operands { input, output, op, .. } = &self.operands;
         let (lengths, dtypes) =
             ((input.byte_len(), output.byte_len()), (input.dtype(), output.dtype()));
-        (op.is_built_in() && dtypes.1 != DType::Bool).then(|| PlanKey {
-            placement: self.operands.placement,
-            label: self.signature.label(),
-            lengths,
-            dtypes,
-        })
+        let key = PlanKey { placement: self.operands.placement, label, lengths, dtypes };
+        (op.is_built_in() && dtypes.1 != DType::Bool).then_some(key)
     }
 
     pub(super) fn into_work(self, group: &Group) -> Result<Work<'a>, String> {
-        let plan_key = self.plan_key();
+        let plan_key = self.plan_key(self.signature.label());
         (self.describe)(group, self.operands).map(|stage| Work::One(Stage { plan_key, ..stage }))
     }
 }

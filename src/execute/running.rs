@@ -1,6 +1,6 @@
 //! A collective that has its number. It may wait for its turn, and then runs stage by stage.
 
-use allfold_transport::engine::{CallId, Engine, Envelope, GroupKey, Slot};
+use allfold_transport::engine::{CallId, Engine, Envelope, GroupKey, Label, Slot};
 
 use super::call::{Stages, Work};
 use super::group::Group;
@@ -12,7 +12,7 @@ use crate::reduce::Invocation;
 
 pub(super) struct Running {
     call: CallId,
-    signature: Signature,
+    label: Label,
     /// The work, until its turn comes. Boxed, since most calls start at once.
     queued: Option<Box<Work<'static>>>,
     stages: Option<Box<dyn Stages>>,
@@ -23,8 +23,8 @@ pub(super) struct Running {
 impl Running {
     /// `workspace` is given if it has the call's only stage loaded already.
     #[inline(always)]
-    pub fn new(call: CallId, signature: Signature, workspace: Option<Box<Workspace>>) -> Self {
-        Self { call, signature, queued: None, stages: None, workspace }
+    pub fn new(call: CallId, label: Label, workspace: Option<Box<Workspace>>) -> Self {
+        Self { call, label, queued: None, stages: None, workspace }
     }
 
     #[inline]
@@ -33,7 +33,7 @@ impl Running {
     }
 
     pub fn signature(&self) -> Signature {
-        self.signature
+        Signature::from_label(self.label).expect("this rank made the label")
     }
 
     pub fn has_begun(&self) -> bool {
@@ -76,8 +76,7 @@ impl Running {
         };
         let CallId { tag, sequence } = self.call;
         let slot = Slot { group: group.id, sequence, tag, segment: 0 };
-        let site =
-            Site { id, key, envelope: Envelope { slot, label: self.signature.label() }, polls };
+        let site = Site { id, key, envelope: Envelope { slot, label: self.label }, polls };
         while workspace.advance(engine, group, &site, resume) {
             let stage = self.stages.as_mut().map(|stages| stages.next()).transpose()?;
             let Some(stage) = stage.flatten() else {

@@ -136,7 +136,7 @@ impl Signature {
         Reduction::is_function(self.reduction)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn label(&self) -> Label {
         let kind = [
             self.method as u8,

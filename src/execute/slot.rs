@@ -102,7 +102,10 @@ impl PipelineSlot {
         }
         while let Some(&step) = self.schedule.steps.get(self.next_step) {
             self.next_step += 1;
-            let (from, sink) = match step {
+            // The sink is built in place. Copying it out of a tuple would read it back in wider
+            // pieces than were written, which stalls until the last send has reached its peer's core.
+            let source;
+            let sink = match step {
                 Step::Wait if self.in_flight > 0 => return false,
                 Step::Wait => continue,
                 Step::Send { to, from } => {
@@ -111,17 +114,27 @@ impl PipelineSlot {
                     );
                     continue;
                 }
-                Step::Recv { from, into } => (from, memory.copying(into)),
-                Step::RecvReduce { from, with, into } => (from, memory.reducing(with, into)),
-                Step::RecvDecode { from, with, into } => (from, memory.decoding(with, into)),
+                Step::Recv { from, into } => {
+                    source = from;
+                    memory.copying(into)
+                }
+                Step::RecvReduce { from, with, into } => {
+                    source = from;
+                    memory.reducing(with, into)
+                }
+                Step::RecvDecode { from, with, into } => {
+                    source = from;
+                    memory.decoding(with, into)
+                }
                 Step::Exchange { peer, with, into, spare } => {
+                    source = peer;
                     let sent = engine.send(owner, peer, envelope, memory.unbound(with)).is_none();
                     self.in_flight += usize::from(!sent);
                     if sent || with != into {
-                        (peer, memory.reducing(with, into))
+                        memory.reducing(with, into)
                     } else {
                         self.deferred.push(Step::Reduce { left: with, right: spare, into });
-                        (peer, memory.copying(spare))
+                        memory.copying(spare)
                     }
                 }
                 Step::Copy { .. }
@@ -143,9 +156,9 @@ impl PipelineSlot {
                 && !self.schedule.steps.get(self.next_step).is_some_and(Step::is_transfer);
             if !(is_alone
                 && site.polls > 0
-                && engine.try_receive(site.key, from, envelope, sink, site.polls))
+                && engine.try_receive(site.key, source, &envelope, &sink, site.polls))
             {
-                engine.receive(owner, &[from], envelope, sink);
+                engine.receive(owner, &[source], envelope, sink);
                 self.in_flight += 1;
             }
         }

@@ -1,7 +1,7 @@
 //! Runs one stage's segments, a few at a time. It keeps its plan, steps and scratch for the next call,
 //! which so often has the same shape.
 
-use allfold_transport::engine::Engine;
+use allfold_transport::engine::{Engine, Label};
 
 use super::call::{Operands, Stage, UniformCall};
 use super::group::Group;
@@ -173,11 +173,12 @@ impl Workspaces {
         &mut self,
         group: &Group,
         uniform: &mut UniformCall<'static>,
+        label: Label,
     ) -> Option<Box<Workspace>> {
         let Operands { input, output, .. } = &uniform.operands;
         let (stage, id, _) = self.0.last_mut()?.stage.as_mut()?;
         if *id != group.id
-            || stage.plan_key? != uniform.plan_key()?
+            || stage.plan_key? != uniform.plan_key(label)?
             || !input.is_well_placed()
             || !output.is_well_placed()
         {
@@ -208,7 +209,7 @@ impl Workspaces {
 mod tests {
     use std::sync::Arc;
 
-    use allfold_transport::engine::{Envelope, Label, Slot};
+    use allfold_transport::engine::{Envelope, Slot};
     use allfold_transport::{EndpointId, EndpointInfo};
 
     use super::*;

@@ -80,14 +80,18 @@ pub struct Fold {
 #[derive(Debug, Clone, Copy)]
 pub struct Sink {
     into: UnboundBuffer,
-    fold: Option<Fold>,
+    /// Absent if the message is only copied. Its elements are then single bytes.
+    kernel: Option<Kernel>,
+    operand: UnboundBuffer,
+    size: u8,
+    wire_size: u8,
 }
 
 impl Sink {
     /// Copies the message to `into`.
     #[inline]
     pub fn copy(into: UnboundBuffer) -> Self {
-        Self { into, fold: None }
+        Self { into, kernel: None, operand: UnboundBuffer::EMPTY, size: 1, wire_size: 1 }
     }
 
     /// Folds the message into `into`.
@@ -97,26 +101,25 @@ impl Sink {
     /// The kernel is sound for any bytes, on any run of whole elements of the two buffers.
     #[inline]
     pub unsafe fn fold(into: UnboundBuffer, fold: Fold) -> Self {
-        Self { into, fold: Some(fold) }
+        let Fold { kernel, operand, size, wire_size } = fold;
+        Self { into, kernel: Some(kernel), operand, size, wire_size }
     }
 
     /// The longest message that fits.
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.fold.map_or(self.into.len, |fold| {
-            elements(self.into.len, fold.size) * usize::from(fold.wire_size)
-        })
+        elements(self.into.len, self.size) * self.unit()
     }
 
     /// `absorb` takes only multiples of this.
     #[inline]
     pub(crate) fn unit(&self) -> usize {
-        self.fold.map_or(1, |fold| fold.wire_size.into())
+        self.wire_size.into()
     }
 
     #[inline]
     pub(crate) fn is_verbatim(&self) -> bool {
-        self.fold.is_none()
+        self.kernel.is_none()
     }
 
     /// The destination, if the message lands there unchanged.
@@ -127,16 +130,16 @@ impl Sink {
 
     /// Takes the bytes at `offset` of the message.
     #[inline]
-    pub(crate) fn absorb(&mut self, offset: usize, bytes: &[u8]) {
-        let Some(fold) = self.fold else {
+    pub(crate) fn absorb(&self, offset: usize, bytes: &[u8]) {
+        let Some(kernel) = self.kernel else {
             return self.into.part(offset, bytes.len()).bytes_mut().copy_from_slice(bytes);
         };
-        let (size, count) = (usize::from(fold.size), elements(bytes.len(), fold.wire_size));
-        let start = elements(offset, fold.wire_size) * size;
+        let (size, count) = (usize::from(self.size), elements(bytes.len(), self.wire_size));
+        let start = elements(offset, self.wire_size) * size;
         let (into, operand) =
-            (self.into.part(start, count * size), fold.operand.part(start, count * size));
+            (self.into.part(start, count * size), self.operand.part(start, count * size));
         // SAFETY: the promise of `fold`, on ranges that `part` has checked.
-        unsafe { (fold.kernel)(into.start, operand.start, bytes.as_ptr(), count) }
+        unsafe { kernel(into.start, operand.start, bytes.as_ptr(), count) }
     }
 }
 

@@ -20,24 +20,21 @@ fn operation(signature: Signature, call: CallId) -> Operation {
 }
 
 impl Executor {
-    /// Like [`Self::begin_collective`], and quicker if the call repeats the last one.
+    /// Numbers a call that repeats the last one, and so needs no checks and no plan.
     #[inline(always)]
-    pub(super) fn begin_uniform(
+    pub(super) fn repeat(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
-        mut uniform: UniformCall<'static>,
-    ) -> Option<RequestId> {
-        let (Terms { key, tag, .. }, signature) = (terms, uniform.signature);
-        let group = &self.groups[key];
-        if self.unfinished == 0
-            && engine.failure(key).is_none()
-            && let Some(workspace) = self.workspaces.take_for_repeat(group, &mut uniform)
-        {
-            let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
-            return self.launch(engine, terms, Running::new(call, signature, Some(workspace)));
+        Terms { key, tag, .. }: Terms,
+        uniform: &mut UniformCall<'static>,
+    ) -> Option<Running> {
+        if self.unfinished > 0 || engine.failure(key).is_some() {
+            return None;
         }
-        self.begin_collective(engine, terms, signature, uniform.into_work(group))
+        let label = uniform.signature.label();
+        let workspace = self.workspaces.take_for_repeat(&self.groups[key], uniform, label)?;
+        let call = CallId { tag, sequence: engine.enter(key, tag, label) };
+        Some(Running::new(call, label, Some(workspace)))
     }
 
     pub(super) fn begin_collective(
@@ -61,7 +58,7 @@ impl Executor {
         if let Some(error) = self.failure(engine, key, operation) {
             return Some(self.refuse(terms, operation, error));
         }
-        let mut running = Running::new(call, signature, None);
+        let mut running = Running::new(call, signature.label(), None);
         if call.sequence <= engine.completed(key, tag) + AT_ONCE {
             running.begin(&self.groups[key], &mut self.workspaces, work);
         } else {
@@ -73,7 +70,7 @@ impl Executor {
 
     /// Runs a new call as far as it goes, and makes it a request unless that is its end.
     #[inline(always)]
-    fn launch(
+    pub(super) fn launch(
         &mut self,
         engine: &mut Engine,
         terms: Terms,

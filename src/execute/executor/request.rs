@@ -28,8 +28,17 @@ impl Executor {
         call: Call<'_>,
     ) -> Option<RequestId> {
         // SAFETY: the caller's promise. A finished request holds no buffer.
-        match unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) } {
-            Call::Uniform(call) => self.begin_uniform(engine, terms, call),
+        let mut call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
+        if let Call::Uniform(uniform) = &mut call
+            && let Some(running) = self.repeat(engine, terms, uniform)
+        {
+            return self.launch(engine, terms, running);
+        }
+        match call {
+            Call::Uniform(call) => {
+                let (signature, work) = (call.signature, call.into_work(&self.groups[terms.key]));
+                self.begin_collective(engine, terms, signature, work)
+            }
             Call::Collective(signature, work) => {
                 self.begin_collective(engine, terms, signature, *work)
             }

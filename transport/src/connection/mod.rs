@@ -178,12 +178,12 @@ impl Connection {
     #[inline]
     pub fn read_at_once(&mut self, sink: Sink, len: usize) -> Result<bool, Loss> {
         let Some(link) = &mut self.link else { return Ok(false) };
-        Ok(reader::read_at_once(link.as_mut(), sink, len)?)
+        Ok(reader::read_at_once(link.as_mut(), &sink, len)?)
     }
 
     /// Looks up to `polls` times for an eager message that fills `sink`, as the very next frame.
     #[inline(always)]
-    pub fn read_express(&mut self, envelope: Envelope, sink: Sink, polls: u32) -> Express {
+    pub fn read_express(&mut self, envelope: &Envelope, sink: &Sink, polls: u32) -> Express {
         let Some(link) = self.link.as_mut().filter(|_| self.writer.queued() == 0) else {
             return Express::NotFound;
         };

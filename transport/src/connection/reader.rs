@@ -157,8 +157,8 @@ impl FrameReader {
     pub fn read_express(
         &mut self,
         link: &mut dyn Link,
-        envelope: Envelope,
-        mut sink: Sink,
+        envelope: &Envelope,
+        sink: &Sink,
         polls: u32,
         broken: &mut Option<Loss>,
     ) -> Express {
@@ -176,7 +176,7 @@ impl FrameReader {
                 }
             };
             let Some((header, payload)) = bytes.split_first_chunk() else { break };
-            let expected = Frame::Eager { envelope, len, zero_copy: false };
+            let expected = Frame::Eager { envelope: *envelope, len, zero_copy: false };
             let Some(credit) = expected.recognise(header) else { break };
             if let Some(payload) = payload.get(..len) {
                 sink.absorb(0, payload);
@@ -189,7 +189,7 @@ impl FrameReader {
                 Ok(false) => {}
                 Err(error) => _ = broken.get_or_insert(error.into()),
             }
-            self.defer(envelope, len, false);
+            self.defer(*envelope, len, false);
             return Express::Deferred(credit);
         }
         Express::NotFound
@@ -197,7 +197,7 @@ impl FrameReader {
 }
 
 #[inline]
-pub(super) fn read_at_once(link: &mut dyn Link, mut sink: Sink, len: usize) -> io::Result<bool> {
+pub(super) fn read_at_once(link: &mut dyn Link, sink: &Sink, len: usize) -> io::Result<bool> {
     if len == 0 || len > AT_ONCE {
         return Ok(len == 0);
     }

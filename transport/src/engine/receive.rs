@@ -29,14 +29,14 @@ impl Engine {
 
     /// Looks up to `polls` times for a small message that fills `sink`, as the next thing to come
     /// from `rank`. True if it has been received, with no event. Anything else, errors too, is left
-    /// to [`Self::receive`].
+    /// to [`Self::receive`]. It takes references, since copies would stall the first poll.
     #[inline]
     pub fn try_receive(
         &mut self,
         key: GroupKey,
         rank: usize,
-        envelope: Envelope,
-        sink: Sink,
+        envelope: &Envelope,
+        sink: &Sink,
         polls: u32,
     ) -> bool {
         let (peer, len) = (&mut self.peers[self.groups[key].peer(rank)], sink.capacity());
