@@ -41,10 +41,7 @@ def on_hub() -> list[str]:
 
 
 def on_host(host: object) -> list[str]:
-    """A prefix that runs a command on `host`, which is a number or a shell variable that holds one.
-
-    Ranks that share a host name count as sharing its cores, and then behave otherwise than on a cluster.
-    """
+    """A prefix that runs a command on `host`, which is a number or a shell variable that holds one."""
     rename = f'echo "host{host}" >/proc/sys/kernel/hostname'
     return ["unshare", "--uts", "sh", "-c", f'{rename} && exec ip netns exec "{namespace(host)}" "$@"', "sh"]
 

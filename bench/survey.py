@@ -12,7 +12,7 @@ from typing import NamedTuple
 Results = dict[str, dict[str, float]]  # library -> bytes -> microseconds
 
 COMPARE = Path(__file__).parent / "compare.py"
-NAMES = {"gloo": "Gloo", "openmpi": "Open MPI", "mpich": "MPICH", "bare": "bare loop"}
+NAMES = {"gloo": "Gloo", "openmpi": "Open MPI", "mpich": "MPICH", "intelmpi": "Intel MPI", "bare": "bare loop"}
 OTHERS = ("broadcast", "all_gather", "reduce_scatter", "all_to_all")
 LINKS = ("tcp", "shm")
 
@@ -31,7 +31,7 @@ class Case(NamedTuple):
         return results
 
 
-HEADLINE = [Case("all_reduce", link, 2, "8,1K,64K,1M,16M,128M") for link in LINKS]
+HEADLINE = [Case("all_reduce", link, 2, "8,1K,64K,1M,5M,16M,128M") for link in LINKS]
 TABLES = {
     "All-reduce, 2 ranks": HEADLINE + [Case("all_reduce", "tcp", 2, "16M", dtype) for dtype in ("f16", "bf16")],
     "Other collectives, 2 ranks": [Case(op, link, 2, "1K,1M,16M") for link in LINKS for op in OTHERS],
@@ -70,7 +70,7 @@ def print_table(title: str, cases: dict[Case, list[Results]]) -> None:
 def draw_chart(cases: dict[Case, list[Results]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    colours = {"allfold": "#d1342f", "gloo": "#555555", "openmpi": "#2a7ab9", "mpich": "#2e9c5a"}
+    colours = {"allfold": "#d1342f", "gloo": "#555555", "openmpi": "#2a7ab9", "mpich": "#2e9c5a", "intelmpi": "#c98a1b"}
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     for axes, (case, runs) in zip(figure.subplots(1, 2, sharey=True), cases.items(), strict=True):
         sizes = [int(size) for size in runs[0]["allfold"]]

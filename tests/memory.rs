@@ -156,7 +156,8 @@ fn a_group_costs_no_socket_and_no_thread(link: Transport) {
     let counted = Latch::new(3);
     World::new(link, 3).run_together(|world| {
         let use_every_link = |group: &Context| group.all_to_all(&[0; 3], &mut [0; 3]).unwrap();
-        use_every_link(world);
+        // Without a tag, it would go through the arena.
+        use_every_link(&world.with_tag(1));
         world.barrier().unwrap();
         let before = sockets_and_threads();
         let make = |key| {

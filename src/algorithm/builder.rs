@@ -15,6 +15,8 @@ pub(super) struct Builder<'a> {
     wire_reserved: usize,
     /// The index of the first transfer that no `Wait` follows.
     in_flight: Option<usize>,
+    /// In the last exchange, this rank's operand comes first.
+    is_left: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -29,6 +31,7 @@ impl<'a> Builder<'a> {
             reserved: 0,
             wire_reserved: 0,
             in_flight: None,
+            is_left: false,
         }
     }
 
@@ -79,7 +82,15 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn exchange(&mut self, peer: usize, with: Span, into: Span, spare: Span) {
+    /// The only exchange before the next wait. `is_left` says that this rank's operand comes first.
+    pub fn exchange(
+        &mut self,
+        (peer, is_left): (usize, bool),
+        with: Span,
+        into: Span,
+        spare: Span,
+    ) {
+        self.is_left = is_left;
         if into.len == 0 || self.mode.unfused {
             self.send(peer, with);
         }
@@ -116,8 +127,7 @@ impl<'a> Builder<'a> {
                     (from, message, with, message, into)
                 }
                 Step::Exchange { peer, with, into, spare } => {
-                    let (left, right) =
-                        if self.rank < peer { (with, spare) } else { (spare, with) };
+                    let (left, right) = if self.is_left { (with, spare) } else { (spare, with) };
                     (peer, spare, left, right, into)
                 }
                 _ => continue,
@@ -125,6 +135,20 @@ impl<'a> Builder<'a> {
             self.schedule.steps[index] = Step::Recv { from, into: message };
             self.reduce(left, right, into);
         }
+    }
+
+    pub fn publish(&mut self, from: Span, at: usize, reader: Option<usize>) {
+        self.compute(Step::Publish { from, at, reader: reader.map(|rank| rank as u32) }, from);
+    }
+
+    pub fn barrier(&mut self) {
+        self.wait();
+        self.schedule.steps.push(Step::Barrier);
+    }
+
+    /// Whether sums must be made by [`Self::fold`].
+    pub fn is_ordered(&self) -> bool {
+        self.mode.ordered
     }
 
     pub fn copy(&mut self, from: Span, into: Span) {

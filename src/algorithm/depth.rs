@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use super::plan::Plan;
-use super::shape::{Hosts, Shape};
+use super::shape::{Collective, Hosts, Shape};
 use super::step::{Schedule, Step};
-use super::tuning::{FASTEST_LINE, MAX_DEPTH, MOST_IN_FLIGHT};
+use super::tuning::{FASTEST_LINE, MAX_DEPTH, MOST_IN_FLIGHT, NETWORK};
 
 impl Plan {
     /// The depth that keeps a line full whose round trip takes this long, if scratch allows it.
@@ -25,9 +25,14 @@ impl Plan {
         round_trip: Duration,
     ) -> usize {
         let in_flight = (round_trip.as_secs_f64() * FASTEST_LINE) as usize;
+        let each = match (bytes_in_flight(shape, hosts, schedule), shape.collective) {
+            // This rank leads its host in other segments, and no other rank holds it back.
+            (0, Collective::Broadcast | Collective::Reduce) => NETWORK.message_bytes,
+            (bytes, _) => bytes.max(1),
+        };
         let more = match round_trip {
             Duration::ZERO => MAX_DEPTH,
-            _ => in_flight.min(MOST_IN_FLIGHT) / bytes_in_flight(shape, hosts, schedule).max(1),
+            _ => in_flight.min(MOST_IN_FLIGHT) / each,
         };
         (self.depth + more).min(MAX_DEPTH).min(self.segments)
     }

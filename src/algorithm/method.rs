@@ -69,6 +69,8 @@ pub(super) enum Holds {
     Terms,
     /// Every host's quantised term of all the pieces of this rank's host.
     HostTerms,
+    /// A few partial sums. A segment must fit the arena, in blocks that every rank knows.
+    Arena,
 }
 
 /// An entry of the catalog.
@@ -91,7 +93,13 @@ impl Algorithm {
     /// Whether it can do this call. Every rank gives the same answer.
     pub fn supports(self, shape: &Shape) -> bool {
         self.method(shape.collective).is_some()
-            && (self.0.holds != Holds::Bundles || shape.agreed_blocks().is_some())
+            && (!matches!(self.0.holds, Holds::Bundles | Holds::Arena)
+                || shape.agreed_blocks().is_some())
+    }
+
+    /// Whether its steps use the group's arena.
+    pub fn uses_arena(self) -> bool {
+        self.0.holds == Holds::Arena
     }
 
     pub(super) fn method(self, collective: Collective) -> Option<Method> {

@@ -18,9 +18,10 @@ mod team;
 mod tests;
 mod tuning;
 
+pub(crate) use catalog::BINOMIAL;
 pub(crate) use method::Algorithm;
 pub(crate) use plan::Plan;
-pub(crate) use select::select;
+pub(crate) use select::{select, select_in_arena};
 pub(crate) use shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
 pub(crate) use step::{Schedule, Space, Span, Step, WIRE_BLOCK};
 pub(crate) use tuning::{MAX_DEPTH, SCRATCH_LIMIT};

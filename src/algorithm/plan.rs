@@ -5,7 +5,7 @@ use super::catalog::wait_for_leader;
 use super::method::{Algorithm, Holds, Method, Split};
 use super::narrow::narrow_messages;
 use super::pieces::{Pieces, Share};
-use super::shape::{Collective, Hosts, Shape};
+use super::shape::{Blocks, Collective, Hosts, Shape};
 use super::step::{Schedule, Space};
 use super::team::Team;
 use super::tuning::Tuning;
@@ -70,6 +70,20 @@ impl Plan {
         }
     }
 
+    /// Cuts a call so that no rank publishes more than `capacity` bytes between two barriers.
+    pub(super) fn in_arena(algorithm: Algorithm, shape: &Shape, capacity: usize) -> Self {
+        let elements = capacity / shape.element_bytes.max(1);
+        // Some calls publish a piece for each other rank.
+        let piece = elements / (shape.size - 1).max(1);
+        let run = match (shape.collective, algorithm.0.split) {
+            (Collective::ReduceScatter | Collective::AllToAll, _) => piece,
+            (Collective::AllReduce, Split::PerRank) => piece * shape.size,
+            _ => elements,
+        };
+        let largest = shape.agreed_blocks().map_or(0, Blocks::largest);
+        Self { algorithm, segments: largest.div_ceil(run.max(1)).max(1), depth: 1 }
+    }
+
     /// Replaces `schedule` by this rank's steps in one segment. Allocates only to grow it.
     pub fn build(&self, shape: &Shape, hosts: &Hosts, segment: usize, schedule: &mut Schedule) {
         let &Shape { rank, size, root, .. } = shape;
@@ -90,6 +104,7 @@ impl Plan {
         {
             wait_for_leader(steps, team);
         }
+        let team = team.in_turn(segment.index);
         match self.algorithm.method(shape.collective).expect("a plan is for its own call") {
             Method::Barrier(run) => run(steps, team),
             Method::Broadcast(run) => run(steps, team, output()),

@@ -4,10 +4,22 @@ use super::catalog::*;
 use super::method::Algorithm;
 use super::plan::Plan;
 use super::shape::{Blocks, Collective, Hosts, ReduceMode, Shape};
-use super::tuning::{BYTES_FOR_A_CROSSING, DIRECT_BELOW, DIRECT_HOSTS, STAR_RANKS, Tuning};
+use super::tuning::{
+    BYTES_FOR_A_CROSSING, DIRECT_BELOW, DIRECT_HOSTS, ONE_SHOT_READS, ONE_SHOT_UP_TO,
+    SHARED_BROADCAST_ABOVE, STAR_RANKS, Tuning,
+};
 
-/// Plans a call, with the `forced` algorithm if that supports it and the precision allows.
-pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) -> Plan {
+/// Plans a call, with the `forced` algorithm if that supports it and the precision allows. `arena` is
+/// how many bytes a rank can publish at once, if the call may use the group's arena.
+pub(crate) fn select(
+    shape: &Shape,
+    hosts: &Hosts,
+    forced: Option<Algorithm>,
+    arena: Option<usize>,
+) -> Plan {
+    if let Some((algorithm, capacity)) = select_in_arena(shape, hosts, forced).zip(arena) {
+        return Plan::in_arena(algorithm, shape, capacity);
+    }
     let tuning = Tuning::of(hosts);
     let forced = match shape.mode {
         ReduceMode { ordered: true, .. } => Some(ORDERED),
@@ -15,10 +27,41 @@ pub(crate) fn select(shape: &Shape, hosts: &Hosts, forced: Option<Algorithm>) ->
             Some(HOST_QUANTISED)
         }
         ReduceMode { quantised: true, .. } => Some(QUANTISED),
-        _ => forced.filter(|algorithm| algorithm.supports(shape)),
+        _ => forced.filter(|algorithm| algorithm.supports(shape) && !algorithm.uses_arena()),
     };
     let algorithm = forced.unwrap_or_else(|| Choice::new(shape, hosts, tuning).best(shape));
     Plan::new(algorithm, shape, hosts, tuning)
+}
+
+/// The algorithm for a call, if it would use an arena.
+pub(crate) fn select_in_arena(
+    shape: &Shape,
+    hosts: &Hosts,
+    forced: Option<Algorithm>,
+) -> Option<Algorithm> {
+    let block = shape.agreed_blocks().filter(|_| hosts.allow_arena())?.largest();
+    let bytes = block.saturating_mul(shape.element_bytes);
+    if let Some(forced) = forced.filter(|algorithm| algorithm.supports(shape)) {
+        return forced.uses_arena().then_some(forced);
+    }
+    let is_small = bytes <= ONE_SHOT_UP_TO.max(ONE_SHOT_READS / shape.size);
+    // Between two ranks, one round moves no more bytes than two.
+    let is_pair = shape.size == 2;
+    match shape.collective {
+        Collective::Barrier => Some(SHARED_ONE_SHOT),
+        Collective::AllReduce if is_small || is_pair => Some(SHARED_ONE_SHOT),
+        Collective::AllReduce | Collective::AllGather | Collective::ReduceScatter => {
+            Some(SHARED_DIRECT)
+        }
+        Collective::Broadcast if bytes > SHARED_BROADCAST_ABOVE => Some(SHARED_DIRECT),
+        // Longer blocks go through links, which can move them with one copy.
+        Collective::AllToAll
+            if is_pair || hosts.crowded || bytes < Tuning::of(hosts).pairwise_from =>
+        {
+            Some(SHARED_DIRECT)
+        }
+        _ => None,
+    }
 }
 
 /// The facts that decide.

@@ -133,6 +133,8 @@ pub(crate) struct Hosts {
     pub crowded: bool,
     /// All ranks, host by host.
     pub by_host: Vec<usize>,
+    /// How many ranks the smallest host has.
+    pub fewest_members: usize,
 }
 
 impl Hosts {
@@ -147,6 +149,7 @@ impl Hosts {
             shared_memory,
             crowded: false,
             by_host: Vec::new(),
+            fewest_members: 1,
         };
         let mut seen = std::collections::HashMap::new();
         for (rank, id) in ids.into_iter().enumerate() {
@@ -158,12 +161,18 @@ impl Hosts {
             hosts.members[host].push(rank);
         }
         hosts.by_host = hosts.members.concat();
+        hosts.fewest_members = hosts.members.iter().map(Vec::len).min().unwrap_or(1);
         hosts
     }
 
     /// Whether there are several hosts, and some host has several ranks.
     pub fn has_two_levels(&self) -> bool {
         1 < self.members.len() && self.members.len() < self.host_of.len()
+    }
+
+    /// Whether there are several ranks, and all are set to share one memory.
+    pub fn allow_arena(&self) -> bool {
+        self.host_of.len() > 1 && !self.has_tcp()
     }
 
     /// Whether two ranks are set to talk over TCP.

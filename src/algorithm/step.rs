@@ -18,6 +18,9 @@ pub(crate) enum Space {
     /// The segment's own `f32` elements, encoded to cross a link. A span here starts at a multiple
     /// of [`WIRE_BLOCK`] if the call is quantised.
     Wire,
+    /// What another rank of the group published in the arena before the last `Barrier`. Its elements
+    /// are those of `Wide` if the call is staged, and else the tensor's. Never written by a step.
+    Published(u32),
 }
 
 /// How many quantised elements share a scale.
@@ -62,6 +65,11 @@ pub(crate) enum Step {
     RecvDecode { from: usize, with: Option<Span>, into: Span },
     /// Waits for every transfer started so far. The end of a segment does too.
     Wait,
+    /// Writes `from` at element `at` of this rank's buffer in the arena, for one `reader` or for all.
+    Publish { from: Span, at: usize, reader: Option<u32> },
+    /// Waits until every rank has reached it. What they have published since the last one can then
+    /// be read, until the next `Publish`. No transfer is in flight.
+    Barrier,
     /// `into` = `from`.
     Copy { from: Span, into: Span },
     /// `into` = `left` ⊕ `right`.

@@ -14,24 +14,33 @@ pub(super) struct Team<'a> {
     first: usize,
     /// How many places from `first` on are left out, so that member 0 stands after them.
     skipped: usize,
+    /// The place, on each host, of the rank that leads it.
+    leader: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Members<'a> {
     Everyone,
     Listed(&'a [usize]),
-    /// The lowest rank of each host.
+    /// The leader of each host.
     Leaders,
 }
 
 impl<'a> Team<'a> {
     pub fn everyone(hosts: &'a Hosts, rank: usize, size: usize, root: usize) -> Self {
-        Self::new(hosts, Members::Everyone, size, rank, root)
+        let me = (rank + size - root) % size;
+        Self { me, size, hosts, members: Members::Everyone, first: root, skipped: 0, leader: 0 }
+    }
+
+    /// The same team, with other leaders. As many ranks of each host take turns as the smallest
+    /// host has, so that a leader meets the same leaders in each of its turns.
+    pub fn in_turn(self, turn: usize) -> Self {
+        Self { leader: turn % self.hosts.fewest_members, ..self }
     }
 
     /// `me` and `first` are places in `members`.
-    fn new(hosts: &'a Hosts, members: Members<'a>, size: usize, me: usize, first: usize) -> Self {
-        Self { me: (me + size - first) % size, size, hosts, members, first, skipped: 0 }
+    fn of(self, members: Members<'a>, size: usize, me: usize, first: usize) -> Self {
+        Self { me: (me + size - first) % size, size, members, first, skipped: 0, ..self }
     }
 
     /// The group's rank for a member. Numbers past the end go round.
@@ -40,7 +49,7 @@ impl<'a> Team<'a> {
         match self.members {
             Members::Everyone => place,
             Members::Listed(ranks) => ranks[place],
-            Members::Leaders => self.hosts.members[place][0],
+            Members::Leaders => self.hosts.members[place][self.leader],
         }
     }
 
@@ -83,27 +92,33 @@ impl<'a> Team<'a> {
         let (hosts, rank) = (self.hosts, self.my_rank());
         let order = |rank: usize| (hosts.host_of[rank], rank);
         let me = hosts.by_host.partition_point(|&other| order(other) < order(rank));
-        Self::new(hosts, Members::Listed(&hosts.by_host), self.size, me, 0)
+        self.of(Members::Listed(&hosts.by_host), self.size, me, 0)
     }
 
     pub fn is_on_root_host(self) -> bool {
         self.hosts.host_of[self.my_rank()] == self.hosts.host_of[self.rank(0)]
     }
 
+    /// The ranks of this host, with their leader as root.
+    pub fn led(self) -> Self {
+        let local = self.local();
+        local.of(local.members, local.size, (local.me + local.first) % local.size, self.leader)
+    }
+
     /// The ranks of this host. Their root is the team's if that is here, and else their leader.
     pub fn local(self) -> Self {
         let ranks = &self.hosts.members[self.hosts.host_of[self.my_rank()]];
-        let place = |rank| ranks.binary_search(&rank).unwrap_or(0);
+        let place = |rank| ranks.binary_search(&rank).unwrap_or(self.leader);
         let (me, root) = (place(self.my_rank()), place(self.rank(0)));
-        Self::new(self.hosts, Members::Listed(ranks), ranks.len(), me, root)
+        self.of(Members::Listed(ranks), ranks.len(), me, root)
     }
 
     /// The hosts' leaders, rooted at the root's host, if this rank is one of them.
     pub fn leaders(self) -> Option<Self> {
         let Hosts { host_of, members, .. } = self.hosts;
         let (host, root_host) = (host_of[self.my_rank()], host_of[self.rank(0)]);
-        (members[host][0] == self.my_rank())
-            .then(|| Self::new(self.hosts, Members::Leaders, members.len(), host, root_host))
+        (members[host][self.leader] == self.my_rank())
+            .then(|| self.of(Members::Leaders, members.len(), host, root_host))
     }
 
     /// Every member but the root, if this rank is one of them.

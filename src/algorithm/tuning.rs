@@ -27,6 +27,15 @@ pub(super) const DIRECT_BELOW: usize = 1024 * KIB;
 /// Between hosts, a call sends up to this many more bytes from a rank to save a crossing.
 pub(super) const BYTES_FOR_A_CROSSING: usize = 16 * KIB;
 
+/// An all-reduce in the arena takes one round up to this size...
+pub(super) const ONE_SHOT_UP_TO: usize = 256;
+
+/// ...and while each rank then reads no more than this from all the ranks together.
+pub(super) const ONE_SHOT_READS: usize = 16 * KIB;
+
+/// A broadcast up to this size goes through links, where no rank waits for those that it does not need.
+pub(super) const SHARED_BROADCAST_ABOVE: usize = 64 * KIB;
+
 /// The most segments that run at once.
 pub(crate) const MAX_DEPTH: usize = 256;
 

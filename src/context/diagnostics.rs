@@ -108,7 +108,7 @@ impl Context {
         records.collect()
     }
 
-    /// What was detected and chosen when this rank started, and by each of its TCP links since,
+    /// What was detected and chosen when this rank started, and by each of its links since,
     /// and why: topics and sentences for people to read, which may change between versions.
     pub fn explain(&self) -> Vec<(&'static str, String)> {
         let mut notes = self.member.notes.clone();
@@ -120,20 +120,25 @@ impl Context {
             "TCP only, as set"
         };
         notes.push(("links", links.to_owned()));
+        if let Some(capacity) = self.member.group.arena(0).capacity() {
+            let kib = capacity >> 10;
+            notes.push((
+                "arena",
+                format!("all ranks share one memory, and each publishes up to {kib} KiB at once"),
+            ));
+        }
         if hosts.crowded {
             notes.push((
                 "cores",
-                "some machine has more ranks than cores, so ranks yield rather than spin"
-                    .to_owned(),
+                "some host has more ranks than cores, so ranks yield rather than spin".to_owned(),
             ));
         }
         if let Ok(locked) = self.member.lock(Operation::named("explain")) {
             let reports =
                 (0..self.size()).map(|rank| (rank, locked.link_report(self.member.key, rank)));
-            let over_tcp = reports.filter(|(_, report)| report.streams > 0);
-            notes.extend(
-                over_tcp.map(|(rank, report)| ("link", format!("to rank {rank}: {report}"))),
-            );
+            let linked = reports.filter(|(_, report)| *report != Default::default());
+            notes
+                .extend(linked.map(|(rank, report)| ("link", format!("to rank {rank}: {report}"))));
         }
         notes
     }

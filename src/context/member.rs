@@ -6,10 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use allfold_transport::EndpointInfo;
 use allfold_transport::engine::GroupKey;
 use allfold_transport::foreign::contain;
-use allfold_transport::log;
+use allfold_transport::{Cores, EndpointInfo, log};
 
 use super::Context;
 use super::device::{Endpoint, TcpDevice};
@@ -50,10 +49,12 @@ impl Member {
         let endpoint = device.endpoint().clone();
         let mut hosts =
             Hosts::new(endpoints.iter().map(|info| &info.host_id), endpoint.shares_memory());
-        let crowded = crowded_machines(&endpoints);
-        hosts.crowded = !crowded.is_empty();
-        let crowded_here = crowded.contains(&&*endpoints[rank].host);
-        let group = Arc::new(Group { id, rank, endpoints, hosts, algorithm: endpoint.algorithm });
+        let is_crowded = |ranks: &Vec<usize>| {
+            Cores::are_too_few(ranks.iter().map(|&rank| &endpoints[rank].cores))
+        };
+        let crowded_here = is_crowded(&hosts.members[hosts.host_of[rank]]);
+        hosts.crowded = hosts.members.iter().any(is_crowded);
+        let group = Arc::new(Group::new((id, rank), endpoints, hosts, endpoint.algorithm));
         let key = endpoint.lock(Operation::RENDEZVOUS)?.join(
             group.clone(),
             crowded_here,
@@ -155,16 +156,6 @@ impl Drop for Member {
             log!(WARN, rank = self.group.rank, "{error}");
         }
     }
-}
-
-/// The machines that have more ranks than cores.
-fn crowded_machines(endpoints: &[Arc<EndpointInfo>]) -> Vec<&str> {
-    let mut machines = HashMap::<&str, (usize, usize)>::new();
-    for info in endpoints {
-        let (ranks, cores) = machines.entry(&info.host).or_default();
-        (*ranks, *cores) = (*ranks + 1, info.cores.max(*cores));
-    }
-    machines.into_iter().filter(|(_, (ranks, cores))| ranks > cores).map(|(name, _)| name).collect()
 }
 
 /// A blocking call's request, which must not outlive the call.

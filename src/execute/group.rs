@@ -1,11 +1,11 @@
 //! What the executor knows of a group.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use allfold_transport::EndpointInfo;
 use allfold_transport::engine::GroupKey;
 
-use crate::algorithm::{Algorithm, Hosts};
+use crate::algorithm::{Algorithm, Hosts, Shape, select_in_arena};
 use crate::{Error, Peer};
 
 /// The facts about a group that never change.
@@ -16,9 +16,60 @@ pub(crate) struct Group {
     pub endpoints: Vec<Arc<EndpointInfo>>,
     pub hosts: Hosts,
     pub algorithm: Option<Algorithm>,
+    /// The capacity of its arena, or `None` if it has none. Unset until the first call that would use it.
+    arena: OnceLock<Option<usize>>,
+}
+
+/// Whether a call can use the group's arena.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ArenaState {
+    Absent,
+    Unopened,
+    /// Seen only by the stages that open it.
+    Opening,
+    /// A rank can publish `capacity` bytes in a round.
+    Open {
+        capacity: usize,
+    },
+}
+
+impl ArenaState {
+    pub fn capacity(self) -> Option<usize> {
+        if let Self::Open { capacity } = self { Some(capacity) } else { None }
+    }
 }
 
 impl Group {
+    pub fn new(
+        (id, rank): (u64, usize),
+        endpoints: Vec<Arc<EndpointInfo>>,
+        hosts: Hosts,
+        algorithm: Option<Algorithm>,
+    ) -> Self {
+        let arena = if hosts.allow_arena() { OnceLock::new() } else { None.into() };
+        Self { id, rank, endpoints, hosts, algorithm, arena }
+    }
+
+    /// The arena, for the collectives under `tag`. Its rounds have one order, so it serves one tag.
+    #[inline]
+    pub fn arena(&self, tag: u32) -> ArenaState {
+        match (tag, self.arena.get()) {
+            (0, None) => ArenaState::Unopened,
+            (0, Some(&Some(capacity))) => ArenaState::Open { capacity },
+            _ => ArenaState::Absent,
+        }
+    }
+
+    pub(super) fn would_use_arena(&self, tag: u32, shape: &Shape) -> bool {
+        self.arena(tag) != ArenaState::Absent
+            && select_in_arena(shape, &self.hosts, self.algorithm).is_some()
+    }
+
+    /// The ranks have opened an arena of this `capacity`, or have failed to.
+    pub(super) fn settle_arena(&self, capacity: Option<usize>) {
+        self.arena.get_or_init(|| capacity);
+    }
+
     #[inline]
     pub fn size(&self) -> usize {
         self.endpoints.len()

@@ -27,11 +27,13 @@ impl<'a> From<Guard<'a, Executor>> for Locked<'a> {
 }
 
 impl Locked<'_> {
-    /// `is_crowded` says that the group's ranks on this machine outnumber its cores.
+    /// `is_crowded` says that the group's ranks on this host outnumber its cores.
     pub fn join(&mut self, group: Arc<Group>, is_crowded: bool, zero_copy: ZeroCopy) -> GroupKey {
-        let Core { engine, scheduler, crowded, .. } = &mut *self.0;
+        if is_crowded {
+            self.0.stop_spinning();
+        }
+        let Core { engine, scheduler, .. } = &mut *self.0;
         let key = scheduler.join(engine, group);
-        *crowded |= is_crowded;
         if is_crowded && zero_copy == ZeroCopy::Auto {
             engine.note_crowding(key);
         }

@@ -1,10 +1,13 @@
 //! Turns a segment's spans into addresses, and does arithmetic on them.
 //!
-//! Every pointer here is a span of the stage's tensors or of the slot's scratch, checked against
-//! its bounds. That no two steps in flight conflict is the schedule's promise, which its checker proves.
+//! Every pointer here is a span of the stage's tensors, the slot's scratch or the group's arena, checked
+//! against its bounds. That no two steps in flight conflict is the schedule's promise, which its
+//! checker proves.
 
-use std::ptr;
+use std::{ptr, slice};
 
+use allfold_transport::engine::Published;
+use allfold_transport::link::fetch;
 use allfold_transport::{Fold, Sink, UnboundBuffer};
 
 use super::call::Stage;
@@ -59,10 +62,20 @@ impl Scratch {
 #[inline]
 fn dtype(stage: &Stage<'_>, space: Space) -> DType {
     match space {
-        Space::Input | Space::Output | Space::Scratch => stage.dtype,
-        Space::Wide => stage.reducer.as_ref().map_or(stage.dtype, Reducer::accumulator),
         // Messages in `Wire` are moved as bytes.
         Space::Wire => DType::U8,
+        _ if is_wide(stage, space) => {
+            stage.reducer.as_ref().map_or(stage.dtype, Reducer::accumulator)
+        }
+        _ => stage.dtype,
+    }
+}
+
+#[inline]
+fn is_wide(stage: &Stage<'_>, space: Space) -> bool {
+    match space {
+        Space::Published(_) => stage.shape.mode.staged,
+        _ => space == Space::Wide,
     }
 }
 
@@ -106,12 +119,13 @@ pub(super) struct Memory<'a> {
     scratch: &'a Scratch,
     /// The vector's own pointer: a slice would be a reference to bytes that the engine is using.
     lines: *mut CacheLine,
+    pub published: Published,
 }
 
 impl<'a> Memory<'a> {
     #[inline]
-    pub fn new(stage: &'a Stage<'a>, scratch: &'a mut Scratch) -> Self {
-        Self { stage, lines: scratch.lines.as_mut_ptr(), scratch }
+    pub fn new(stage: &'a Stage<'a>, scratch: &'a mut Scratch, published: Published) -> Self {
+        Self { stage, lines: scratch.lines.as_mut_ptr(), scratch, published }
     }
 
     #[inline]
@@ -133,6 +147,7 @@ impl<'a> Memory<'a> {
             Space::Scratch => between(0, wide_at),
             Space::Wide => between(wide_at, wire_at),
             Space::Wire => between(wire_at, lines.len()),
+            Space::Published(rank) => self.published.of(rank as usize),
         };
         let offset = bytes(self.stage, span.space, span.start);
         let len = bytes(self.stage, span.space, span.len);
@@ -150,6 +165,29 @@ impl<'a> Memory<'a> {
         let (start, len) = self.locate(span);
         // SAFETY: see the top of the file. The request outlives its transfers.
         unsafe { UnboundBuffer::new(start, len) }
+    }
+
+    /// The bytes of `from`, and the offset in bytes of element `at` among their like.
+    #[inline]
+    pub fn to_publish(&self, from: Span, at: usize) -> (&[u8], usize) {
+        let (start, len) = self.locate(from);
+        // SAFETY: see the top of the file.
+        (unsafe { slice::from_raw_parts(start, len) }, bytes(self.stage, from.space, at))
+    }
+
+    /// Visits each rank whose published bytes a local step reads, with their number.
+    #[inline]
+    pub fn each_read_of_arena(&self, step: Step, mut visit: impl FnMut(usize, usize)) {
+        let operands = match step {
+            Step::Reduce { left, right, .. } => [left, right],
+            Step::Copy { from, .. } | Step::Load { from, .. } => [from, Span::EMPTY],
+            _ => return,
+        };
+        for span in operands {
+            if let Space::Published(rank) = span.space {
+                visit(rank as usize, bytes(self.stage, span.space, span.len));
+            }
+        }
     }
 
     #[inline]
@@ -205,12 +243,19 @@ impl<'a> Memory<'a> {
                 Step::Copy { from, into } if self.stage.dtype == DType::Bool => {
                     NORMALISE_BOOLS(self.at(into), self.at(into), self.at(from), into.len);
                 }
+                Step::Copy { from: from @ Span { space: Space::Published(_), .. }, into } => {
+                    let (target, len) = self.locate(into);
+                    fetch(
+                        slice::from_raw_parts_mut(target, len),
+                        slice::from_raw_parts(self.at(from), len),
+                    );
+                }
                 Step::Copy { from, into } => {
                     let (target, len) = self.locate(into);
                     target.copy_from(self.at(from), len);
                 }
                 Step::Reduce { left, right, into }
-                    if right.space != Space::Wide && into.space == Space::Wide =>
+                    if !is_wide(self.stage, right.space) && into.space == Space::Wide =>
                 {
                     self.reducer().accumulate(
                         self.at(into),
@@ -244,6 +289,8 @@ impl<'a> Memory<'a> {
                 | Step::Recv { .. }
                 | Step::RecvReduce { .. }
                 | Step::Exchange { .. }
+                | Step::Publish { .. }
+                | Step::Barrier
                 | Step::Wait => {}
             }
         }

@@ -1,6 +1,7 @@
 //! Runs schedules over the transport. One executor serves blocking and non-blocking calls, every
 //! dtype and every link.
 
+mod arena;
 mod blame;
 mod call;
 mod executor;

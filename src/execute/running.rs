@@ -53,7 +53,7 @@ impl Running {
     pub fn begin(&mut self, group: &Group, workspaces: &mut Workspaces, work: Work<'static>) {
         let workspace = self.workspace.insert(workspaces.take());
         match work {
-            Work::One(stage) => workspace.load(group, stage),
+            Work::One(stage) => workspace.load(group, self.call.tag, stage),
             Work::Several(stages) => self.stages = Some(stages),
         }
     }
@@ -78,14 +78,17 @@ impl Running {
         let slot = Slot { group: group.id, sequence, tag, segment: 0 };
         let site = Site { id, key, envelope: Envelope { slot, label: self.label }, polls };
         while workspace.advance(engine, group, &site, resume) {
+            resume = Resume::All;
+            if workspace.continue_opening(engine, group, key) {
+                continue;
+            }
             let stage = self.stages.as_mut().map(|stages| stages.next()).transpose()?;
             let Some(stage) = stage.flatten() else {
                 engine.finish(key, self.call);
                 return Ok(true);
             };
             // SAFETY: the stage borrows from `stages`, which is not touched until it has finished.
-            workspace.load(group, unsafe { stage.unbound() });
-            resume = Resume::All;
+            workspace.load(group, tag, unsafe { stage.unbound() });
         }
         Ok(false)
     }

@@ -147,6 +147,11 @@ impl Signature {
         Label(u64::from(u32::from_le_bytes(kind)) | u64::from(self.root) << 32, self.count)
     }
 
+    /// Ranks may refuse a call for different reasons and go on, so all refusals compare as equal.
+    pub fn comparable(label: Label) -> Label {
+        if Self::from_label(label).is_some_and(|it| it.refused) { Label::default() } else { label }
+    }
+
     pub fn from_label(Label(first, count): Label) -> Option<Self> {
         let [method, dtype, reduction, flags] = (first as u32).to_le_bytes();
         let (method, dtype) = (Method::from_code(method)?, DType::from_code(dtype));

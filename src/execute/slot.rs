@@ -1,11 +1,15 @@
 //! A pipeline slot carries out the steps of one segment at a time.
 
-use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner};
+use std::sync::Arc;
+
+use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner, Published, Purpose};
+use allfold_transport::sys::SharedMemory;
 
 use super::call::Stage;
 use super::group::Group;
 use super::id::RequestId;
 use super::memory::{Memory, Scratch};
+use super::signature::Signature;
 use crate::algorithm::{Plan, Schedule, Step};
 use crate::reduce::Invocation;
 
@@ -32,6 +36,10 @@ pub(super) struct PipelineSlot {
     awaits_function: bool,
     /// That function's arguments, until a thread takes them.
     invocation: Option<Invocation>,
+    /// The arena that the function may be reading, even if the group is closed meanwhile.
+    arena: Option<Arc<SharedMemory>>,
+    /// What the ranks published before the last barrier.
+    published: Published,
 }
 
 impl PipelineSlot {
@@ -73,7 +81,7 @@ impl PipelineSlot {
 
     /// The user's function has returned, or will not be called.
     pub fn finish_function(&mut self) {
-        (self.awaits_function, self.invocation) = (false, None);
+        (self.awaits_function, self.invocation, self.arena) = (false, None, None);
     }
 
     /// True if the slot can run again.
@@ -96,7 +104,8 @@ impl PipelineSlot {
         let mut envelope = site.envelope;
         envelope.slot.segment = (first_segment + self.segment()) as u32;
         let owner = Owner { token: site.id.token(slot), group: site.key };
-        let memory = Memory::new(stage, &mut self.scratch);
+        let mut memory = Memory::new(stage, &mut self.scratch, self.published);
+        let purpose = if stage.reducer.is_some() { Purpose::Any } else { Purpose::Copy };
         while let Some(step) = self.deferred.pop() {
             memory.compute(step);
         }
@@ -110,7 +119,7 @@ impl PipelineSlot {
                 Step::Wait => continue,
                 Step::Send { to, from } => {
                     self.in_flight += usize::from(
-                        engine.send(owner, to, envelope, memory.unbound(from)).is_some(),
+                        engine.send(owner, to, envelope, memory.unbound(from), purpose).is_some(),
                     );
                     continue;
                 }
@@ -128,7 +137,8 @@ impl PipelineSlot {
                 }
                 Step::Exchange { peer, with, into, spare } => {
                     source = peer;
-                    let sent = engine.send(owner, peer, envelope, memory.unbound(with)).is_none();
+                    let sent =
+                        engine.send(owner, peer, envelope, memory.unbound(with), purpose).is_none();
                     self.in_flight += usize::from(!sent);
                     if sent || with != into {
                         memory.reducing(with, into)
@@ -137,6 +147,24 @@ impl PipelineSlot {
                         memory.copying(spare)
                     }
                 }
+                Step::Publish { from, at, reader } => {
+                    let (bytes, offset) = memory.to_publish(from, at);
+                    engine.publish(site.key, offset, bytes, reader.map(|rank| rank as usize));
+                    continue;
+                }
+                Step::Barrier => {
+                    // Later segments go through the wait, where other threads and timers get a turn.
+                    let polls = if envelope.slot.segment == 0 { site.polls.max(1) } else { 0 };
+                    let has_passed;
+                    (self.published, has_passed) =
+                        engine.arrive(owner, &envelope, polls, Signature::comparable);
+                    if !has_passed {
+                        self.in_flight += 1;
+                        return false;
+                    }
+                    memory.published = self.published;
+                    continue;
+                }
                 Step::Copy { .. }
                 | Step::Reduce { .. }
                 | Step::Load { .. }
@@ -144,7 +172,11 @@ impl PipelineSlot {
                 | Step::Encode { .. }
                 | Step::Decode { .. }
                 | Step::Round { .. } => {
+                    memory.each_read_of_arena(step, |rank, len| {
+                        engine.count_read(site.key, rank, len)
+                    });
                     if let Some(invocation) = memory.compute(step) {
+                        self.arena = engine.arena_memory(site.key);
                         (self.awaits_function, self.invocation) = (true, Some(invocation));
                         return false;
                     }

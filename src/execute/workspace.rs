@@ -1,13 +1,14 @@
 //! Runs one stage's segments, a few at a time. It keeps its plan, steps and scratch for the next call,
 //! which so often has the same shape.
 
-use allfold_transport::engine::{Engine, Label};
+use allfold_transport::engine::{Engine, GroupKey, Label};
 
+use super::arena::Opening;
 use super::call::{Operands, Stage, UniformCall};
-use super::group::Group;
+use super::group::{ArenaState, Group};
 use super::memory::Scratch;
 use super::slot::{PipelineSlot, Site};
-use crate::algorithm::{Plan, SCRATCH_LIMIT, select};
+use crate::algorithm::{Algorithm, BINOMIAL, Plan, SCRATCH_LIMIT, select};
 use crate::reduce::Invocation;
 
 /// How many idle workspaces keep their memory.
@@ -24,10 +25,26 @@ pub(super) enum Resume {
     AfterFunction(usize),
 }
 
+/// What a plan depends on, besides its stage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Setting {
+    group: u64,
+    arena: ArenaState,
+}
+
+impl Setting {
+    #[inline]
+    fn of(group: &Group, tag: u32) -> Self {
+        Self { group: group.id, arena: group.arena(tag) }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Workspace {
-    /// The latest stage, its group's id and its plan. Its tensors are not touched once it is over.
-    stage: Option<(Stage<'static>, u64, Plan)>,
+    /// The latest stage, and its plan. Its tensors are not touched once it is over.
+    stage: Option<(Stage<'static>, Setting, Plan)>,
+    /// Present while the stages that open the group's arena run, ahead of the call's own.
+    opening: Option<Box<Opening>>,
     slots: Vec<PipelineSlot>,
     /// How many slots have a segment to finish.
     busy: usize,
@@ -39,20 +56,55 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    pub fn load(&mut self, group: &Group, stage: Stage<'static>) {
+    pub fn load(&mut self, group: &Group, tag: u32, stage: Stage<'static>) {
+        if group.arena(tag) == ArenaState::Unopened && group.would_use_arena(tag, &stage.shape) {
+            self.opening = Some(Box::new(Opening::new(stage)));
+        } else {
+            self.load_in(group, Setting::of(group, tag), group.algorithm, stage);
+        }
+    }
+
+    /// Loads the next stage that opens the arena, or else the one that has waited for it. False if
+    /// no arena is being opened.
+    #[inline]
+    pub fn continue_opening(&mut self, engine: &mut Engine, group: &Group, key: GroupKey) -> bool {
+        let Some(opening) = &mut self.opening else { return false };
+        if let Some(stage) = opening.next(engine, group, key) {
+            // SAFETY: the stage borrows from `opening`, which is not touched until it has finished.
+            let stage = unsafe { stage.unbound() };
+            // The arena's wake-ups need this tree's links.
+            self.load_in(
+                group,
+                Setting { group: group.id, arena: ArenaState::Opening },
+                Some(BINOMIAL),
+                stage,
+            );
+        } else if let Some(opening) = self.opening.take() {
+            self.load_in(group, Setting::of(group, 0), group.algorithm, opening.deferred);
+        }
+        true
+    }
+
+    fn load_in(
+        &mut self,
+        group: &Group,
+        setting: Setting,
+        forced: Option<Algorithm>,
+        stage: Stage<'static>,
+    ) {
         let plan = match &self.stage {
-            Some((last, id, plan))
-                if *id == group.id && last.shape == stage.shape && last.dtype == stage.dtype =>
+            Some((last, was, plan))
+                if *was == setting && last.shape == stage.shape && last.dtype == stage.dtype =>
             {
                 *plan
             }
             _ => {
                 self.slots.iter_mut().for_each(PipelineSlot::forget_steps);
-                select(&stage.shape, &group.hosts, group.algorithm)
+                select(&stage.shape, &group.hosts, forced, setting.arena.capacity())
             }
         };
         self.slots.resize_with(plan.depth.max(self.slots.len()), PipelineSlot::default);
-        self.stage = Some((stage, group.id, plan));
+        self.stage = Some((stage, setting, plan));
         self.rewind(group);
         self.limit_scratch(plan.depth, plan.depth, 0);
     }
@@ -172,12 +224,13 @@ impl Workspaces {
     pub fn take_for_repeat(
         &mut self,
         group: &Group,
+        tag: u32,
         uniform: &mut UniformCall<'static>,
         label: Label,
     ) -> Option<Box<Workspace>> {
         let Operands { input, output, .. } = &uniform.operands;
-        let (stage, id, _) = self.0.last_mut()?.stage.as_mut()?;
-        if *id != group.id
+        let (stage, setting, _) = self.0.last_mut()?.stage.as_mut()?;
+        if *setting != Setting::of(group, tag)
             || stage.plan_key? != uniform.plan_key(label)?
             || !input.is_well_placed()
             || !output.is_well_placed()
@@ -193,7 +246,7 @@ impl Workspaces {
 
     #[inline(always)]
     pub fn keep(&mut self, mut workspace: Box<Workspace>) {
-        (workspace.busy, workspace.segments) = (0, 0..0);
+        (workspace.busy, workspace.segments, workspace.opening) = (0, 0..0, None);
         if let Some((stage @ Stage { plan_key: None, .. }, ..)) = &mut workspace.stage {
             // The caller must hold the last reference to a user's function.
             stage.reducer = None;
@@ -221,13 +274,8 @@ mod tests {
     /// Starts an all-reduce of `data` as rank 0, whose peers never answer.
     fn start(workspace: &mut Workspace, hosts: &[u64], mode: ReduceMode, data: &mut [f32]) {
         let endpoint = |id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new()));
-        let group = Group {
-            id: hosts.len() as u64,
-            rank: 0,
-            endpoints: (1..=hosts.len() as u128).map(endpoint).collect(),
-            hosts: Hosts::new(hosts, true),
-            algorithm: None,
-        };
+        let endpoints = (1..=hosts.len() as u128).map(endpoint).collect();
+        let group = Group::new((hosts.len() as u64, 0), endpoints, Hosts::new(hosts, true), None);
         let shape = Shape {
             collective: Collective::AllReduce,
             rank: 0,
@@ -252,7 +300,7 @@ mod tests {
         let slot = Slot { group: group.id, sequence: 1, tag: 0, segment: 0 };
         let envelope = Envelope { slot, label: Label(0, 0) };
         // SAFETY: the engine ends here, and the workspace is not advanced again with this stage.
-        workspace.load(&group, unsafe { stage.unbound() });
+        workspace.load(&group, 0, unsafe { stage.unbound() });
         let site = Site { id: RequestId::first(0), key, envelope, polls: 0 };
         assert!(!workspace.advance(&mut engine, &group, &site, Resume::All));
     }

@@ -41,6 +41,7 @@ const COVERAGE: &[&str] = &[
     "a crash in wait 1 of shrink",
     "a crash in wait 2 of shrink",
     "a rank finished",
+    "an arena opened",
     "agreement Decided",
     "agreement NoMajority",
     "cut Firewall for a long time",
@@ -111,6 +112,9 @@ fn highlights(world: &World<'_>) -> BTreeSet<String> {
         seen.extend(errors.map(|error| name("error", error)));
         let outcomes = rank.program.shrinks.iter().filter_map(|shrink| shrink.outcome.as_ref());
         seen.extend(outcomes.map(|(_, outcome)| name("agreement", outcome)));
+        let mut groups = rank.program.groups.iter().flatten();
+        let has_arena = groups.any(|it| it.group.arena(0).capacity().is_some());
+        seen.extend(has_arena.then(|| "an arena opened".to_owned()));
         seen.extend(world.has_finished(me).then(|| "a rank finished".to_owned()));
         for change in &rank.program.changes {
             seen.insert(match &change.ended {

@@ -93,13 +93,7 @@ impl World<'_> {
                 members.iter().map(|&member| self.endpoints[member].clone()).collect();
             let hosts =
                 Hosts::new(endpoints.iter().map(|info| &info.host_id), self.scenario.shared_memory);
-            let group = Arc::new(Group {
-                id,
-                rank: own,
-                endpoints,
-                hosts,
-                algorithm: self.scenario.algorithm,
-            });
+            let group = Arc::new(Group::new((id, own), endpoints, hosts, self.scenario.algorithm));
             let key = rank.core.scheduler.join(&mut rank.core.engine, group.clone());
             Membership { group, key, members: members.to_vec(), left: None }
         });

@@ -53,7 +53,7 @@ impl<'a> World<'a> {
                 host_id: host.clone(),
                 host,
                 pid: rank as u32,
-                cores: 64,
+                cores: Default::default(),
                 addresses,
             })
         };

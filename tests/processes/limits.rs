@@ -108,10 +108,24 @@ fn shared_memory_is_in_no_file_that_a_kill_could_leave() {
     job.ask("all_to_all 100000");
     for rank in &job.ranks {
         let mappings = sys::shared_mappings(rank);
-        assert_eq!(mappings.len(), 2);
+        assert!((2..=3).contains(&mappings.len()), "the arena and one or two links: {mappings:?}");
         let is_nameless = |it: &String| it.starts_with("/memfd:") && it.ends_with(" (deleted)");
         assert!(mappings.iter().all(is_nameless), "{mappings:?}");
     }
+}
+
+/// `TEST_RANKS=256` makes it a larger job, as above.
+#[test]
+fn a_host_whose_ranks_all_have_links_needs_little_shared_memory() {
+    let size: usize = env::var("TEST_RANKS").map_or(24, |size| size.parse().unwrap());
+    let mut job = Job::start(size, &Venue::stand_alone(), "ALLFOLD_ALGORITHM=pairwise");
+    for order in ["connect", "all_to_all 1000", "all_reduce 300000", "all_reduce 2"] {
+        job.ask(order);
+    }
+    let each = job.ranks.iter().map(sys::shared_memory).sum::<usize>() / size;
+    job.finish();
+    println!("{} KiB of shared memory a rank", each >> 10);
+    assert!((1 << 20..4 << 20).contains(&each));
 }
 
 #[test]
@@ -123,6 +137,7 @@ fn with_no_room_for_shared_memory_the_job_runs_over_tcp_and_says_so() {
     assert!(job.ask("report").iter().all(|report| report["links"] == json!(["tcp", "tcp"])));
     let log: String = job.ranks.iter_mut().map(Process::finish).collect();
     assert!(log.contains("using TCP to a peer: cannot share memory with it"), "{log}");
+    assert!(log.contains("using links: cannot share memory with the whole group"), "{log}");
 }
 
 #[test]
@@ -138,5 +153,19 @@ fn zero_copy_that_is_off_is_safe_in_a_sandbox_that_kills_for_it() {
         job.ranks[0].tell("send 1 100000000");
         job.ranks[1].tell("recv 0 100000000");
         assert_eq!(job.ranks[0].next_answer().is_some(), survives, "{setting}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_receiver_reads_the_senders_memory_unless_zero_copy_is_off() {
+    for (setting, survives) in [("off", true), ("on", false)] {
+        let mut job = Job::start(2, &Venue::stand_alone(), &format!("ALLFOLD_ZERO_COPY={setting}"));
+        job.ranks[1].ask("forbid_reading_processes");
+        job.ask("connect");
+        job.ask("barrier");
+        job.ranks[0].tell("send 1 100000000");
+        job.ranks[1].tell("recv 0 100000000");
+        assert_eq!(job.ranks[1].next_answer().is_some(), survives, "{setting}");
     }
 }

@@ -3,7 +3,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Process, allfold, count, finish, on_ranks, start_store};
+use crate::support::{ALLFOLD, Process, allfold, count, finish, on_ranks, start_store, words};
 
 fn rank(url: &str, rank: usize, size: usize, options: &str) -> Command {
     let mut command = allfold(&format!("doctor {options}"));
@@ -18,6 +18,19 @@ fn it_explains_each_rank_and_measures_each_pair() {
     let counts = ["  publish ", "  kernels ", "ok  tcp", "advice"].map(|text| count(&lines, text));
     assert_eq!(counts, [3, 3, 6, 0], "{lines:#?}");
     assert_eq!(count(&finish(&mut allfold("doctor")).ok(), "world of one has no pairs"), 1);
+}
+
+#[test]
+fn ranks_with_a_core_each_do_not_count_as_too_many() {
+    let complaints = |ranks: usize| {
+        let mut command = allfold(&format!("run -n {ranks} --bind --"));
+        count(&finish(command.args(words(ALLFOLD)).arg("doctor")).ok(), "more ranks than cores")
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    // Only Linux can bind, and a larger machine would take too long.
+    if !crate::sys::cpus().is_empty() && cores <= 8 {
+        assert_eq!([complaints(cores), complaints(cores + 1)], [0, cores + 1]);
+    }
 }
 
 #[test]

@@ -52,6 +52,8 @@ const ALGORITHMS: &[(&str, &[Family])] = &[
     ("host_one_shot", &[ALL_REDUCE, BARRIER]),
     ("host_direct", &[ALL_REDUCE, BROADCAST, REDUCE]),
     ("host_star", &[BROADCAST, REDUCE]),
+    ("shared_one_shot", &[ALL_REDUCE, BARRIER]),
+    ("shared_direct", &[ALL_REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL]),
 ];
 
 /// Hosts of unequal sizes, whose ranks are not neighbours.
@@ -66,6 +68,23 @@ fn forcing(link: Transport, size: usize, algorithm: &str) -> World {
             mix_hosts(rank, options);
         }
     })
+}
+
+#[test]
+fn the_ranks_of_a_host_take_turns_to_lead_it() {
+    let hosts = ["a", "b", "a", "b", "a"];
+    let world =
+        World::new(Transport::Auto, 5).with(|rank, it| it.host_id = Some(hosts[rank].into()));
+    let sent_afar = world.run_together(|context| {
+        let (rank, len) = (context.rank(), 1 << 20);
+        let mut data: Vec<_> =
+            (0..len).map(|index| index * (rank + 1)).map(|it| it as u32).collect();
+        context.all_reduce(&mut data, allfold::ReduceOp::Sum).unwrap();
+        context.broadcast(&mut data, 4).unwrap();
+        assert!(data.into_iter().eq((0..len).map(|index| index as u32 * 15)));
+        context.traffic().iter().any(|it| hosts[it.peer.rank] != hosts[rank] && it.sent > 0)
+    });
+    assert_eq!(sent_afar, [true, true, true, true, false]);
 }
 
 #[test]

@@ -91,6 +91,8 @@ fn a_reduce_scatter_is_half_an_all_reduce(link: Transport) {
     for size in [2, 3, 5] {
         let sent = World::new(link, size).run(|context| {
             let (mut data, mut block) = (vec![1u8; size * 2 * MIB], vec![0u8; 2 * MIB]);
+            // A group's first call may also send what opens its arena.
+            context.barrier().unwrap();
             [
                 sent_during(
                     &context,
@@ -116,8 +118,8 @@ fn the_common_collectives_connect_few_peers(link: Transport) {
             context.broadcast(&mut vec![0; len], 0).unwrap();
             context.all_reduce(&mut vec![0; len], ReduceOp::Sum).unwrap();
         }
-        let connected = context.traffic().iter().filter(|traffic| traffic.link.is_some()).count();
-        assert!(connected <= 3 * 5, "{connected} peers");
+        let connected = context.explain().iter().filter(|note| note.0 == "link").count();
+        assert!((1..=3 * 5).contains(&connected), "{connected} peers");
     });
 }
 

@@ -3,6 +3,7 @@
 #[macro_use]
 mod world;
 
+mod arena;
 mod case;
 mod collectives;
 mod diagnostics;

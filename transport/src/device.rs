@@ -186,6 +186,10 @@ impl<S: Scheduler> ConnectionHandler for Handler<S> {
         self.progress.without_callbacks(|engine| engine.handle_dial_failure(peer, loss));
     }
 
+    fn endpoints_on_host(&self) -> usize {
+        self.progress.without_callbacks(|engine| engine.endpoints_on_host())
+    }
+
     fn find(&self, peer: EndpointId) -> Option<Arc<EndpointInfo>> {
         self.progress.without_callbacks(|engine| engine.endpoint(peer))
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::{sys, wire};
+use crate::{Cores, sys, wire};
 
 /// Names one device for its lifetime. It is random, so a restarted process is a stranger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,8 +21,8 @@ pub struct EndpointInfo {
     pub host_id: String,
     /// The process.
     pub pid: u32,
-    /// How many cores the process may use.
-    pub cores: usize,
+    /// The cores that the process may use.
+    pub cores: Cores,
     /// Where to dial it, best first. Extra streams spread over the later ones.
     pub addresses: Vec<SocketAddr>,
 }
@@ -32,7 +32,7 @@ wire!(struct EndpointInfo { id, host, host_id, pid, cores, addresses });
 impl EndpointInfo {
     /// The info of an endpoint in this process.
     pub fn new(id: EndpointId, host_id: String, addresses: Vec<SocketAddr>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = Cores::detect();
         Self { id, host: sys::host_name(), host_id, pid: std::process::id(), cores, addresses }
     }
 }

@@ -3,8 +3,10 @@
 //! It is a part of `allfold`, which pins its exact version: its interface is not stable.
 
 pub mod address;
+mod arena;
 pub mod connect;
 mod connection;
+mod cores;
 mod device;
 mod endpoint;
 pub mod engine;
@@ -26,6 +28,7 @@ pub mod sys;
 mod unbound;
 pub mod wire;
 
+pub use cores::Cores;
 pub use device::Device;
 pub use endpoint::{EndpointId, EndpointInfo};
 pub use frame::SignalAdd;

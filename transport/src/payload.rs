@@ -38,6 +38,8 @@ pub(crate) enum BodyOwner {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Body {
     Caller(UnboundBuffer),
+    /// The peer may read these bytes where they lie, until the link takes them back.
+    SingleCopy(UnboundBuffer),
     Window(RawBytes),
     /// The peer may see what these bytes hold at any time until it has read them.
     ZeroCopy(RawBytes),
@@ -53,7 +55,7 @@ impl Body {
     #[inline]
     pub fn raw(&self) -> RawBytes {
         match *self {
-            Self::Caller(bytes) => bytes.raw(),
+            Self::Caller(bytes) | Self::SingleCopy(bytes) => bytes.raw(),
             Self::Window(bytes) | Self::ZeroCopy(bytes) => bytes,
         }
     }
@@ -67,7 +69,7 @@ impl Body {
     pub fn advance(&mut self, len: usize) {
         let rest = self.len() - len;
         match self {
-            Self::Caller(bytes) => *bytes = bytes.part(len, rest),
+            Self::Caller(bytes) | Self::SingleCopy(bytes) => *bytes = bytes.part(len, rest),
             Self::Window(bytes) | Self::ZeroCopy(bytes) => _ = bytes.split_off_front(len),
         }
     }

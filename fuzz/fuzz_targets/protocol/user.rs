@@ -56,7 +56,7 @@ impl User {
                 host,
                 host_id,
                 pid: 0,
-                cores: 1,
+                cores: Default::default(),
                 addresses,
             })
         };
@@ -141,7 +141,7 @@ impl User {
         let (len, rank) = (4 * script.below(10), script.below(SIZE));
         let (owner, buffer) = self.begin(key, len, is_collective);
         if is_send {
-            let handle = self.engine.send(owner, rank, envelope, buffer);
+            let handle = self.engine.send(owner, rank, envelope, buffer, allfold_transport::engine::Purpose::Any);
             self.started(owner, handle);
         } else {
             let (kernel, size) =

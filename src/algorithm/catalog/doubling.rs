@@ -43,7 +43,7 @@ pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span) 
     }
     let spare = steps.scratch(own.len);
     for bit in team.powers_of_two().filter(|&bit| bit < core) {
-        steps.exchange(team.rank(team.me ^ bit), partial, sum, spare);
+        steps.exchange((team.rank(team.me ^ bit), team.me & bit == 0), partial, sum, spare);
         steps.wait();
         partial = sum;
     }

@@ -16,12 +16,13 @@ mod one_shot;
 mod ordered;
 mod quantised;
 mod ring;
+mod shared;
 mod star;
 mod tree;
 mod two_level;
 
 pub(super) use binary_tree::BINARY_TREE;
-pub(super) use binomial::BINOMIAL;
+pub(crate) use binomial::BINOMIAL;
 pub(super) use bruck::BRUCK;
 pub(super) use chain::CHAIN;
 pub(super) use circulant::CIRCULANT;
@@ -32,6 +33,7 @@ pub(super) use one_shot::ONE_SHOT;
 pub(super) use ordered::ORDERED;
 pub(super) use quantised::{HOST_QUANTISED, QUANTISED};
 pub(super) use ring::RING;
+pub(super) use shared::{SHARED_DIRECT, SHARED_ONE_SHOT};
 pub(super) use star::STAR;
 pub(super) use two_level::{
     HOST_BINARY_TREE, HOST_BINOMIAL, HOST_CHAIN, HOST_CIRCULANT, HOST_DIRECT, HOST_DOUBLING,
@@ -63,6 +65,8 @@ const CATALOG: &[Algorithm] = &[
     HOST_ONE_SHOT,
     HOST_DIRECT,
     HOST_STAR,
+    SHARED_ONE_SHOT,
+    SHARED_DIRECT,
 ];
 
 impl Algorithm {

@@ -86,6 +86,8 @@ fn reduce_scatter_by_host(steps: &mut Builder, team: Team, own: Pieces, sum: Spa
         }
         of_host.push(packed.slice(start, end - start));
     }
+    // The leader's piece must come first.
+    let team = team.in_turn(0);
     let local = team.local();
     tree::reduce::<Binomial>(steps, local, packed, packed);
     if let Some(leaders) = team.leaders() {

@@ -1,11 +1,12 @@
 //! Forms that know the hosts.
 //!
-//! - Idea: only the lowest rank of each host, its leader, uses the network. Ranks reach their
-//!   leader by a binomial tree, and the leaders run another algorithm among themselves. A root that
-//!   is no leader goes through its leader too, so a new root needs no new link between hosts.
+//! - Idea: in each segment, only one rank of each host, its leader, uses the network. Ranks reach
+//!   their leader by a binomial tree, and the leaders run another algorithm among themselves. The
+//!   next segment has the next leaders, so a host's ranks share the adding and the sending. A root
+//!   that is no leader goes through its leader too, so a new root needs no new link between hosts.
 //! - Source: Kielmann, Hofman, Bal, Plaat and Bhoedjang, "MagPIe: MPI's collective communication
 //!   operations for clustered wide area systems", 1999.
-//! - Limits: one core of each host does all its network traffic.
+//! - Limits: only as many ranks of a host lead as the smallest host has.
 //! - Cost: that of the leaders' algorithm with a rank for each host, and a local tree on each side
 //!   of it, which later segments overlap.
 
@@ -101,14 +102,14 @@ const fn rooted<T: Tree>(name: &'static str) -> Definition {
     Definition { name, methods, split: Split::Whole, holds: Holds::Own }
 }
 
-/// Holds each rank back until its leader has started the segment. Only a leader can measure the
-/// network, so this gives its depth to the whole host.
+/// Holds each rank back until its host's lowest rank has started the segment. That rank leads the
+/// first segment, from which the depth is chosen, so this gives its depth to the whole host.
 pub(in crate::algorithm) fn wait_for_leader(steps: &mut Builder, team: Team) {
     tree::broadcast::<Binomial>(steps, team.local(), Span::EMPTY);
 }
 
 pub(super) fn all_reduce(steps: &mut Builder, team: Team, own: Span, sum: Span, across: Reduction) {
-    let local = team.local();
+    let local = team.led();
     let partial = tree::reduce::<Binomial>(steps, local, own, sum);
     if let Some(leaders) = team.leaders() {
         across(steps, leaders, partial, sum);

@@ -149,3 +149,49 @@ fn a_small_all_reduce_of_two_ranks_is_one_exchange() {
     assert_eq!(plan, Plan { algorithm: algorithm("doubling"), segments: 1, depth: 1 });
     assert!(matches!(call.schedule(plan, 0, 0).steps[..], [Step::Exchange { peer: 1, .. }]));
 }
+
+#[test]
+fn calls_in_the_arena_fit_it_and_send_no_message() {
+    let capacities = |size: usize| [(size, (8 * size).next_power_of_two()), (size, 256 << 10)];
+    for (size, capacity) in (2..=256).flat_map(capacities) {
+        for collective in [Broadcast, AllReduce, AllGather, ReduceScatter, AllToAll] {
+            for uneven in [false, matches!(collective, AllGather | ReduceScatter)] {
+                let mut call = Call::new(collective, hosts(size, size), 1 << 20);
+                (call.hosts.crowded, call.element_bytes) = (true, 8);
+                (call.arena, call.uneven) = (Some(capacity), uneven);
+                let plan = call.plan(None);
+                for (rank, segment) in [(0, 0), (size - 1, 0), (1, plan.segments - 1)] {
+                    for step in call.schedule(plan, rank, segment).steps {
+                        assert!(!step.is_transfer(), "{plan:?}");
+                        if let Step::Publish { from, at, .. } = step {
+                            assert!((at + from.len) * 8 <= capacity, "{plan:?} for {call:?}");
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn in_the_arena_a_small_call_is_one_round_and_a_root_writes_once() {
+    for size in [3, 8, 64, 256] {
+        let steps = |collective, count| {
+            let call =
+                Call { arena: Some(256 << 10), ..Call::new(collective, hosts(size, size), count) };
+            call.schedules(call.plan(None)).concat().into_iter().flat_map(|it| it.steps)
+        };
+        for collective in [Barrier, AllReduce] {
+            assert_eq!(steps(collective, 64).filter(|step| *step == Step::Barrier).count(), size);
+        }
+        let published = |step| if let Step::Publish { from, .. } = step { from.len } else { 0 };
+        assert_eq!(steps(Broadcast, MIB).map(published).sum::<usize>(), MIB);
+    }
+}
+
+#[test]
+fn all_the_ranks_of_a_host_share_its_sending() {
+    let call = Call::new(AllReduce, hosts(32, 8), 16 * MIB);
+    let sent = |rank| traffic(&call, |from, to| from == rank && from / 8 != to / 8);
+    assert_eq!([0, 1, 7, 12].map(sent), [24 * MIB / 8; 4]);
+}

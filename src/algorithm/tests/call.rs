@@ -1,7 +1,7 @@
 //! A call as the whole group makes it.
 
 use crate::algorithm::Collective::{self, *};
-use crate::algorithm::catalog::{HOST_QUANTISED, QUANTISED};
+use crate::algorithm::catalog::{HOST_QUANTISED, ORDERED, QUANTISED};
 use crate::algorithm::{Algorithm, Blocks, Hosts, Plan, ReduceMode, Schedule, Shape, select};
 
 pub const COLLECTIVES: [Collective; 11] = [
@@ -29,6 +29,8 @@ pub struct Call {
     pub in_place: bool,
     pub element_bytes: usize,
     pub mode: ReduceMode,
+    /// The capacity of the arena, if the group has one.
+    pub arena: Option<usize>,
 }
 
 /// `size` ranks, in runs of `per_host`.
@@ -83,6 +85,7 @@ impl Call {
             in_place: collective == Broadcast,
             element_bytes: 4,
             mode: ReduceMode::default(),
+            arena: None,
         }
     }
 
@@ -134,18 +137,20 @@ impl Call {
     }
 
     pub fn plan(&self, forced: Option<Algorithm>) -> Plan {
-        select(&self.shape(0), &self.hosts, forced)
+        select(&self.shape(0), &self.hosts, forced, self.arena)
     }
 
     /// Every algorithm that the call can be made to use.
     pub fn algorithms(&self) -> Vec<Algorithm> {
+        let supported = Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0)));
         if self.mode.quantised {
             // Each form is right for any hosts.
             return vec![QUANTISED, HOST_QUANTISED];
         } else if self.mode.ordered {
-            return vec![self.plan(None).algorithm];
+            return [ORDERED].into_iter().chain(supported.filter(|it| it.uses_arena())).collect();
         }
-        Algorithm::all().filter(|algorithm| algorithm.supports(&self.shape(0))).collect()
+        // Nothing is narrowed where ranks share memory.
+        supported.filter(|it| !(it.uses_arena() && self.mode.narrowed)).collect()
     }
 
     pub fn schedule(&self, plan: Plan, rank: usize, segment: usize) -> Schedule {

@@ -9,6 +9,7 @@
 //! rank has yet to finish is running or finished on every rank, where it needs nothing from a later
 //! one, so it ends as it does here.
 
+use super::arena::Arena;
 use super::call::Call;
 use super::memory::{Fault, Memory, Stage, Use, Value, mark, require};
 use crate::algorithm::Collective::*;
@@ -17,7 +18,8 @@ use crate::algorithm::{ReduceMode, Schedule, Space, Span, Step, WIRE_BLOCK};
 /// `segments` has each segment's schedule on each rank.
 pub fn check(call: &Call, segments: &[Vec<Schedule>]) -> Result<(), Fault> {
     let ranks = (0..call.size()).map(|rank| Rank::new(call, rank)).collect();
-    let mut world = World { ranks, runnable: Vec::new(), mode: call.mode };
+    let mut world =
+        World { ranks, arena: Arena::new(call.size()), runnable: Vec::new(), mode: call.mode };
     for schedules in segments {
         world.run_segment(schedules)?;
     }
@@ -36,6 +38,7 @@ struct Rank {
     /// Exchanges that end at the next wait.
     exchanges: Vec<[Span; 3]>,
     has_spoken: bool,
+    is_at_barrier: bool,
     /// In a barrier, who this rank knows to have entered; and who it will know of after a wait.
     heard: Vec<bool>,
     hearing: Vec<bool>,
@@ -83,6 +86,7 @@ impl Rank {
             receives: Vec::new(),
             exchanges: Vec::new(),
             has_spoken: false,
+            is_at_barrier: false,
             hearing: heard.clone(),
             heard,
         }
@@ -126,6 +130,7 @@ impl Rank {
 
 struct World {
     ranks: Vec<Rank>,
+    arena: Arena,
     runnable: Vec<usize>,
     mode: ReduceMode,
 }
@@ -140,7 +145,7 @@ impl World {
         while let Some(me) = self.runnable.pop() {
             let steps = &schedules[me].steps;
             // The end of a segment is one more wait.
-            while self.ranks[me].next_step <= steps.len() {
+            while self.ranks[me].next_step <= steps.len() && !self.ranks[me].is_at_barrier {
                 let step = steps.get(self.ranks[me].next_step).unwrap_or(&Step::Wait);
                 if matches!(step, Step::Wait) && self.ranks[me].is_blocked() {
                     break;
@@ -149,11 +154,18 @@ impl World {
                 self.ranks[me].next_step += 1;
             }
         }
-        require(!self.ranks.iter().any(Rank::is_blocked), Fault::Deadlock)
+        require(!self.ranks.iter().any(Rank::is_blocked), Fault::Deadlock)?;
+        self.arena.end_segment()
     }
 
     fn run_step(&mut self, me: usize, step: Step) -> Result<(), Fault> {
         let (rank, mode) = (&mut self.ranks[me], self.mode);
+        if let Step::Reduce { left, right, .. } = step {
+            let spans = [left, right].into_iter().filter_map(|span| self.arena.read(me, span));
+            rank.memory.fetch(spans.collect::<Result<Vec<_>, _>>()?.into_iter());
+        } else if let Step::Copy { from, .. } | Step::Load { from, .. } = step {
+            rank.memory.fetch(self.arena.read(me, from).transpose()?.into_iter());
+        }
         let advance = |from: Stage, stage| {
             move |value: Value, _| {
                 require(value.stage == from, Fault::Mixed).map(|()| Value { stage, ..value })
@@ -189,6 +201,23 @@ impl World {
                 self.receive(me, peer, Step::Recv { from: peer, into: spare })
             }
             Step::Wait => rank.end_wait(mode),
+            Step::Publish { from, at, reader } => {
+                require((from.space == Space::Wide) == mode.staged, Fault::Mixed)?;
+                rank.memory.claim(&[from], &[], Use::Local)?;
+                (0..from.len).try_for_each(|i| {
+                    self.arena.publish(me, at + i, *rank.memory.at(from, i), reader)
+                })
+            }
+            Step::Barrier => {
+                require(!rank.is_blocked(), Fault::Conflict)?;
+                (rank.is_at_barrier, rank.has_spoken) = (true, true);
+                for passed in self.arena.arrive(me) {
+                    self.ranks[passed].is_at_barrier = false;
+                    self.ranks[passed].hearing.fill(true);
+                    self.runnable.push(passed);
+                }
+                Ok(())
+            }
             Step::Copy { from, into } => rank.compute([from; 2], into, |value, _| Ok(value)),
             Step::Reduce { left, right, into } => {
                 rank.compute([left, right], into, |left, right| left.combine(right, mode))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::call::{Call, algorithm, hosts};
 use super::model::{Link, time_at_depths_ns, time_ns};
 use crate::algorithm::Collective::*;
-use crate::algorithm::Plan;
+use crate::algorithm::{Plan, Space, Span, Step};
 
 const MIB: usize = 1 << 20;
 
@@ -96,6 +96,43 @@ fn gloo_ring_ns(size: usize, per_host: usize, bytes: usize, network: Link) -> f6
     let chunk = bytes as f64 / size as f64 / network.bytes_per_ns;
     let trip = (network.latency_ns as f64 + chunk / 2.0) / per_host as f64;
     2.0 * (size - 1) as f64 * trip.max(chunk)
+}
+
+#[test]
+#[ignore = "prints the table in docs/performance.md"]
+fn print_arena_table() {
+    println!("| Call | Ranks | Size | Rounds | Written to shared memory | Read from it |");
+    println!("|---|--:|--:|--:|--:|--:|");
+    let cases = [
+        (AllReduce, 8),
+        (AllReduce, 64 << 10),
+        (AllReduce, MIB),
+        (Broadcast, MIB),
+        (AllToAll, MIB),
+    ];
+    for (size, (collective, bytes)) in
+        [8, 32, 64].into_iter().flat_map(|size| cases.map(|it| (size, it)))
+    {
+        let count = bytes / 4 / if collective == AllToAll { size } else { 1 };
+        let call =
+            Call { arena: Some(256 << 10), ..Call::new(collective, hosts(size, size), count) };
+        let shared = |span: Span| if let Space::Published(_) = span.space { span.len } else { 0 };
+        let (mut barriers, mut written, mut read) = (0, 0, 0);
+        for step in call.schedules(call.plan(None)).concat().into_iter().flat_map(|it| it.steps) {
+            match step {
+                Step::Barrier => barriers += 1,
+                Step::Publish { from, .. } => written += from.len,
+                Step::Copy { from, .. } => read += shared(from),
+                Step::Reduce { left, right, .. } => read += shared(left) + shared(right),
+                _ => {}
+            }
+        }
+        let [written, read] = [written, read].map(|len| len * 4 / bytes);
+        println!(
+            "| {collective:?} | {size} | {bytes} | {} | {written} | {read} |",
+            barriers / size
+        );
+    }
 }
 
 #[test]

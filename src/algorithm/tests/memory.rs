@@ -27,6 +27,8 @@ pub enum Fault {
     OutOfOrder,
     QuantisedTooOften,
     LeftBarrierEarly,
+    /// A rank read what was published for another alone.
+    NotForThisRank,
 }
 
 pub fn require(holds: bool, fault: Fault) -> Result<(), Fault> {
@@ -142,6 +144,8 @@ pub struct Memory {
     /// By `Space`. A memory that the rank does not have is `None`.
     spaces: [Option<Vec<Cell>>; 5],
     has_result: bool,
+    /// What this rank has fetched from the others' published elements, for the step that reads it.
+    fetched: Vec<(Span, Vec<Cell>)>,
     stretch: u32,
     segment: u32,
 }
@@ -150,7 +154,7 @@ impl Memory {
     pub fn new(input: Option<Vec<Value>>, output: Option<Vec<Value>>, has_result: bool) -> Self {
         let spaces = [input, output, None, None, None]
             .map(|values| values.map(|values| values.into_iter().map(Cell::new).collect()));
-        Self { spaces, has_result, stretch: 1, segment: 0 }
+        Self { spaces, has_result, fetched: Vec::new(), stretch: 1, segment: 0 }
     }
 
     pub fn begin_segment(&mut self, schedule: &Schedule) {
@@ -160,8 +164,14 @@ impl Memory {
             (Space::Wide, schedule.wide),
             (Space::Wire, schedule.wire),
         ] {
-            self.spaces[space as usize] = Some(vec![Cell::new(Value::UNWRITTEN); len]);
+            self.spaces[index(space)] = Some(vec![Cell::new(Value::UNWRITTEN); len]);
         }
+    }
+
+    /// Gives the next step these spans of the arena, and no others.
+    pub fn fetch(&mut self, spans: impl Iterator<Item = (Span, Vec<Value>)>) {
+        let cells = |values: Vec<_>| values.into_iter().map(Cell::new).collect();
+        self.fetched = spans.map(|(span, values)| (span, cells(values))).collect();
     }
 
     /// Frees the spans of all transfers.
@@ -170,7 +180,11 @@ impl Memory {
     }
 
     fn cells(&mut self, span: Span) -> Result<&mut [Cell], Fault> {
-        let space = self.spaces[span.space as usize].as_mut();
+        if let Space::Published(_) = span.space {
+            let fetched = self.fetched.iter_mut().find(|it| it.0 == span);
+            return fetched.map(|it| &mut it.1[..]).ok_or(Fault::OutOfBounds);
+        }
+        let space = self.spaces[index(span.space)].as_mut();
         let cells = space.and_then(|cells| cells.get_mut(span.start..span.start + span.len));
         cells.ok_or(Fault::OutOfBounds)
     }
@@ -183,8 +197,8 @@ impl Memory {
             self.claim_one(span, false, holds)?;
         }
         for &span in into {
-            let writable =
-                span.space != Space::Input && (span.space != Space::Output || self.has_result);
+            let writable = !matches!(span.space, Space::Input | Space::Published(_))
+                && (span.space != Space::Output || self.has_result);
             require(writable, Fault::ReadOnly)?;
             require(
                 from.iter().all(|&from| from == span || !overlap(from, span)),
@@ -214,12 +228,23 @@ impl Memory {
 
     /// Element `offset` of a claimed span.
     pub fn at(&mut self, span: Span, offset: usize) -> &mut Value {
-        &mut self.spaces[span.space as usize].as_mut().unwrap()[span.start + offset].value
+        &mut self.cells(span).unwrap()[offset].value
     }
 
     pub fn results(&self) -> impl Iterator<Item = Value> {
-        let output = self.spaces[Space::Output as usize].iter().filter(|_| self.has_result);
+        let output = self.spaces[index(Space::Output)].iter().filter(|_| self.has_result);
         output.flatten().map(|cell| cell.value)
+    }
+}
+
+fn index(space: Space) -> usize {
+    match space {
+        Space::Input => 0,
+        Space::Output => 1,
+        Space::Scratch => 2,
+        Space::Wide => 3,
+        Space::Wire => 4,
+        Space::Published(_) => unreachable!("the arena is no rank's own"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Schedules are pure, so they are proved and costed here with no socket.
 
+mod arena;
 mod bounds;
 mod call;
 mod checker;

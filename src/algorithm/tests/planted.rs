@@ -39,7 +39,9 @@ fn losing_any_one_step_is_caught() {
     let staged =
         ReduceMode { staged: true, unfused: true, finished: true, ..ReduceMode::default() };
     for call in [plain(5), all_reduce(5, staged)] {
-        for name in ["ring", "circulant", "doubling", "binomial"] {
+        for name in
+            ["ring", "circulant", "doubling", "binomial", "shared_direct", "shared_one_shot"]
+        {
             let right = schedules(&call, name, 1);
             for (rank, schedule) in right[0].iter().enumerate() {
                 // Some waits only pace the traffic.
@@ -153,4 +155,23 @@ fn a_barrier_that_does_not_wait_between_rounds_is_caught() {
     let hasty =
         fault(&barrier, "dissemination", |_, steps| steps.retain(|step| *step != Step::Wait));
     assert_eq!(hasty, Fault::LeftBarrierEarly);
+}
+
+#[test]
+fn wrong_uses_of_the_arena_are_caught() {
+    let direct = |plant: fn(usize, &mut Vec<Step>)| fault(&plain(4), "shared_direct", plant);
+    // Three pieces are published, and then comes the first barrier.
+    assert_eq!(direct(|_, steps| steps.swap(2, 3)), Fault::Conflict);
+    assert_eq!(direct(|_, steps| _ = steps.remove(2)), Fault::Unwritten);
+    assert_eq!(direct(|_, steps| steps.insert(3, Step::Barrier)), Fault::Unwritten);
+    assert_eq!(
+        direct(|rank, steps| steps.extend((rank == 1).then_some(Step::Barrier))),
+        Fault::Deadlock
+    );
+    let readdress = |rank, steps: &mut Vec<Step>| {
+        if let Step::Publish { reader, .. } = &mut steps[0] {
+            *reader = Some(rank as u32);
+        }
+    };
+    assert_eq!(direct(readdress), Fault::NotForThisRank);
 }

@@ -55,7 +55,11 @@ fn prove(size: usize, variants: usize, forms: impl Fn(Collective) -> Vec<Call>) 
         for algorithm in form.algorithms() {
             for _ in 0..variants {
                 seed += 1;
-                let (call, segments) = vary(&form, seed);
+                let (mut call, segments) = vary(&form, seed);
+                // These add p² terms for each element, and treat all elements alike.
+                if size > 64 && algorithm.name().ends_with("one_shot") {
+                    call.count = call.count.min(3);
+                }
                 let can_be_cut = call.shape(0).agreed_blocks().is_some();
                 let plan =
                     Plan { algorithm, segments: if can_be_cut { segments } else { 1 }, depth: 1 };
@@ -92,11 +96,13 @@ fn all_ranks_select_the_same_plan_and_it_is_right() {
                 seed += 1;
                 let mut call = Call { element_bytes, ..vary(&form, seed).0 };
                 (call.hosts.crowded, call.hosts.shared_memory) = (seed % 3 == 0, seed % 5 > 1);
+                let is_encoded = call.mode.narrowed || call.mode.quantised;
+                call.arena = (seed % 7 > 0 && !is_encoded).then_some(2 * size * element_bytes);
                 let plan = call.plan(None);
                 assert!(plan.segments >= 1 && (1..=8).contains(&plan.depth), "{plan:?}");
                 for shape in (0..size).map(|rank| call.shape(rank)) {
                     assert!(plan.algorithm.supports(&shape));
-                    assert_eq!(select(&shape, &call.hosts, None), plan, "{call:?}");
+                    assert_eq!(select(&shape, &call.hosts, None, call.arena), plan, "{call:?}");
                 }
                 assert_eq!(check(&call, &call.schedules(plan)), Ok(()), "{plan:?} for {call:?}");
             }
@@ -109,7 +115,8 @@ fn ranks_of_unequal_depths_finish() {
     let mut seed = 0;
     for size in [2, 3, 5, 9] {
         for form in COLLECTIVES.into_iter().flat_map(|collective| forms(collective, size)) {
-            for algorithm in form.algorithms() {
+            // A call in the arena has one segment at a time.
+            for algorithm in form.algorithms().into_iter().filter(|it| !it.uses_arena()) {
                 seed += 1;
                 let call = vary(&form, seed).0;
                 let segments = if call.shape(0).agreed_blocks().is_some() { 7 } else { 1 };

@@ -41,10 +41,10 @@ fn records_have_their_golden_bytes() {
         r#"Failed { ranks: [1], reason: "r" }"#,
     );
     assert_golden::<Entry>(
-        "01000000000000000000000000000000 01000000 68 01000000 69 02000000 03000000 00000000 \
+        "01000000000000000000000000000000 01000000 68 01000000 69 02000000 01000000 03 00 00000000 \
          01000000 06000000 5b3a3a5d3a39 00",
-        "Entry { info: EndpointInfo { id: EndpointId(1), host: \"h\", host_id: \"i\", pid: 2, cores: 3, \
-         addresses: [] }, alternatives: [[::]:9], store: None }",
+        "Entry { info: EndpointInfo { id: EndpointId(1), host: \"h\", host_id: \"i\", pid: 2, \
+         cores: Cores { mask: [3], quota: None }, addresses: [] }, alternatives: [[::]:9], store: None }",
     );
 }
 

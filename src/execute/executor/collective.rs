@@ -4,6 +4,7 @@ use allfold_transport::engine::{CallId, Engine, GroupKey};
 
 use super::Executor;
 use crate::execute::call::{Terms, UniformCall, Work};
+use crate::execute::group::ArenaState;
 use crate::execute::id::RequestId;
 use crate::execute::request::{Received, Request, State};
 use crate::execute::running::Running;
@@ -14,6 +15,12 @@ use crate::{Error, Operation};
 /// How many collectives of one group and tag run at once. More would only share the same links,
 /// finish later and need more scratch. All ranks start them in one order, so the rest can wait.
 const AT_ONCE: u64 = 4;
+
+/// Whether a collective may run now. One that `uses_arena` waits for all those before it.
+#[inline]
+fn is_due(engine: &Engine, key: GroupKey, call: CallId, uses_arena: bool) -> bool {
+    call.sequence <= engine.completed(key, call.tag) + if uses_arena { 1 } else { AT_ONCE }
+}
 
 fn operation(signature: Signature, call: CallId) -> Operation {
     Operation { name: signature.method.name(), sequence: Some(call.sequence) }
@@ -32,7 +39,7 @@ impl Executor {
             return None;
         }
         let label = uniform.signature.label();
-        let workspace = self.workspaces.take_for_repeat(&self.groups[key], uniform, label)?;
+        let workspace = self.workspaces.take_for_repeat(&self.groups[key], tag, uniform, label)?;
         let call = CallId { tag, sequence: engine.enter(key, tag, label) };
         Some(Running::new(call, label, Some(workspace)))
     }
@@ -59,11 +66,15 @@ impl Executor {
             return Some(self.refuse(terms, operation, error));
         }
         let mut running = Running::new(call, signature.label(), None);
-        if call.sequence <= engine.completed(key, tag) + AT_ONCE {
+        let uses_arena = match &work {
+            Work::One(stage) => self.groups[key].would_use_arena(tag, &stage.shape),
+            Work::Several(_) => self.groups[key].arena(tag) != ArenaState::Absent,
+        };
+        if is_due(engine, key, call, uses_arena) {
             running.begin(&self.groups[key], &mut self.workspaces, work);
         } else {
             running.enqueue(work);
-            self.queued.insert((key, call), self.requests.next_id());
+            self.queued.insert((key, call), (self.requests.next_id(), uses_arena));
         }
         self.launch(engine, terms, running)
     }
@@ -151,7 +162,10 @@ impl Executor {
         }
         let place = |sequence| (key, CallId { tag, sequence });
         let due = place(0)..=place(engine.completed(key, tag) + AT_ONCE);
-        let first = *self.queued.range(due).next()?.0;
-        self.queued.remove(&first)
+        let (&first, _) = self
+            .queued
+            .range(due)
+            .find(|((_, call), (_, uses_arena))| is_due(engine, key, *call, *uses_arena))?;
+        self.queued.remove(&first).map(|(id, _)| id)
     }
 }

@@ -1,7 +1,9 @@
 //! Tagged messages between two ranks.
 
 use allfold_transport::Loss;
-use allfold_transport::engine::{Engine, Envelope, Label, MAX_MESSAGE, Owner, Slot, Transfer};
+use allfold_transport::engine::{
+    Engine, Envelope, Label, MAX_MESSAGE, Owner, Purpose, Slot, Transfer,
+};
 
 use super::Executor;
 use crate::execute::blame;
@@ -43,7 +45,9 @@ impl Executor {
         // SAFETY: the promise of `begin_call`. A receive's tensor came from an exclusive borrow.
         let buffer = unsafe { unbound(tensor) };
         let (kind, transfer) = if is_send {
-            (Kind::Send, engine.send(owner, peers.ranks()[0], envelope, buffer))
+            // A shorter message may fit in the link, and its send then need not wait for the receiver.
+            let purpose = if tensor.byte_len() > 256 << 10 { Purpose::Copy } else { Purpose::Any };
+            (Kind::Send, engine.send(owner, peers.ranks()[0], envelope, buffer, purpose))
         } else {
             let (dtype, capacity) = (tensor.dtype(), tensor.byte_len());
             let transfer =

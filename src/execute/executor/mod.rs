@@ -29,8 +29,8 @@ pub(crate) struct Executor {
     unfinished: usize,
     /// A request has finished, and whoever waits for it has not been told.
     has_news: bool,
-    /// Collectives that wait for earlier ones of their group and tag.
-    queued: BTreeMap<(GroupKey, CallId), RequestId>,
+    /// Collectives that wait for earlier ones of their group and tag, and whether each uses the arena.
+    queued: BTreeMap<(GroupKey, CallId), (RequestId, bool)>,
     workspaces: Workspaces,
     timers: Timers,
     callbacks: Callbacks,

@@ -32,6 +32,13 @@ pub fn memory(process: &Process) -> usize {
     line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
+/// Its share of the shared memory that it has touched.
+pub fn shared_memory(process: &Process) -> usize {
+    let totals = read(process, "smaps_rollup");
+    let line = totals.lines().find_map(|line| line.strip_prefix("Pss_Shmem:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+}
+
 /// The files that it has mapped for sharing.
 pub fn shared_mappings(process: &Process) -> Vec<String> {
     let maps = read(process, "maps");

@@ -40,6 +40,10 @@ pub fn carry_out(verb: &str, numbers: &[usize], context: &mut Option<Context>) -
         ("limit_files", &[bytes]) => set_limit(libc::RLIMIT_FSIZE as _, bytes),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         ("forbid_vmsplice", []) => super::linux::kill_on_system_call(libc::SYS_vmsplice),
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        ("forbid_reading_processes", []) => {
+            super::linux::kill_on_system_call(libc::SYS_process_vm_readv)
+        }
         ("waste_descriptors", []) => {
             while File::open("/dev/null").map(File::into_raw_fd).is_ok() {}
         }

@@ -91,8 +91,11 @@ impl Call<'_> {
         let generation = if is_first { endpoint.handler.may_ask(peer.id) } else { Some(0) };
         let Some(generation) = generation else { return Ok(Err(Setback::SimultaneousOpen)) };
         let offers = is_first && endpoint.may_share_memory_with(peer);
-        let (rings, invitation) = offers.then(|| or_tcp(Rings::create(), peer)).flatten().unzip();
-        let shared_memory = invitation.as_ref().map(|invitation| invitation.handle());
+        let create = || or_tcp(Rings::create(endpoint.handler.endpoints_on_host()), peer);
+        let (rings, shared_memory, invitation) = match offers.then(create).flatten() {
+            Some((rings, handle, invitation)) => (Some(rings), Some(handle), Some(invitation)),
+            None => (None, None, None),
+        };
         let request = Request {
             caller: me.clone(),
             stream: stream as u32,

@@ -37,7 +37,7 @@ impl Connection {
         let socket = Socket::new(self.stream.into_std()?, self.peer_timeout, stream_dialler)?;
         Ok(match carrier {
             Carrier::Tcp => Box::new(TcpLink::new(socket, zero_copy)),
-            Carrier::SharedMemory(rings) => Box::new(ShmLink::new(socket, rings)),
+            Carrier::SharedMemory(rings) => Box::new(ShmLink::new(socket, rings, zero_copy)),
             #[cfg(feature = "tls")]
             Carrier::Tls(session) => Box::new(crate::link::TlsLink::new(socket, *session)),
         })

@@ -17,7 +17,7 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::sys::ShmHandle;
+use crate::link::RingsHandle;
 use crate::wire::{Malformed, Wire};
 use crate::{EndpointId, EndpointInfo, wire};
 
@@ -84,7 +84,7 @@ pub struct Request {
     pub(super) stream: u32,
     /// Rises when the caller loses the callee, which may not have noticed.
     pub(super) generation: u32,
-    pub(super) shared_memory: Option<ShmHandle>,
+    pub(super) shared_memory: Option<RingsHandle>,
     pub(super) purpose: Purpose,
 }
 
@@ -209,9 +209,10 @@ mod tests {
                 &format!("{name} {{ session: 5, connection: 6 }}"),
             );
         }
-        assert_golden::<ShmHandle>(
-            "0100000000000000 02000000 03000000 04000000000000000000000000000000",
-            "ShmHandle { place: Place { name: 1, pid: 2, descriptor: 3 }, nonce: 4 }",
+        assert_golden::<RingsHandle>(
+            "0100000000000000 02000000 03000000 04000000000000000000000000000000 05000000",
+            "RingsHandle { memory: ShmHandle { place: Place { name: 1, pid: 2, descriptor: 3 }, \
+             nonce: 4 }, bulk: 5 }",
         );
     }
 }

@@ -51,6 +51,9 @@ pub trait ConnectionHandler: Send + Sync + 'static {
     /// A dial gave up.
     fn dial_failed(&self, peer: EndpointId, loss: Loss);
 
+    /// How many endpoints on this host may want links to each other.
+    fn endpoints_on_host(&self) -> usize;
+
     /// Where `peer` listens, if that is known.
     fn find(&self, peer: EndpointId) -> Option<Arc<EndpointInfo>>;
 

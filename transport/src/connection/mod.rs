@@ -288,9 +288,16 @@ impl Connection {
         self.writer.write_now(link.as_mut(), &frame.encode(credit), body, owner)
     }
 
+    /// Ends the peer's access to the batch's body. True if it has read the whole batch.
+    pub fn take_back(&mut self) -> bool {
+        self.link.as_mut().is_some_and(|link| self.writer.take_back(link.as_mut()))
+    }
+
     /// Finishes a half-written frame from a copy, if its body is `owner`'s.
     pub fn release_body(&mut self, owner: BodyOwner) {
-        self.writer.release_body(owner);
+        if let Some(link) = &mut self.link {
+            self.writer.release_body(link.as_mut(), owner);
+        }
     }
 
     #[inline(always)]

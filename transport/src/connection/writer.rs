@@ -90,14 +90,26 @@ impl FrameWriter {
         self.head.extend_from_slice(&frame.encode(credit));
         (self.body, self.owner) = (body, owner);
         if body.len() <= MAX_COPIED && !matches!(body, Body::ZeroCopy(_)) {
-            self.release_body(owner);
+            self.copy_body();
         }
     }
 
-    pub fn release_body(&mut self, owner: BodyOwner) {
+    pub fn release_body(&mut self, link: &mut dyn Link, owner: BodyOwner) {
         if self.owner == owner {
-            std::mem::replace(&mut self.body, Body::EMPTY).raw().append_to(&mut self.head);
+            self.take_back(link);
+            self.copy_body();
         }
+    }
+
+    /// Ends the peer's access to the body. True if the peer has read it all, and so the batch.
+    pub fn take_back(&mut self, link: &mut dyn Link) -> bool {
+        let taken = link.take_back();
+        self.advance(taken);
+        taken > 0 && self.is_flushing()
+    }
+
+    fn copy_body(&mut self) {
+        std::mem::replace(&mut self.body, Body::EMPTY).raw().append_to(&mut self.head);
     }
 
     pub fn write(&mut self, link: &mut dyn Link) -> io::Result<Written> {
@@ -109,6 +121,7 @@ impl FrameWriter {
             let head = &self.head[self.written..];
             let len = match &self.body {
                 Body::Caller(bytes) => link.write(head, bytes.bytes()),
+                Body::SingleCopy(bytes) => link.write_single_copy(head, bytes.bytes()),
                 Body::Window(bytes) => link.write_raw(head, *bytes),
                 Body::ZeroCopy(bytes) => link.write_zero_copy(head, *bytes),
             }?;

@@ -177,9 +177,7 @@ impl Engine {
         if peer.connection.loss().is_some() {
             return;
         }
-        if loss == Loss::Left {
-            peer.handle_leaving(&mut self.out);
-        }
+        peer.handle_going(loss == Loss::Left, &mut self.out);
         peer.connection.close(loss.clone());
         peer.matcher.handle_lost(&mut self.pool, &mut self.out);
         let info = peer.info.clone();

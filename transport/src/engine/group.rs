@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use super::peers::{MYSELF, Traffic};
+use super::peers::MYSELF;
 use crate::frame::{CallId, Caller, Control, Failure, Label};
 use crate::group::{Agreement, Diagnosis, Group, Outcome};
 use crate::outputs::{Action, Event, GroupKey, Owner};
@@ -25,12 +25,12 @@ impl Engine {
         key
     }
 
-    /// The group's ranks on this machine outnumber its cores.
+    /// The group's ranks on this host outnumber its cores.
     pub fn note_crowding(&mut self, key: GroupKey) {
         let me = self.peers[MYSELF].info.clone();
         for &peer in self.groups[key].members().iter() {
             let peer = &mut self.peers[peer];
-            peer.shares_cores |= peer.info.host == me.host;
+            peer.shares_cores |= peer.info.host_id == me.host_id;
         }
     }
 
@@ -46,6 +46,7 @@ impl Engine {
         self.out.events.retain(
             |event| !matches!(event, Event::GroupFailed(of) | Event::Shrunk(of) if *of == key),
         );
+        self.close_arena(key);
         self.diagnoses.remove(&key);
         self.agreements.remove(&key);
         self.groups.retire(key, notices, &connected);
@@ -61,6 +62,7 @@ impl Engine {
             peer.matcher.discard_where(|group, _| group == id, &mut self.pool, &mut self.out);
             self.rma.retract_where(index, is_ours, &mut self.out);
         }
+        self.arenas.handle_group_ended(key);
         self.rma.cancel_waits_of(key);
         self.rma.handle_group_ended(key);
     }
@@ -136,11 +138,6 @@ impl Engine {
     /// Why nothing more will come from `rank`, if that is so.
     pub fn loss(&self, key: GroupKey, rank: usize) -> Option<Loss> {
         self.peers.loss(&self.groups[key], rank).cloned()
-    }
-
-    /// What has passed between this endpoint and `rank`'s, in any group.
-    pub fn traffic(&self, key: GroupKey, rank: usize) -> Traffic {
-        self.peers[self.groups[key].peer(rank)].traffic()
     }
 
     /// Asks the group whether it made the same call. `needs_all` says that no rank can finish the

@@ -3,6 +3,7 @@
 //! The [`Engine`] only routes: the state belongs to the components that it holds. Its caller posts
 //! transfers, polls it, tells it the time, and acts on its [`Event`]s and dials.
 
+mod arena;
 mod connect;
 mod group;
 mod notice;
@@ -24,12 +25,15 @@ pub use self::connect::LinkId;
 use self::peers::Peers;
 pub use self::peers::Traffic;
 use crate::EndpointInfo;
+use crate::arena::Arenas;
+pub use crate::arena::Published;
 pub use crate::connection::Admission;
 pub use crate::frame::{
     CallId, Caller, Decision, Envelope, Failure, Label, MAX_MESSAGE, Slot, Stragglers,
 };
 pub use crate::group::Outcome;
 use crate::group::{Agreement, Diagnosis, Groups};
+pub use crate::message::zero_copy::Purpose;
 use crate::message::{Pool, ReceiveKey, Receives};
 use crate::outputs::{Action, Outputs};
 pub use crate::outputs::{Event, GroupKey, Log, Owner};
@@ -47,6 +51,7 @@ pub struct Engine {
     receives: Receives,
     pool: Pool,
     rma: Rma,
+    arenas: Arenas,
     /// Only for the groups in which a call has stalled.
     diagnoses: BTreeMap<GroupKey, Diagnosis>,
     /// Only for the groups that some rank shrinks.
@@ -86,6 +91,7 @@ impl Engine {
             receives: Receives::default(),
             pool: Pool::new(budget),
             rma: Rma::default(),
+            arenas: Arenas::default(),
             diagnoses: BTreeMap::new(),
             agreements: BTreeMap::new(),
             out: Outputs::default(),

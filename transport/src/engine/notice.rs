@@ -107,7 +107,7 @@ impl Engine {
         match control {
             Control::Failed { failure } => self.end_group(key, failure),
             Control::Left => {
-                self.peers[peer].handle_leaving(out);
+                self.peers[peer].handle_going(true, out);
                 self.groups[key].handle_departure(from);
                 self.fail_transfers_with(peer, Some(key));
             }

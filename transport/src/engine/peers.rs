@@ -28,6 +28,8 @@ pub(super) struct Peer {
     pub waited: Duration,
     /// Bytes of puts and replies that it has sent us.
     pub accessed: u64,
+    /// What has passed through the arenas of groups that are closed.
+    pub through_arenas: Option<(u64, u64)>,
     is_listed_busy: bool,
 }
 
@@ -44,11 +46,21 @@ pub struct Traffic {
     pub waited: Duration,
 }
 
+impl Traffic {
+    pub(super) fn add_arena(&mut self, (sent, received): (u64, u64)) {
+        self.link.get_or_insert(LinkKind::SharedMemory);
+        (self.sent, self.received) = (self.sent + sent, self.received + received);
+    }
+}
+
 impl Peer {
     #[inline]
     pub fn zero_copy(&self) -> ZeroCopy {
         let link = self.connection.capabilities().filter(|link| !self.skips_zero_copy(link));
-        link.map_or(ZeroCopy::NEVER, |link| ZeroCopy { from: link.zero_copy_from })
+        link.map_or(ZeroCopy::NEVER, |link| ZeroCopy {
+            from: link.zero_copy_from,
+            single_copy_from: link.single_copy_from,
+        })
     }
 
     /// Ranks that share a core skip zero-copy, because its acknowledgement costs two context switches.
@@ -65,22 +77,20 @@ impl Peer {
         report
     }
 
-    /// A link that is being resumed cannot say that its bytes have left, yet the peer may have had
-    /// them, and be leaving because it is done. So the sends that the link has taken do not fail.
-    pub fn handle_leaving(&mut self, out: &mut Outputs) {
-        if self.connection.is_flushing() {
+    /// The peer may be going because it is done, so the sends that it has read from our memory do not
+    /// fail. If it `has_left` in good order, nor do those that a link has taken while it is resumed.
+    pub fn handle_going(&mut self, has_left: bool, out: &mut Outputs) {
+        if self.connection.take_back() || has_left && self.connection.is_flushing() {
             self.sender.handle_written(out);
         }
     }
 
     pub fn traffic(&self) -> Traffic {
         let (link, sent) = (self.connection.kind(), self.connection.sent());
-        Traffic {
-            link,
-            sent,
-            received: self.matcher.received() + self.accessed,
-            waited: self.waited,
-        }
+        let received = self.matcher.received() + self.accessed;
+        let mut traffic = Traffic { link, sent, received, waited: self.waited };
+        self.through_arenas.into_iter().for_each(|bytes| traffic.add_arena(bytes));
+        traffic
     }
 }
 
@@ -118,10 +128,16 @@ impl Peers {
                 shares_cores: false,
                 waited: Duration::ZERO,
                 accessed: 0,
+                through_arenas: None,
                 is_listed_busy: false,
             }),
         }
         index
+    }
+
+    /// How many of the endpoints heard of are on this host, this one included.
+    pub fn count_on_host(&self) -> usize {
+        self.all.iter().filter(|peer| peer.info.host_id == self[MYSELF].info.host_id).count()
     }
 
     pub fn find(&self, id: EndpointId) -> Option<usize> {

@@ -28,7 +28,7 @@ impl Engine {
     /// happened.
     #[inline]
     pub fn poll(&mut self) -> bool {
-        let (mut progressed, mut blocked, mut any_idle) = (false, None, false);
+        let (mut progressed, mut blocked, mut any_idle) = (self.poll_arenas(), None, false);
         for place in self.peers.next_round() {
             let peer = self.peers.busy()[place];
             let has_output = self.has_output(peer);
@@ -68,7 +68,7 @@ impl Engine {
             progressed |= self.has_output(peer) && self.transmit(peer);
             place += 1;
         }
-        progressed
+        progressed | self.sweep_arenas()
     }
 
     /// Writes the queued control frames, before the lock is released.
@@ -112,7 +112,7 @@ impl Engine {
         (0..self.peers.connected().len()).all(|place| {
             let peer = self.peers.connected()[place];
             self.peers[peer].connection.arm()
-        })
+        }) && self.arm_arenas()
     }
 
     /// Counts `idle` time against the peers that are awaited.
@@ -123,6 +123,11 @@ impl Engine {
                 self.peers[peer].waited += idle;
             }
         }
+        for &key in self.arenas.waiting() {
+            for rank in self.arenas[key].absent() {
+                self.peers[self.groups[key].peer(rank)].waited += idle;
+            }
+        }
     }
 
     /// Runs the timers, and says when to come back.
@@ -131,6 +136,7 @@ impl Engine {
         if is_check_due {
             (self.next_health_check, self.has_recalled) = (Some(now + HEALTH_CHECK), false);
             self.out.action(Action::ShareCredit);
+            self.arenas.handle_health_check();
         }
         let mut next = self.next_health_check.filter(|_| !self.peers.connected().is_empty());
         for place in (0..self.peers.connected().len()).rev() {

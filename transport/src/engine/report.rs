@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
-use super::peers::MYSELF;
+use super::peers::{MYSELF, Traffic};
 use crate::link::LinkReport;
 use crate::outputs::GroupKey;
 use crate::{EndpointId, EndpointInfo};
@@ -13,6 +13,23 @@ impl Engine {
     /// What is known of an endpoint.
     pub fn endpoint(&self, id: EndpointId) -> Option<Arc<EndpointInfo>> {
         self.peers.find(id).map(|peer| self.peers[peer].info.clone())
+    }
+
+    /// How many endpoints this one knows on its host, itself included.
+    pub fn endpoints_on_host(&self) -> usize {
+        self.peers.count_on_host()
+    }
+
+    /// What has passed between this endpoint and `rank`'s, in any group.
+    pub fn traffic(&self, key: GroupKey, rank: usize) -> Traffic {
+        let peer = self.groups[key].peer(rank);
+        let mut traffic = self.peers[peer].traffic();
+        for (key, arena) in self.arenas.iter().filter(|_| peer != MYSELF) {
+            if let Some(rank) = self.groups[key].rank_of(peer) {
+                traffic.add_arena(arena.traffic(rank));
+            }
+        }
+        traffic
     }
 
     /// What the link to `rank` has measured and chosen.

@@ -1,7 +1,7 @@
 //! Routes sends, and the frames of every component, to a peer's connection.
 
 use super::peers::Peer;
-use super::{Engine, Kind, Transfer};
+use super::{Engine, Kind, Purpose, Transfer};
 use crate::UnboundBuffer;
 use crate::connection::Written;
 use crate::frame::{Envelope, Frame};
@@ -17,6 +17,7 @@ impl Engine {
         rank: usize,
         envelope: Envelope,
         source: UnboundBuffer,
+        purpose: Purpose,
     ) -> Option<Transfer> {
         let (group, len) = (&self.groups[owner.group], source.len());
         let (index, completion) = (group.peer(rank), SendCompletion { owner, rank, len });
@@ -27,7 +28,7 @@ impl Engine {
         // Most small messages have nothing ahead of them, and are written at once with no record.
         if !peer.connection.has_output()
             && !self.rma.has_output(index)
-            && !peer.zero_copy().suits(len)
+            && !peer.zero_copy().suits_either(len, purpose)
             && let Some(serial) = peer.sender.try_send_now(len)
         {
             let (frame, credit) =
@@ -39,7 +40,7 @@ impl Engine {
             self.peers.list_busy(index);
             return Some(Transfer(Kind::Send { peer: index, serial }));
         }
-        Some(self.queue_send(index, completion, envelope, source))
+        Some(self.queue_send(index, completion, envelope, (source, purpose)))
     }
 
     fn queue_send(
@@ -47,7 +48,7 @@ impl Engine {
         peer: usize,
         completion: SendCompletion,
         envelope: Envelope,
-        source: UnboundBuffer,
+        source: (UnboundBuffer, Purpose),
     ) -> Transfer {
         self.reach(peer);
         let serial = self.peers[peer].sender.send(completion, envelope, source, &mut self.out);

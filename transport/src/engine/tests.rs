@@ -44,7 +44,7 @@ fn a_send_that_the_link_has_taken_does_not_fail_when_its_receiver_leaves() {
         let (envelope, mut bytes) = (Envelope { slot, label: Label::default() }, [7; 8]);
         // SAFETY: the bytes outlive the send.
         let source = unsafe { UnboundBuffer::new(bytes.as_mut_ptr(), bytes.len()) };
-        engine.send(Owner { token: 9, group }, 1, envelope, source);
+        engine.send(Owner { token: 9, group }, 1, envelope, source, Purpose::Any);
         engine.attach(LinkId(1), Box::new(Unflushed(farewell)));
         engine.transmit(1);
         assert_eq!(engine.poll_event(), None);

@@ -20,7 +20,8 @@ use std::time::Duration;
 pub use local::local;
 pub use report::LinkReport;
 pub use resumable::{Redial, Resumable};
-pub(crate) use shm::{Rings, ShmLink};
+pub use shm::fetch;
+pub(crate) use shm::{Rings, RingsHandle, ShmLink, Stores};
 pub(crate) use socket::Socket;
 pub use striped::MAX_STREAMS;
 pub(crate) use striped::Striped;
@@ -55,6 +56,8 @@ pub struct Capabilities {
     pub stripes: bool,
     /// The shortest body for which [`Link::write_zero_copy`] beats a copy. It may change.
     pub zero_copy_from: usize,
+    /// The shortest body for which [`Link::write_single_copy`] beats a plain write. It may change.
+    pub single_copy_from: usize,
     /// The user has asked for zero-copy, whether or not it wins.
     pub is_zero_copy_forced: bool,
 }
@@ -67,8 +70,14 @@ impl Capabilities {
 
     /// Those of a link through a socket, which copies.
     pub const fn socket(kind: LinkKind) -> Self {
-        let (zero_copy_from, is_zero_copy_forced) = (usize::MAX, false);
-        Self { kind, is_in_memory: false, stripes: true, zero_copy_from, is_zero_copy_forced }
+        Self {
+            kind,
+            is_in_memory: false,
+            stripes: true,
+            zero_copy_from: usize::MAX,
+            single_copy_from: usize::MAX,
+            is_zero_copy_forced: false,
+        }
     }
 }
 
@@ -100,6 +109,18 @@ pub trait Link: Send {
     /// has read it.
     fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
         self.write_raw(head, body)
+    }
+
+    /// Like [`write`](Self::write), but the peer may read `body` where it lies, between this call
+    /// and the next. So the caller offers the same bytes next, or calls [`take_back`](Self::take_back).
+    fn write_single_copy(&mut self, head: &[u8], body: &[u8]) -> io::Result<usize> {
+        self.write(head, body)
+    }
+
+    /// Ends the peer's access to the body of the last `write_single_copy`. Returns how many of its
+    /// bytes have been taken since that call.
+    fn take_back(&mut self) -> usize {
+        0
     }
 
     /// Pushes on what the link took but still holds. True once all of it has left this process.

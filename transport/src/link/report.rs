@@ -24,6 +24,9 @@ pub struct LinkReport {
 impl fmt::Display for LinkReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { round_trip, streams, reconnections, copying, .. } = self;
+        if *streams == 0 {
+            return write!(f, "shared memory; {copying}");
+        }
         let plural = if *streams == 1 { "" } else { "s" };
         write!(f, "round trip {round_trip:.1?}; {streams} connection{plural}; ")?;
         match reconnections {

@@ -16,11 +16,13 @@ use crate::sys::ZeroCopySender;
 const JOIN_UP_TO: usize = 2048;
 /// Below this size, zero-copy cannot pay for its extra system calls.
 const ZERO_COPY_FROM: usize = 128 << 10;
+/// Below this size it seldom pays for its round trip. A trial on such bodies would mislead.
+const TRIED_FROM: usize = 256 << 10;
 /// A zero-copy message waits for one more round trip. A longer one than this exceeds any copy.
 const ZERO_COPY_WITHIN: Duration = Duration::from_micros(250);
 
-/// Whether large sends over TCP pass their pages to the kernel, instead of copying them. Only Linux
-/// can, and only on a link that uses neither TLS nor reconnection.
+/// Whether large sends skip the copy into their link, which only Linux can. Over TCP with neither TLS
+/// nor reconnection, the kernel gets their pages. Over shared memory, the receiver reads them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ZeroCopy {
@@ -29,7 +31,7 @@ pub enum ZeroCopy {
     Auto,
     /// Wherever it is possible.
     On,
-    /// Never, so `vmsplice` is never called.
+    /// Never, so neither `vmsplice` nor `process_vm_readv` is called.
     Off,
 }
 
@@ -39,13 +41,22 @@ pub struct TcpLink {
     zero_copy: ZeroCopySender,
     setting: ZeroCopy,
     trial: CopyTrial,
+    is_body_large: bool,
     joined: Vec<u8>,
 }
 
 impl TcpLink {
     pub fn new(socket: Socket, setting: ZeroCopy) -> Self {
         let (staging, zero_copy, trial) = Default::default();
-        Self { socket, staging, zero_copy, setting, trial, joined: Vec::with_capacity(JOIN_UP_TO) }
+        Self {
+            socket,
+            staging,
+            zero_copy,
+            setting,
+            trial,
+            is_body_large: false,
+            joined: Vec::with_capacity(JOIN_UP_TO),
+        }
     }
 
     #[inline]
@@ -62,9 +73,11 @@ impl TcpLink {
     }
 
     /// Tells the trial of a write whose body had `len` bytes left.
-    fn count(&mut self, len: usize, taken: usize) -> usize {
-        if len >= ZERO_COPY_FROM / 2 {
-            self.trial.count(taken, Instant::now);
+    fn count(&mut self, head: &[u8], len: usize, taken: usize) -> usize {
+        // Only the first write of a body has a head, and shows its whole length.
+        self.is_body_large = len >= TRIED_FROM || self.is_body_large && head.is_empty();
+        if self.is_body_large {
+            self.trial.count(taken.saturating_sub(head.len()), Instant::now);
         }
         taken
     }
@@ -86,8 +99,9 @@ impl TcpLink {
 
 impl Link for TcpLink {
     fn capabilities(&self) -> Capabilities {
-        let zero_copy_from = if self.uses_zero_copy() { ZERO_COPY_FROM } else { usize::MAX };
         let is_zero_copy_forced = self.setting == ZeroCopy::On;
+        let least = if is_zero_copy_forced { ZERO_COPY_FROM } else { TRIED_FROM };
+        let zero_copy_from = if self.uses_zero_copy() { least } else { usize::MAX };
         Capabilities { zero_copy_from, is_zero_copy_forced, ..Capabilities::socket(LinkKind::Tcp) }
     }
 
@@ -107,7 +121,7 @@ impl Link for TcpLink {
             }
             _ => self.socket.send_vectored(&[IoSlice::new(head), IoSlice::new(body)]),
         }?;
-        Ok(self.count(body.len(), taken))
+        Ok(self.count(head, body.len(), taken))
     }
 
     fn write_raw(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
@@ -115,7 +129,7 @@ impl Link for TcpLink {
             return self.write(head, &[]);
         }
         let taken = if self.flush()? { self.socket.send_raw(head, body)? } else { 0 };
-        Ok(self.count(body.len(), taken))
+        Ok(self.count(head, body.len(), taken))
     }
 
     fn write_zero_copy(&mut self, head: &[u8], body: RawBytes) -> io::Result<usize> {
@@ -127,7 +141,7 @@ impl Link for TcpLink {
         }
         let taken = self.zero_copy.send(&SockRef::from(&self.socket.stream), head, body)?;
         if self.zero_copy.is_available() {
-            Ok(self.count(body.len(), taken))
+            Ok(self.count(head, body.len(), taken))
         } else {
             Ok(taken + self.write_raw(&head[taken..], body)?)
         }

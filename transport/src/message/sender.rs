@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::credit::{self, Balance};
 use super::slot_queue::SlotQueue;
-use super::zero_copy::ZeroCopy;
+use super::zero_copy::{Purpose, ZeroCopy};
 use crate::UnboundBuffer;
 use crate::frame::{Envelope, Frame, MAX_PAYLOAD, Slot};
 use crate::outputs::{Action, Outputs, Owner, SendCompletion};
@@ -19,6 +19,7 @@ struct Send {
     completion: SendCompletion,
     envelope: Envelope,
     source: UnboundBuffer,
+    purpose: Purpose,
     stage: Stage,
 }
 
@@ -151,7 +152,8 @@ impl Sender {
 
     /// The link did not take all of the message after `try_send_now`.
     pub fn adopt(&mut self, completion: SendCompletion, envelope: Envelope, source: UnboundBuffer) {
-        let serial = self.insert(Send { completion, envelope, source, stage: Stage::Writing });
+        let (purpose, stage) = (Purpose::Any, Stage::Writing);
+        let serial = self.insert(Send { completion, envelope, source, purpose, stage });
         self.in_batch.push(serial);
     }
 
@@ -160,10 +162,10 @@ impl Sender {
         &mut self,
         completion: SendCompletion,
         envelope: Envelope,
-        source: UnboundBuffer,
+        (source, purpose): (UnboundBuffer, Purpose),
         out: &mut Outputs,
     ) -> u64 {
-        let mut send = Send { completion, envelope, source, stage: Stage::AwaitingCredit };
+        let mut send = Send { completion, envelope, source, purpose, stage: Stage::AwaitingCredit };
         let (slot, price, is_blocked) = (envelope.slot, send.price(), self.is_blocked());
         let blocked = &mut self.blocked;
         // A send may pass the blocked sends of other groups and of other collectives.
@@ -257,7 +259,7 @@ impl Sender {
             self.unacknowledged.insert(id, serial);
             return Some(Frame::RequestToSend { envelope, len, solicited }.into());
         }
-        let (body, zero_copy) = zero_copy.offer(send.source);
+        let (body, zero_copy) = zero_copy.offer_for(send.source, send.purpose);
         if zero_copy {
             send.stage = Stage::AwaitingReadAck(id);
             self.unacknowledged.insert(id, serial);
@@ -273,13 +275,13 @@ impl Sender {
     pub fn poll_chunk(&mut self, zero_copy: ZeroCopy) -> Option<Outbound> {
         let id = *self.cleared.first()?;
         let serial = self.unacknowledged[&id];
-        let Send { source, stage: Stage::Rendezvous { attempt, offset, .. }, .. } =
+        let Send { source, purpose, stage: Stage::Rendezvous { attempt, offset, .. }, .. } =
             self.sends.get_mut(&serial)?
         else {
             return None;
         };
         let len = MAX_CHUNK.min(source.len() - *offset);
-        let (body, zero_copy) = zero_copy.offer(source.part(*offset, len));
+        let (body, zero_copy) = zero_copy.offer_for(source.part(*offset, len), *purpose);
         let frame = Frame::Chunk { id, attempt: *attempt, offset: *offset, len, zero_copy };
         *offset += len;
         if *offset == source.len() {

@@ -49,7 +49,12 @@ impl Rig {
     fn send(&mut self, peer: usize, envelope: Envelope, bytes: &mut [u8]) -> u64 {
         let owner = Owner { token: envelope.slot.tag.into(), group: GroupKey(0) };
         let completion = SendCompletion { owner, rank: 0, len: bytes.len() };
-        self.senders[peer].send(completion, envelope, unbound(bytes), &mut self.near)
+        self.senders[peer].send(
+            completion,
+            envelope,
+            (unbound(bytes), super::zero_copy::Purpose::Any),
+            &mut self.near,
+        )
     }
 
     fn receive(&mut self, peer: usize, envelope: Envelope, into: &mut [u8]) {
@@ -216,7 +221,7 @@ fn a_long_message_waits_for_a_receive_and_outlives_a_cancelled_one() {
 fn a_zero_copy_message_is_delivered_only_if_its_sender_commits() {
     for is_cancelled in [false, true] {
         let (mut rig, mut sent, mut got) = (Rig::new(1), [5; 100], [0; 100]);
-        rig.zero_copy = ZeroCopy { from: 100 };
+        rig.zero_copy = ZeroCopy { from: 100, ..ZeroCopy::NEVER };
         rig.receive(0, envelope(0, 7), &mut got);
         let serial = rig.send(0, envelope(0, 7), &mut sent);
         rig.step_senders();

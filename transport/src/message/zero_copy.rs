@@ -12,19 +12,48 @@ use crate::UnboundBuffer;
 use crate::frame::Frame;
 use crate::payload::Body;
 
+/// What the sender expects the receiver to do with a message. It decides only the speed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Copy it to a buffer, and soon. The send may wait for that, if it then takes fewer copies.
+    Copy,
+    /// Reduce it as it arrives, or anything else.
+    Any,
+}
+
 /// Which bodies go to one peer without a copy.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ZeroCopy {
     /// The shortest.
     pub from: usize,
+    /// The shortest that the peer reads where it lies, if it will only copy it.
+    pub single_copy_from: usize,
 }
 
 impl ZeroCopy {
-    pub const NEVER: Self = Self { from: usize::MAX };
+    pub const NEVER: Self = Self { from: usize::MAX, single_copy_from: usize::MAX };
 
     #[inline]
     pub fn suits(self, len: usize) -> bool {
         len >= self.from
+    }
+
+    #[inline]
+    pub fn suits_either(self, len: usize, purpose: Purpose) -> bool {
+        self.suits(len) || self.suits_single_copy(len, purpose)
+    }
+
+    #[inline]
+    fn suits_single_copy(self, len: usize, purpose: Purpose) -> bool {
+        len >= self.single_copy_from && purpose == Purpose::Copy
+    }
+
+    /// Like [`offer`](Self::offer), for a message.
+    pub fn offer_for(self, bytes: UnboundBuffer, purpose: Purpose) -> (Body, bool) {
+        match self.suits_single_copy(bytes.len(), purpose) {
+            true => (Body::SingleCopy(bytes), false),
+            false => self.offer(bytes),
+        }
     }
 
     /// The body for `bytes`, and whether it is zero-copy.

@@ -5,6 +5,7 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use super::poller::{Poller, SocketPoller};
+use super::sharing::CoreSharing;
 use super::yields::Yields;
 use crate::EndpointInfo;
 use crate::engine::Engine;
@@ -50,8 +51,6 @@ pub struct Core<S, P = SocketPoller> {
     pub engine: Engine,
     /// The engine's user.
     pub scheduler: S,
-    /// Ranks outnumber this host's cores, so spinning only keeps a peer from running.
-    pub crowded: bool,
     /// Absent before the device has started, and after it has closed.
     pub dial: Option<Dial>,
     /// Absent while a thread sleeps in it.
@@ -68,8 +67,7 @@ pub(super) struct Threads {
     pub parked: Vec<Thread>,
     /// The thread that sleeps in the poller has been told to wake.
     pub alarm_rung: bool,
-    /// The last yield gave the core away, though there should be cores enough.
-    pub shares_core: bool,
+    pub sharing: CoreSharing,
     pub yields: Yields,
     pub background_driving: bool,
     /// The background thread sleeps until the driver leaves.
@@ -90,7 +88,12 @@ impl<S: Scheduler, P: Poller> Core<S, P> {
     /// A core that cannot dial yet.
     pub fn new(engine: Engine, scheduler: S, poller: P) -> Self {
         let (poller, threads) = (Some(poller), Threads::default());
-        Self { engine, scheduler, crowded: false, dial: None, poller, threads }
+        Self { engine, scheduler, dial: None, poller, threads }
+    }
+
+    /// Ranks outnumber this host's cores, so spinning would only keep a peer from running.
+    pub fn stop_spinning(&mut self) {
+        self.threads.sharing.make_permanent();
     }
 
     /// Acts on the engine's events and dials. True if there were events.

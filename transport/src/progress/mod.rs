@@ -7,6 +7,7 @@
 mod background;
 mod core;
 mod poller;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod wait;

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Core, Guard, Scheduler};
+use crate::sys;
 
 /// Polls between looks at the clock, which costs as much as a poll of shared memory.
 const POLLS_A_LOOK: u32 = 32;
@@ -31,7 +32,7 @@ impl<S: Scheduler> Guard<'_, S> {
     /// How often a blocking call may poll for its next message before it joins the wait.
     #[inline]
     pub fn express_polls(&self) -> u32 {
-        if self.crowded || self.threads.driven || self.scheduler.is_busy() {
+        if self.threads.sharing.is_shared() || self.threads.driven || self.scheduler.is_busy() {
             1
         } else {
             EXPRESS_POLLS
@@ -86,7 +87,7 @@ impl<S: Scheduler> Guard<'_, S> {
                     } else if self.progress.contenders.load(Relaxed) > 0 {
                         break;
                     }
-                } else if self.crowded {
+                } else if self.threads.sharing.is_shared() {
                     break;
                 } else {
                     std::hint::spin_loop();
@@ -112,7 +113,8 @@ impl<S: Scheduler> Guard<'_, S> {
         }
         pace.last_look = now;
         let idle = now - pace.idle_since;
-        let offers_core = self.crowded || idle >= YIELD_AFTER;
+        self.threads.sharing.handle_time(now);
+        let offers_core = self.threads.sharing.is_shared() || idle >= YIELD_AFTER;
         let may_yield = self.threads.yields.are_worth_trying(now);
         if now - pace.last_housekeeping >= HOUSEKEEPING_EVERY {
             self.do_housekeeping(now);
@@ -120,7 +122,7 @@ impl<S: Scheduler> Guard<'_, S> {
             pace.last_housekeeping = Instant::now();
         } else if idle >= SLEEP_AFTER
             || offers_core && !may_yield && !progressed
-            || idle >= YIELD_AFTER && std::mem::take(&mut self.threads.shares_core)
+            || !progressed && self.threads.sharing.take_sleep()
         {
             if self.poller.is_some() {
                 self.sleep(limit)
@@ -133,14 +135,22 @@ impl<S: Scheduler> Guard<'_, S> {
         } else if self.progress.contenders.load(Relaxed) > 0 {
             self.give_way();
         } else if offers_core && may_yield {
-            self.unlocked(thread::yield_now);
-            let away = now.elapsed();
-            let costly = self.threads.yields.record(now, away);
-            if !costly && !self.crowded && away >= YIELD_AFTER {
-                // Another thread, likely the peer, took the core. The kernel is slow to part two
-                // threads that never sleep, and quick to wake one on an idle core.
-                self.threads.shares_core = true;
-            }
+            self.offer_core(now);
+        }
+    }
+
+    /// Yields, and notes whether another thread wanted the core.
+    fn offer_core(&mut self, now: Instant) {
+        let before = (!self.threads.sharing.is_shared()).then(sys::preemptions);
+        self.unlocked(thread::yield_now);
+        let away = now.elapsed();
+        let is_costly = self.threads.yields.record(now, away);
+        let was_preempted = before.is_some_and(|before| match before {
+            Some(_) => sys::preemptions() != before,
+            None => away >= YIELD_AFTER,
+        });
+        if was_preempted && !is_costly {
+            self.threads.sharing.handle_preemption(now + away);
         }
     }
 

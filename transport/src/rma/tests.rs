@@ -68,7 +68,8 @@ fn a_zero_copy_put_signals_only_after_it_has_been_read() {
     let (mut rma, out, mut sent) = (open(), &mut Outputs::default(), [5; 100]);
     rma.put((OWNER, PEER, PLACE), unbound(&mut sent), SignalAdd { signal: 0, amount: 3 }, false);
     let frames: Vec<_> =
-        std::iter::from_fn(|| step(&mut rma, ZeroCopy { from: 100 }, out)).collect();
+        std::iter::from_fn(|| step(&mut rma, ZeroCopy { from: 100, ..ZeroCopy::NEVER }, out))
+            .collect();
     assert!(matches!(
         frames[..],
         [

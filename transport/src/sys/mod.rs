@@ -22,12 +22,20 @@
 //!   setting that decides it.
 //! - `silence(&socket)`: for how long the peer's host has not answered, if it owes an answer and
 //!   the kernel will not give up in time by itself.
-//! - `ZeroCopySender`: sends pages without copying them, or declines to.
 //! - `Mapping`: zeroed memory, private to the user, that another process can open by a `Place`
-//!   while the creator's `Opening` lives. It is freed when the last process lets go or dies.
+//!   while the creator's `Opening` lives. It is freed when the last process lets go or dies. Its
+//!   pages are all the creator's, unless each process names a part for its own NUMA node.
+//!
+//! Only Linux provides the following, and `not_linux` stands in for it:
+//!
+//! - `ZeroCopySender`: sends pages without copying them, or declines to.
+//! - `read_process(pid, parts)`: fills two slices from two addresses in another process.
+//! - `affinity()` and `cpu_quota()`: the cores that this thread may run on, and how many of them
+//!   its control group may keep busy.
+//! - `preemptions()`: how often this thread has lost its core without sleeping.
 
 #[cfg(not(target_os = "linux"))]
-mod no_zero_copy;
+mod not_linux;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
@@ -36,10 +44,13 @@ mod shared_memory;
 use std::io;
 use std::time::Duration;
 
+pub(crate) use extras::{
+    READS_OTHER_PROCESSES, ZeroCopySender, affinity, cpu_quota, preemptions, read_process,
+};
 #[cfg(not(target_os = "linux"))]
-pub(crate) use no_zero_copy::ZeroCopySender;
+use not_linux as extras;
 #[cfg(target_os = "linux")]
-pub(crate) use os::ZeroCopySender;
+use os as extras;
 pub use os::{AsSocket, Birth, ForkGuard, LONGEST_BACKLOG, descriptor_shortage};
 pub(crate) use os::{
     SEND_FLAGS, is_buffer_shortage, limit_unsent, prepare_dial, prepare_link, prepare_listener,

@@ -1,10 +1,14 @@
 //! Memory that processes of one host and one user share.
 
 use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::os::{Mapping, Opening};
 use crate::wire;
+
+/// The bytes that this process allocates, if the creator does not allocate them all.
+pub type Part = Option<Range<usize>>;
 
 /// How to find a memory. Each system uses the fields that it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,9 +64,19 @@ unsafe impl Sync for SharedMemory {}
 impl SharedMemory {
     /// Allocates `len` bytes.
     pub fn create(len: usize) -> io::Result<(Self, Invitation)> {
+        Self::create_with(len, None)
+    }
+
+    /// Makes a memory of `len` bytes, and allocates only `own`. No other byte may be touched
+    /// until some process has allocated it with [`open_part`](Self::open_part).
+    pub(crate) fn create_part(len: usize, own: Range<usize>) -> io::Result<(Self, Invitation)> {
+        Self::create_with(len, Some(own))
+    }
+
+    fn create_with(len: usize, part: Part) -> io::Result<(Self, Invitation)> {
         let mut place =
             Place { name: super::random() as u64, pid: std::process::id(), descriptor: 0 };
-        let (mapping, opening) = Mapping::create(&mut place, with_nonce(len)?)?;
+        let (mapping, opening) = Mapping::create(&mut place, with_nonce(len)?, part)?;
         let nonce = super::random();
         // SAFETY: the nonce's bytes end the mapping, which nobody else has yet.
         unsafe { mapping.start().add(len).cast().write_unaligned(nonce.to_le_bytes()) };
@@ -71,7 +85,16 @@ impl SharedMemory {
 
     /// Maps another process's memory of `len` bytes. Success proves that the two share a host.
     pub fn open(handle: &ShmHandle, len: usize) -> io::Result<Self> {
-        let mapping = Mapping::open(&handle.place, with_nonce(len)?)?;
+        Self::open_with(handle, len, None)
+    }
+
+    /// Like [`open`](Self::open), and allocates `own` in this process's NUMA node.
+    pub(crate) fn open_part(handle: &ShmHandle, len: usize, own: Range<usize>) -> io::Result<Self> {
+        Self::open_with(handle, len, Some(own))
+    }
+
+    fn open_with(handle: &ShmHandle, len: usize, part: Part) -> io::Result<Self> {
+        let mapping = Mapping::open(&handle.place, with_nonce(len)?, part)?;
         // SAFETY: the nonce's bytes end the mapping, and were written before the handle was.
         let nonce = unsafe { mapping.start().add(len).cast().read_unaligned() };
         if u128::from_le_bytes(nonce) != handle.nonce {

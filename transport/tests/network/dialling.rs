@@ -23,9 +23,9 @@ const CALLER: EndpointId = EndpointId(u128::from_le_bytes(*b"the caller's id."))
 /// The four turns of a handshake, written out by hand.
 fn golden() -> [Vec<u8>; 4] {
     let request: [&[u8]; 5] = [
-        b"\x40\0\0\0the caller's id.",
+        b"\x42\0\0\0the caller's id.",
         b"\x01\0\0\0h\x04\0\0\0here\x07\0\0\0",
-        b"\x02\0\0\0",
+        b"\x01\0\0\0\x03\0",
         b"\x01\0\0\0\x09\0\0\0[::1]:900",
         b"\0\0\0\0\0\0\0\0\0\0",
     ];

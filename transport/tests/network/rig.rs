@@ -64,6 +64,10 @@ impl ConnectionHandler for Board {
         let _ = self.events.send(Event::Failed(loss));
     }
 
+    fn endpoints_on_host(&self) -> usize {
+        2
+    }
+
     fn find(&self, _peer: EndpointId) -> Option<Arc<EndpointInfo>> {
         None
     }
@@ -99,7 +103,7 @@ pub fn info(id: EndpointId, addresses: &[SocketAddr]) -> EndpointInfo {
         host: "h".to_owned(),
         host_id: "here".to_owned(),
         pid: 7,
-        cores: 2,
+        cores: allfold_transport::Cores::new(0..2, None),
         addresses: addresses.to_vec(),
     }
 }

@@ -17,8 +17,8 @@ mod stores;
 use std::rc::Rc;
 
 use loom::sync::{Condvar, Mutex};
-use memory::Bytes;
-use ring::{Cell, Reader, Ring, Writer};
+use memory::{Bulk, Bytes};
+use ring::{Cell, Control, Reader, Ring, Writer};
 
 /// Stands for the socket: a ring is remembered until someone sleeps.
 #[derive(Default)]
@@ -38,9 +38,17 @@ impl Doorbell {
     }
 }
 
-fn empty_ring() -> Ring {
-    let cells = std::array::from_fn(|_| Cell { stamp: Default::default(), inline: Bytes::new() });
-    Ring { consumed: Default::default(), flags: Default::default(), cells, bulk: Bytes::new() }
+struct Parts(Control, [Cell; 4], Bulk);
+
+impl Parts {
+    fn new() -> Self {
+        let cell = |_| Cell { stamp: Default::default(), inline: Bytes::new() };
+        Self(Control::default(), std::array::from_fn(cell), Bytes::new())
+    }
+
+    fn ring(&self) -> Ring<'_> {
+        Ring { control: &self.0, cells: &self.1, bulk: &self.2 }
+    }
 }
 
 /// Checks that writes of these head and body lengths arrive, and then the end of the stream.
@@ -50,17 +58,18 @@ fn check(preemptions: usize, writes: &'static [(usize, usize)]) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
     model.check(move || {
-        let shared = Rc::new((empty_ring(), Doorbell::default(), Doorbell::default()));
+        let shared = Rc::new((Parts::new(), Doorbell::default(), Doorbell::default()));
         let theirs = shared.clone();
         loom::thread::spawn(move || {
-            let (ring, for_bytes, for_room) = &*theirs;
+            let (parts, for_bytes, for_room) = &*theirs;
+            let ring = parts.ring();
             let (mut writer, stream, mut at) = (Writer::default(), stream(), 0);
             for (head, body) in writes {
                 let (middle, end) = (at + head, at + head + body);
                 while at < end {
                     let (head, body) = stream[at..end].split_at(middle.saturating_sub(at));
                     let taken = writer.write(ring, head, body, || for_bytes.ring());
-                    if taken == 0 && writer.arm(ring) {
+                    if taken == 0 && ring.arm_writer(|| writer.has_room(ring)) {
                         for_room.sleep();
                     }
                     at += taken;
@@ -68,13 +77,14 @@ fn check(preemptions: usize, writes: &'static [(usize, usize)]) {
             }
         });
 
-        let (ring, for_bytes, for_room) = &*shared;
+        let (parts, for_bytes, for_room) = &*shared;
+        let ring = parts.ring();
         let (mut reader, mut received) = (Reader::default(), Vec::new());
         while received.len() < stream().len() {
             let bytes = reader.peek(ring).unwrap();
             received.extend_from_slice(bytes);
             match bytes.len() {
-                0 if reader.arm(ring) => for_bytes.sleep(),
+                0 if ring.arm_reader(|| reader.has_bytes(ring)) => for_bytes.sleep(),
                 0 => loom::thread::yield_now(),
                 len => reader.consume(ring, len, || for_room.ring()),
             }

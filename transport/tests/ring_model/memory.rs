@@ -3,9 +3,8 @@
 use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-pub const CELLS: usize = 4;
-pub const BULK: usize = 128;
-pub const PIECE: usize = 64;
+pub type Inline<const N: usize> = Bytes<N>;
+pub type Bulk = Bytes<128>;
 
 pub struct Bytes<const N: usize> {
     bytes: std::cell::UnsafeCell<[u8; N]>,
@@ -17,6 +16,10 @@ impl<const N: usize> Bytes<N> {
     pub fn new() -> Self {
         let lines = (0..N.div_ceil(64)).map(|_| UnsafeCell::new(())).collect();
         Self { bytes: [0; N].into(), lines }
+    }
+
+    pub fn len(&self) -> usize {
+        N
     }
 
     fn lines(&self, at: usize, len: usize) -> &[UnsafeCell<()>] {

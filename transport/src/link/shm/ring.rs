@@ -11,20 +11,56 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::memory::{AtomicU32, AtomicU64, BULK, Bytes, CELLS, PIECE, fence};
+use super::memory::{AtomicU32, AtomicU64, Bulk, Inline, fence};
 use super::stores::Stores;
 
 const LINE: usize = 64;
 const INLINE: usize = LINE - size_of::<u64>();
 
-/// The shared part. All zeros is an empty ring.
+/// The most bulk bytes that one cell announces, so that the reader starts before the writer ends.
+const PIECE: usize = 16 << 10;
+
+/// The shared parts. All zeros is an empty ring, and both lengths are powers of two.
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    pub control: &'a Control,
+    pub cells: &'a [Cell],
+    pub bulk: &'a Bulk,
+}
+
+#[derive(Default)]
 #[repr(C)]
-pub struct Ring {
+pub struct Control {
     /// The reader's [`Position`], as it last reported it.
-    pub(super) consumed: Apart<AtomicU64>,
-    pub(super) flags: Apart<Flags>,
-    pub(super) cells: [Cell; CELLS],
-    pub(super) bulk: Bytes<BULK>,
+    consumed: Apart<AtomicU64>,
+    flags: Apart<Flags>,
+}
+
+impl Ring<'_> {
+    #[inline]
+    fn piece(self) -> usize {
+        PIECE.min(self.bulk.len() / 2)
+    }
+
+    #[inline]
+    pub fn notify_reader(self, wake: impl FnOnce()) {
+        notify(&self.control.flags.0.reader_sleeps, wake);
+    }
+
+    #[inline]
+    pub fn notify_writer(self, wake: impl FnOnce()) {
+        notify(&self.control.flags.0.writer_sleeps, wake);
+    }
+
+    /// Has the writer wake the reader when it writes. False if the reader `is_ready` already.
+    pub fn arm_reader(self, is_ready: impl FnMut() -> bool) -> bool {
+        arm(&self.control.flags.0.reader_sleeps, is_ready)
+    }
+
+    /// Has the reader wake the writer when it makes room. False if the writer `is_ready` already.
+    pub fn arm_writer(self, is_ready: impl FnMut() -> bool) -> bool {
+        arm(&self.control.flags.0.writer_sleeps, is_ready)
+    }
 }
 
 /// Keeps a value off its neighbours' cache lines, which some processors fetch in pairs.
@@ -44,7 +80,7 @@ pub struct Flags {
 pub struct Cell {
     /// From the top: the cell's number plus one (32 bits), the piece's length (24), and its own (8).
     pub(super) stamp: AtomicU64,
-    pub(super) inline: Bytes<INLINE>,
+    pub(super) inline: Inline<INLINE>,
 }
 
 /// How many cells and bulk bytes have passed. Both counts wrap.
@@ -56,13 +92,13 @@ struct Position {
 
 impl Position {
     #[inline]
-    fn cell(self, ring: &Ring) -> &Cell {
-        &ring.cells[self.cells as usize % CELLS]
+    fn cell(self, ring: Ring<'_>) -> &Cell {
+        &ring.cells[self.cells as usize & (ring.cells.len() - 1)]
     }
 
     #[inline]
-    fn offset(self) -> usize {
-        self.bulk as usize % BULK
+    fn offset(self, ring: Ring) -> usize {
+        self.bulk as usize & (ring.bulk.len() - 1)
     }
 
     #[inline]
@@ -111,7 +147,7 @@ pub struct Writer {
 impl Writer {
     /// Takes a prefix of `head` followed by `body`, and returns its length.
     #[inline]
-    pub fn write(&mut self, ring: &Ring, head: &[u8], body: &[u8], wake: impl Fn()) -> usize {
+    pub fn write(&mut self, ring: Ring, head: &[u8], body: &[u8], wake: impl Fn()) -> usize {
         if head.len() <= INLINE {
             return self.write_cells(ring, head, body, &wake);
         }
@@ -123,7 +159,7 @@ impl Writer {
     #[inline]
     fn write_cells(
         &mut self,
-        ring: &Ring,
+        ring: Ring,
         mut head: &[u8],
         mut body: &[u8],
         wake: &impl Fn(),
@@ -134,10 +170,13 @@ impl Writer {
             if room == 0 {
                 break;
             }
-            let (cell, offset) = (self.written.cell(ring), self.written.offset());
+            let (cell, offset) = (self.written.cell(ring), self.written.offset(ring));
             let (inline, piece) = match head.len() + body.len() {
                 all @ ..=INLINE => (all, 0),
-                _ => (head.len(), body.len().min(room).min(PIECE).min(BULK - offset)),
+                _ => (
+                    head.len(),
+                    body.len().min(room).min(ring.piece()).min(ring.bulk.len() - offset),
+                ),
             };
             let (now, later) = body.split_at(inline - head.len() + piece);
             // SAFETY: the lengths were just cut to fit, and the reader is past this cell and
@@ -146,7 +185,7 @@ impl Writer {
                 // The cell comes last: each poll by the reader takes its line away from us.
                 if piece > 0 {
                     if offset == 0 {
-                        self.stores.start_lap(ring.bulk.write(0, room));
+                        self.stores.try_both(ring.bulk.write(0, room));
                     }
                     self.stores.write(ring.bulk.write(offset, piece), now);
                 } else {
@@ -157,7 +196,7 @@ impl Writer {
             self.written.advance(piece);
             cell.stamp
                 .store(u64::from(self.written.cells) << 32 | (piece << 8 | inline) as u64, Release);
-            notify(&ring.flags.0.reader_sleeps, wake);
+            ring.notify_reader(wake);
             taken += inline + piece;
             (head, body) = (&[], later);
         }
@@ -166,21 +205,22 @@ impl Writer {
 
     /// Free bulk bytes, in whole lines, or zero if no cell is free.
     #[inline]
-    fn room(&mut self, ring: &Ring) -> usize {
+    fn room(&mut self, ring: Ring) -> usize {
         let known = |writer: &Self| match writer.written.since(writer.consumed) {
-            (..CELLS, bulk) => BULK.saturating_sub(bulk) / LINE * LINE,
+            (cells, bulk) if cells < ring.cells.len() => {
+                ring.bulk.len().saturating_sub(bulk) / LINE * LINE
+            }
             _ => 0,
         };
-        if known(self) < PIECE {
-            let report = ring.consumed.0.load(Acquire);
+        if known(self) < ring.piece() {
+            let report = ring.control.consumed.0.load(Acquire);
             self.consumed = Position { cells: (report >> 32) as u32, bulk: report as u32 };
         }
         known(self)
     }
 
-    /// Has the reader wake us when it makes room. False if there is some already.
-    pub fn arm(&mut self, ring: &Ring) -> bool {
-        arm(&ring.flags.0.writer_sleeps, || self.room(ring) > 0)
+    pub fn has_room(&mut self, ring: Ring) -> bool {
+        self.room(ring) > 0
     }
 }
 
@@ -199,11 +239,14 @@ pub struct Reader {
 impl Reader {
     /// The next bytes, where they lie.
     #[inline]
-    pub fn peek<'a>(&'a mut self, ring: &'a Ring) -> io::Result<&'a [u8]> {
+    pub fn peek<'a>(&'a mut self, ring: Ring<'a>) -> io::Result<&'a [u8]> {
         if self.inline + self.piece == 0 {
             let Some(lengths) = self.next_lengths(ring) else { return Ok(&[]) };
             let (inline, piece) = (lengths & 0xff, lengths >> 8);
-            if lengths == 0 || inline > INLINE || piece > BULK - self.position.offset() {
+            if lengths == 0
+                || inline > INLINE
+                || piece > ring.bulk.len() - self.position.offset(ring)
+            {
                 let why = "a cell in shared memory has an impossible length";
                 return Err(io::Error::new(io::ErrorKind::InvalidData, why));
             }
@@ -214,13 +257,13 @@ impl Reader {
         Ok(unsafe {
             match self.done.checked_sub(self.inline) {
                 None => self.position.cell(ring).inline.read(self.done, self.inline - self.done),
-                Some(done) => ring.bulk.read(self.position.offset() + done, self.piece - done),
+                Some(done) => ring.bulk.read(self.position.offset(ring) + done, self.piece - done),
             }
         })
     }
 
     #[inline]
-    fn next_lengths(&self, ring: &Ring) -> Option<usize> {
+    fn next_lengths(&self, ring: Ring) -> Option<usize> {
         let stamp = self.position.cell(ring).stamp.load(Acquire);
         ((stamp >> 32) as u32 == self.position.cells.wrapping_add(1))
             .then_some(stamp as u32 as usize)
@@ -228,7 +271,7 @@ impl Reader {
 
     /// Drops the first `len` bytes of the last [`peek`](Self::peek).
     #[inline]
-    pub fn consume(&mut self, ring: &Ring, len: usize, wake: impl FnOnce()) {
+    pub fn consume(&mut self, ring: Ring, len: usize, wake: impl FnOnce()) {
         self.done += len;
         if len == 0 || self.done < self.inline + self.piece {
             return;
@@ -237,16 +280,16 @@ impl Reader {
         (self.inline, self.piece, self.done) = (0, 0, 0);
         // Emptying a full ring passes one of these marks, so the writer is never left waiting.
         let (cells, bulk) = self.position.since(self.reported);
-        if cells >= CELLS / 2 || bulk >= PIECE {
+        if cells >= ring.cells.len() / 2 || bulk >= ring.piece() {
             self.reported = self.position;
             let report = u64::from(self.position.cells) << 32 | u64::from(self.position.bulk);
-            ring.consumed.0.store(report, Release);
-            notify(&ring.flags.0.writer_sleeps, wake);
+            ring.control.consumed.0.store(report, Release);
+            ring.notify_writer(wake);
         }
     }
 
-    /// Has the writer wake us when it writes. False if it has already.
-    pub fn arm(&self, ring: &Ring) -> bool {
-        arm(&ring.flags.0.reader_sleeps, || self.next_lengths(ring).is_some())
+    #[inline]
+    pub fn has_bytes(&self, ring: Ring) -> bool {
+        self.next_lengths(ring).is_some()
     }
 }

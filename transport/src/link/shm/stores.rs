@@ -1,4 +1,4 @@
-//! Chooses between plain and streaming stores into a ring.
+//! Chooses between plain and streaming stores into shared memory.
 //!
 //! Plain stores are the quicker between cores that share a cache. Between dies or sockets each
 //! must first take its line back from the reader, and streaming is up to eight times as quick.
@@ -10,28 +10,31 @@ use std::time::Instant;
 
 use super::copy;
 
-/// The bytes that a trial writes in each way.
+/// The most bytes that a trial writes in each way. It needs room for half as many.
 const TRIAL: usize = 4096;
-/// Laps of the ring between two trials.
-const TRIAL_EVERY: usize = 4;
+/// The bytes between two trials. The first few come four times as often.
+const TRIAL_EVERY: u64 = 1 << 20;
 
 pub struct Stores {
     /// Pieces of this many bytes or more are streamed.
     stream_from: usize,
     /// How many times quicker streaming was in the last trials. An interrupt may spoil any one.
     gains: [f32; 3],
-    laps: usize,
+    written: u64,
+    next_trial: u64,
 }
 
 impl Default for Stores {
     fn default() -> Self {
-        Self { stream_from: usize::MAX, gains: [0.0; 3], laps: 0 }
+        // Before the first trial, the reader must have had the lines once.
+        Self { stream_from: usize::MAX, gains: [0.0; 3], written: 0, next_trial: TRIAL_EVERY / 4 }
     }
 }
 
 impl Stores {
     #[inline]
-    pub fn write(&self, to: &mut [u8], from: &[u8]) {
+    pub fn write(&mut self, to: &mut [u8], from: &[u8]) {
+        self.written += from.len() as u64;
         if from.len() >= self.stream_from {
             copy::stream(to, from);
         } else {
@@ -39,17 +42,21 @@ impl Stores {
         }
     }
 
-    /// The writer is at the ring's start. `room` is free, and may be overwritten.
-    #[cold]
-    pub fn start_lap(&mut self, room: &mut [u8]) {
-        // On the first lap the reader has had no line yet.
-        let is_due = (1..TRIAL_EVERY).contains(&self.laps)
-            || self.laps > 0 && self.laps.is_multiple_of(TRIAL_EVERY);
-        self.laps = self.laps.wrapping_add(1);
-        if is_due && let Some(room) = room.get_mut(..2 * TRIAL) {
-            let (one, other) = room.split_at_mut(TRIAL);
-            self.learn(time(<[u8]>::copy_from_slice, one) / time(copy::stream, other));
+    /// Times both kinds, if that is due. `room` is free, and may be overwritten.
+    #[inline]
+    pub fn try_both(&mut self, room: &mut [u8]) {
+        if self.written >= self.next_trial && room.len() >= TRIAL {
+            self.run_trial(room);
         }
+    }
+
+    #[cold]
+    fn run_trial(&mut self, room: &mut [u8]) {
+        self.next_trial =
+            self.written + TRIAL_EVERY / if self.written < TRIAL_EVERY { 4 } else { 1 };
+        let len = room.len().min(2 * TRIAL) / 2;
+        let (one, other) = room[..2 * len].split_at_mut(len);
+        self.learn(time(<[u8]>::copy_from_slice, one) / time(copy::stream, other));
     }
 
     fn learn(&mut self, gain: f32) {
@@ -69,7 +76,7 @@ fn time(copy: impl Fn(&mut [u8], &[u8]), to: &mut [u8]) -> f32 {
     let from = std::hint::black_box([0; TRIAL]);
     fence(SeqCst);
     let began = Instant::now();
-    copy(to, &from);
+    copy(to, &from[..to.len()]);
     fence(SeqCst);
     began.elapsed().as_secs_f32()
 }

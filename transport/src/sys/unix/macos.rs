@@ -12,7 +12,7 @@ use super::{checked, set_tcp_option, tcp_option};
 use crate::sys::shared_memory::Place;
 
 pub const SEND_FLAGS: c_int = 0;
-pub const MAP_FLAGS: c_int = libc::MAP_SHARED;
+pub const POPULATE: c_int = 0;
 
 /// Seconds of retransmission after which a connection is dropped. Probes of a full window are not
 /// retransmissions, so a stopped peer is safe.
@@ -66,6 +66,11 @@ pub unsafe fn keep_from_children(start: *mut c_void, len: usize) {
     const VM_INHERIT_NONE: c_int = 2;
     // SAFETY: the caller's promise.
     unsafe { minherit(start, len, VM_INHERIT_NONE) };
+}
+
+/// The system backs the pages when they are first touched.
+pub fn allocate(_file: &File, _range: std::ops::Range<usize>) -> io::Result<()> {
+    Ok(())
 }
 
 /// A named memory object. Its creator removes the name, once the others have answered.

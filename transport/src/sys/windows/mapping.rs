@@ -10,7 +10,7 @@ use windows_sys::Win32::System::Memory::{
     OpenFileMappingW, PAGE_READWRITE, UnmapViewOfFile,
 };
 
-use crate::sys::shared_memory::Place;
+use crate::sys::shared_memory::{Part, Place};
 
 pub type Opening = OwnedHandle;
 
@@ -18,7 +18,8 @@ pub type Opening = OwnedHandle;
 pub struct Mapping(NonNull<u8>);
 
 impl Mapping {
-    pub fn create(place: &mut Place, len: usize) -> io::Result<(Self, Opening)> {
+    /// A page lies in the NUMA node of whoever touches it first, so parts need nothing.
+    pub fn create(place: &mut Place, len: usize, _part: Part) -> io::Result<(Self, Opening)> {
         let (name, high, low) = (name(place), (len as u64 >> 32) as u32, len as u32);
         // SAFETY: `name` ends in a zero, and the new handle has no other owner. The default
         // security admits this user, and all pages are committed now.
@@ -35,7 +36,7 @@ impl Mapping {
         Ok((Self::of(&handle, len)?, handle))
     }
 
-    pub fn open(place: &Place, len: usize) -> io::Result<Self> {
+    pub fn open(place: &Place, len: usize, _part: Part) -> io::Result<Self> {
         let name = name(place);
         // SAFETY: `name` ends in a zero, and the new handle has no other owner.
         Self::of(&unsafe { own(OpenFileMappingW(FILE_MAP_WRITE, 0, name.as_ptr()))? }, len)

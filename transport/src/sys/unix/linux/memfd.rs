@@ -6,6 +6,7 @@
 use std::ffi::{CString, c_int, c_void};
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use super::handover::{self, Handover};
 use crate::sys::os::checked;
 use crate::sys::shared_memory::{Place, not_offered};
 
-pub const MAP_FLAGS: c_int = libc::MAP_SHARED | libc::MAP_POPULATE;
+pub const POPULATE: c_int = libc::MAP_POPULATE;
 
 /// With these, nobody can take pages from under a mapping by resizing the file.
 const SEALS: c_int = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
@@ -33,14 +34,7 @@ impl Opening {
         // SAFETY: `name` is a C string, and the new descriptor has no other owner.
         let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
         file.set_permissions(Permissions::from_mode(0o600))?;
-        // Taking every page now makes a shortage an error here, not a SIGBUS later.
-        // SAFETY: the call takes no pointer.
-        let allocate = || unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, len as libc::off_t) };
-        while let Err(error) = checked(allocate()) {
-            if error.kind() != io::ErrorKind::Interrupted {
-                return Err(error);
-            }
-        }
+        file.set_len(len as u64)?;
         // SAFETY: the call takes no pointer.
         checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
         place.descriptor = file.as_raw_fd() as u32;
@@ -63,6 +57,18 @@ impl Opening {
 
     pub fn file(&self) -> &File {
         &self.file
+    }
+}
+
+/// Taking the pages now makes a shortage an error here, not a SIGBUS later.
+pub fn allocate(file: &File, range: Range<usize>) -> io::Result<()> {
+    let (start, len) = (range.start as libc::off_t, range.len() as libc::off_t);
+    loop {
+        // SAFETY: the call takes no pointer.
+        match checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, start, len) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(drop),
+        }
     }
 }
 

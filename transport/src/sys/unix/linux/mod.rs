@@ -3,10 +3,14 @@
 mod handover;
 mod memfd;
 mod pipe_quota;
+mod remote;
+mod scheduler;
 mod tcp;
 mod zero_copy;
 
-pub use memfd::{MAP_FLAGS, Opening, keep_from_children};
+pub use memfd::{Opening, POPULATE, allocate, keep_from_children};
+pub use remote::{READS_OTHER_PROCESSES, read_process};
+pub use scheduler::{affinity, cpu_quota, preemptions};
 pub use tcp::{
     SEND_FLAGS, limit_unsent, prepare_dial, prepare_link, round_trip, silence, socket_buffer_limit,
 };

@@ -1,4 +1,4 @@
-//! Stands in for zero-copy sends on a system that has none.
+//! Stands in for what only Linux has.
 
 use std::io;
 
@@ -25,4 +25,22 @@ impl ZeroCopySender {
     pub fn flush(&mut self, _socket: &Socket) -> io::Result<bool> {
         Ok(true)
     }
+}
+
+pub const READS_OTHER_PROCESSES: bool = false;
+
+pub fn read_process(_pid: u32, _parts: [(u64, &mut [u8]); 2]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn affinity() -> Option<Vec<usize>> {
+    None
+}
+
+pub fn cpu_quota() -> Option<usize> {
+    None
+}
+
+pub fn preemptions() -> Option<u64> {
+    None
 }
