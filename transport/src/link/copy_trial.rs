@@ -75,9 +75,10 @@ impl CopyTrial {
     }
 }
 
+/// The lower of the middle two, since a program's own pauses only add time.
 fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    times[times.len() / 2]
+    times[(times.len() - 1) / 2]
 }
 
 #[cfg(test)]
