@@ -50,6 +50,15 @@ impl Published {
     }
 }
 
+/// What passes between this rank and another.
+#[derive(Default)]
+struct Reader {
+    /// The quicker kind depends on how far away that rank's core is.
+    stores: Stores,
+    published: u64,
+    read: u64,
+}
+
 pub(crate) struct Arena {
     memory: Arc<SharedMemory>,
     invitation: Option<Invitation>,
@@ -64,10 +73,8 @@ pub(crate) struct Arena {
     arrived: usize,
     /// What to finish once all have.
     token: u64,
-    stores: Stores,
-    /// The bytes published for each rank alone, and read from it.
-    traffic: Vec<(u64, u64)>,
-    published_for_all: u64,
+    /// One for each rank. This rank's own stands for what it publishes for all.
+    readers: Vec<Reader>,
 }
 
 impl Arena {
@@ -98,9 +105,7 @@ impl Arena {
             checks_in_doubt: 0,
             arrived: 0,
             token: 0,
-            stores: Stores::default(),
-            traffic: vec![(0, 0); size],
-            published_for_all: 0,
+            readers: (0..size).map(|_| Reader::default()).collect(),
         })
     }
 
@@ -122,7 +127,7 @@ impl Arena {
 
     #[inline]
     fn size(&self) -> usize {
-        self.traffic.len()
+        self.readers.len()
     }
 
     #[inline]
@@ -150,10 +155,10 @@ impl Arena {
         let start = self.at(self.layout.buffer(self.rank, self.round.wrapping_add(1)) + offset);
         // SAFETY: the range is within the buffer, whose readers have all finished.
         let room = unsafe { std::slice::from_raw_parts_mut(start, bytes.len()) };
-        self.stores.try_both(room);
-        self.stores.write(room, bytes);
-        *reader.map_or(&mut self.published_for_all, |rank| &mut self.traffic[rank].0) +=
-            bytes.len() as u64;
+        let reader = &mut self.readers[reader.unwrap_or(self.rank)];
+        reader.stores.try_both(room);
+        reader.stores.write(room, bytes);
+        reader.published += bytes.len() as u64;
     }
 
     /// Reaches the next round's barrier, in this call. `label_of` gives an earlier call's label.
@@ -260,12 +265,12 @@ impl Arena {
 
     #[inline]
     pub fn count_read(&mut self, rank: usize, len: usize) {
-        self.traffic[rank].1 += len as u64;
+        self.readers[rank].read += len as u64;
     }
 
-    /// The bytes published for `rank`, and read from it.
+    /// The bytes published for another `rank`, and read from it.
     pub fn traffic(&self, rank: usize) -> (u64, u64) {
-        let (published, read) = self.traffic[rank];
-        (published + if rank == self.rank { 0 } else { self.published_for_all }, read)
+        let Reader { published, read, .. } = self.readers[rank];
+        (published + self.readers[self.rank].published, read)
     }
 }
