@@ -141,7 +141,13 @@ impl User {
         let (len, rank) = (4 * script.below(10), script.below(SIZE));
         let (owner, buffer) = self.begin(key, len, is_collective);
         if is_send {
-            let handle = self.engine.send(owner, rank, envelope, buffer, allfold_transport::engine::Purpose::Any);
+            let handle = self.engine.send(
+                owner,
+                rank,
+                envelope,
+                buffer,
+                allfold_transport::engine::Purpose::Any,
+            );
             self.started(owner, handle);
         } else {
             let (kernel, size) =
