@@ -240,7 +240,7 @@ impl Arena {
         matches!(self.poll(), Barrier::WaitsFor(_))
     }
 
-    /// Leaves a barrier that is passed. True if `take_sleepers` must follow.
+    /// Leaves a barrier that is passed. True if this rank's flag or a neighbour's is raised.
     #[inline]
     pub fn leave(&self) -> bool {
         fence(SeqCst);
@@ -248,10 +248,9 @@ impl Arena {
         is_raised(self.rank) || self.neighbours().any(is_raised)
     }
 
-    /// Lowers the flags, and gives the neighbours that must be woken.
-    pub fn take_sleepers(&self) -> Vec<usize> {
-        self.flag(self.rank).store(0, Relaxed);
-        self.neighbours().filter(|&rank| self.flag(rank).swap(0, Relaxed) != 0).collect()
+    /// True if it was raised. Whoever lowers a neighbour's flag must wake it.
+    pub fn lower_flag(&self, rank: usize) -> bool {
+        self.flag(rank).swap(0, Relaxed) != 0
     }
 
     /// The parent and the children of this rank in the binomial tree.

@@ -51,7 +51,8 @@ impl Arenas {
     }
 
     pub fn handle_health_check(&mut self) {
-        for key in self.waiting.clone() {
+        for place in 0..self.waiting.len() {
+            let key = self.waiting[place];
             self[key].handle_health_check();
         }
     }

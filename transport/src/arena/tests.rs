@@ -75,7 +75,8 @@ fn whichever_rank_comes_last_wakes_all_the_others() {
         while let Some(rank) = awake.pop() {
             assert_eq!(ranks[rank].poll(), Barrier::Passed);
             if ranks[rank].leave() {
-                awake.extend(ranks[rank].take_sleepers());
+                ranks[rank].lower_flag(rank);
+                awake.extend(ranks[rank].neighbours().filter(|&it| ranks[rank].lower_flag(it)));
             }
             passed += 1;
         }

@@ -128,10 +128,13 @@ impl Engine {
 
     #[cold]
     fn wake_neighbours(&mut self, key: GroupKey) {
-        for rank in self.arenas[key].take_sleepers() {
-            let peer = self.groups[key].peer(rank);
-            self.queue(peer, Frame::SignalRaised, Body::EMPTY);
-            self.transmit(peer);
+        self.arenas[key].lower_flag(self.groups[key].rank());
+        for rank in self.arenas[key].neighbours() {
+            if self.arenas[key].lower_flag(rank) {
+                let peer = self.groups[key].peer(rank);
+                self.queue(peer, Frame::SignalRaised, Body::EMPTY);
+                self.transmit(peer);
+            }
         }
     }
 
@@ -167,7 +170,8 @@ impl Engine {
     /// finished a round that is still incomplete after its loss.
     pub(super) fn sweep_arenas(&mut self) -> bool {
         let mut progressed = self.poll_arenas();
-        for key in self.arenas.waiting().to_vec() {
+        for place in (0..self.arenas.waiting().len()).rev() {
+            let key = self.arenas.waiting()[place];
             let group = &self.groups[key];
             let losses =
                 (0..group.size()).filter_map(|rank| Some((self.peers.loss(group, rank)?, rank)));
