@@ -34,7 +34,7 @@ def measure(allfold: str, transport: str, start: list[set[int]], later: set[int]
         if later and len(rows) == 1:
             for thread in (thread for rank in ranks for thread in Path(f"/proc/{rank.pid}/task").iterdir()):
                 os.sched_setaffinity(int(thread.name), later)
-    if any([rank.wait() for rank in ranks]):
+    if {rank.wait() for rank in ranks} != {0}:
         raise SystemExit("a rank failed")
     return float(rows[-1]["time_us"])
 
