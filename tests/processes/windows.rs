@@ -10,6 +10,12 @@ fn a_window_serves_an_idle_rank_and_names_a_dead_one() {
         job.ask("window 1000000");
         job.ranks[0].ask("put_and_get 3 1000000");
         job.ranks[3].ask("wait_signal 0");
+        // Wine may keep the sockets of a process that is killed in mid-handshake, so those end first.
+        for rank in [0, 1] {
+            job.ranks[rank].tell("send 3 1");
+            job.ranks[3].ask(&format!("recv {rank} 1"));
+            job.ranks[rank].next_answer().unwrap();
+        }
 
         let mut victim = job.ranks.remove(3);
         job.ranks[0].tell("put_forever 3");

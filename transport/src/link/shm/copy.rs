@@ -9,6 +9,7 @@ pub use self::x86::{fetch, stream};
 mod plain {
     pub use self::fetch as stream;
 
+    /// Copies bytes that are not in this core's caches.
     #[inline]
     pub fn fetch(to: &mut [u8], from: &[u8]) {
         to.copy_from_slice(from);
