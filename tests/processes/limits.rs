@@ -114,7 +114,7 @@ fn shared_memory_is_in_no_file_that_a_kill_could_leave() {
     }
 }
 
-/// `TEST_RANKS=256` makes it a larger job, as above.
+/// `TEST_RANKS=64` makes it a larger job. On two cores, 256 ranks do not finish within [`PATIENCE`].
 #[test]
 fn a_host_whose_ranks_all_have_links_needs_little_shared_memory() {
     let size: usize = env::var("TEST_RANKS").map_or(24, |size| size.parse().unwrap());
