@@ -5,6 +5,7 @@ mod bench;
 mod doctor;
 mod examples;
 mod family;
+mod mpi;
 mod nodes;
 mod output;
 mod run;

@@ -6,6 +6,9 @@ pub const KILLED: i32 = 137;
 /// Whether a listener can take a port that another socket has bound, and nothing else can.
 pub const CAN_RESERVE_A_PORT: bool = cfg!(target_os = "linux");
 
+/// Whether there is an MPI library.
+pub const HAS_MPI: bool = cfg!(target_os = "linux");
+
 #[cfg(unix)]
 pub fn signal(pid: u32, signal: i32) {
     // SAFETY: it takes no pointers.

@@ -3,12 +3,14 @@
 mod bench;
 mod doctor;
 mod launch;
+mod mpi;
 mod output;
 mod run;
 mod store;
 mod sys;
 
 use std::ffi::OsString;
+use std::io;
 
 use allfold::Options;
 use clap::Parser;
@@ -23,6 +25,8 @@ type Status = i32;
 enum Command {
     /// Starts a program as several ranks on this host, as a whole job or as a part of one
     Run(run::Arguments),
+    /// Runs an MPI program on allfold, as one rank of whatever launched this process
+    Mpi(mpi::Arguments),
     /// Times an operation over a range of sizes, and checks its results
     Bench(bench::Arguments),
     /// Serves a stand-alone rendezvous store
@@ -36,6 +40,11 @@ struct Invocation {
     /// What starts the program, if that is not just this executable.
     itself: Option<Vec<OsString>>,
     arguments: Vec<OsString>,
+}
+
+/// What a shell exits with when it cannot start a program.
+fn status_of_failed_start(error: &io::Error) -> Status {
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 
 /// Runs the program, and exits.
@@ -56,6 +65,7 @@ pub fn run(itself: Option<Vec<OsString>>, arguments: Vec<OsString>) -> Status {
     let invocation = Invocation { itself, arguments };
     let outcome = match command {
         Command::Run(arguments) => run::main(&arguments),
+        Command::Mpi(arguments) => mpi::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments, invocation),
         Command::Store(arguments) => store::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments, invocation),

@@ -9,6 +9,7 @@ use allfold::__text::{parse_duration, parse_host_port};
 use allfold::Options;
 
 use crate::launch::{self, Job, Layout};
+use crate::mpi::Library;
 use crate::{Result, Status, output};
 
 /// torchrun's default.
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// Give each rank its own share of this host's cores
     #[arg(long)]
     bind: bool,
+    /// Make the program's MPI calls, and JAX's collectives, run on allfold
+    #[arg(long)]
+    mpi: bool,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -89,7 +93,8 @@ fn parse_port(text: &str) -> Result<u16, &'static str> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<Status> {
-    let Arguments { ranks, grace, label, ref log_dir, bind, ref command, ref nodes } = *arguments;
+    let Arguments { ranks, grace, label, ref log_dir, bind, mpi, ref command, ref nodes } =
+        *arguments;
     let layout = match nodes.layout() {
         Ok(layout) => layout,
         Err(problem) => {
@@ -106,7 +111,8 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
         ));
     }
     let log_dir = log_dir.as_deref();
-    Job { command, ranks, grace, reads_input: true, label, log_dir, bind, layout }.run()
+    let mpi = mpi.then(Library::find).transpose()?;
+    Job { command, ranks, grace, reads_input: true, label, log_dir, bind, mpi, layout }.run()
 }
 
 impl Nodes {

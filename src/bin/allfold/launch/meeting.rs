@@ -12,6 +12,7 @@ use allfold::store::TcpStoreServer;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::mpi::JaxProcess;
 
 /// What a launcher's command line says about the nodes.
 #[derive(Clone)]
@@ -45,6 +46,8 @@ pub struct Meeting {
     store_port: u16,
     /// PyTorch cannot enter a store that has a secret or TLS, so it is left a port for its own.
     pytorch_port: Option<u16>,
+    /// A port that is left for JAX's coordinator.
+    jax_port: u16,
     /// How many ranks each node has.
     pub ranks: Vec<usize>,
 }
@@ -55,14 +58,22 @@ impl Meeting {
         let id = format!("allfold-{}-{started:x}", std::process::id());
         let mut any_port = server.address();
         any_port.set_port(0);
+        // It stays bound meanwhile, so that the two ports differ.
+        let for_jax = TcpListener::bind(any_port)?;
+        let jax_port = for_jax.local_addr()?.port();
         let free_port = || TcpListener::bind(any_port)?.local_addr();
         let is_guarded = options.secret.is_some() || options.tls.is_some();
         let pytorch_port = is_guarded.then(free_port).transpose()?.map(|it| it.port());
-        Ok(Self { id, store_port: server.address().port(), pytorch_port, ranks })
+        Ok(Self { id, store_port: server.address().port(), pytorch_port, jax_port, ranks })
     }
 
     pub fn rank(&self, node: usize, local_rank: usize) -> usize {
         self.ranks[..node].iter().sum::<usize>() + local_rank
+    }
+
+    pub fn jax_process(&self, layout: &Layout, local_rank: usize) -> JaxProcess {
+        let (rank, size) = (self.rank(layout.node, local_rank), self.ranks.iter().sum());
+        JaxProcess { rank, size, local_rank, host: layout.host.clone(), port: self.jax_port }
     }
 
     pub fn variables(&self, layout: &Layout, local_rank: usize) -> Vec<(&'static str, String)> {

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub use self::meeting::Layout;
 use self::supervise::Supervisor;
+use crate::mpi::Library;
 use crate::sys::ProcessTree;
 use crate::{Invocation, Result, Status};
 
@@ -71,6 +72,8 @@ pub struct Job<'a> {
     pub log_dir: Option<&'a Path>,
     /// Whether each rank gets cores of its own.
     pub bind: bool,
+    /// The library that takes the place of the program's own MPI.
+    pub mpi: Option<Library>,
     pub layout: Layout,
 }
 

@@ -1,7 +1,7 @@
 //! The processes of this host's ranks.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::{env, fs};
@@ -48,6 +48,10 @@ impl LocalRanks {
             let mut command = Command::new(&job.command[0]);
             command.args(&job.command[1..]).envs(meeting.variables(&job.layout, local_rank));
             command.env("ALLFOLD_ERROR_FILE", &error_file.0);
+            if let Some(library) = &job.mpi {
+                command.envs(library.variables());
+                command.envs(meeting.jax_process(&job.layout, local_rank).variables());
+            }
             relay.capture(&mut command);
             let spawned = input(rank == 0 && job.reads_input).and_then(|input| {
                 command.stdin(input);
@@ -58,8 +62,7 @@ impl LocalRanks {
                 }
             });
             let mut child = spawned.map_err(|error| Failure::Launcher {
-                // As a shell would.
-                status: if error.kind() == ErrorKind::NotFound { 127 } else { 126 },
+                status: crate::status_of_failed_start(&error),
                 what: format!(
                     "could not start {} as rank {rank}{on_node}: {error}",
                     job.command[0].display()

@@ -6,12 +6,17 @@
 //! - `describe`: a child's end as a status to exit with, and in words.
 //! - `cores`: the cores that this process may use, each as its CPUs, with neighbours together; and
 //!   `on_cpus`, which binds the children that a closure starts.
+//! - `own_file`: the executable or Python module that holds this code; and `exec`, which replaces this
+//!   process. Both serve the MPI library, and fail where there is none.
 
+#[cfg_attr(target_os = "linux", path = "preload_linux.rs")]
+mod preload;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub use preload::{exec, own_file};
 #[cfg(unix)]
 pub use unix::{ProcessTree, Signal, Signals, cores, describe, on_cpus};
 #[cfg(windows)]
