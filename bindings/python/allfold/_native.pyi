@@ -15,6 +15,7 @@ __all__ = [
     "Span",
     "View",
     "from_env",
+    "lightgbm_callbacks",
     "log",
     "run_program",
 ]
@@ -31,6 +32,7 @@ _T_co = TypeVar("_T_co", covariant=True)
 VERSION: str
 
 def from_env(overrides: dict[str, str]) -> Group: ...
+def lightgbm_callbacks(throw: int) -> tuple[int, int]: ...
 def log(message: str) -> None: ...
 def run_program(itself: Sequence[str], arguments: Sequence[str]) -> int: ...
 

@@ -8,6 +8,7 @@ mod error;
 mod exit;
 mod group;
 mod interrupt;
+mod lightgbm;
 mod memory;
 mod operations;
 mod reduction;
@@ -26,6 +27,7 @@ mod _native {
     use crate::{
         device::{Device, from_env},
         group::Group,
+        lightgbm::lightgbm_callbacks,
         memory::{Element, Span, View},
         operations::Operations,
         reduction::Reduction,
