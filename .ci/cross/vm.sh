@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command as root under Debian's kernel, in an emulated machine whose only network is loopback.
 # The guest sees this machine's files, and its writes to them are lost when it ends.
-# Usage: vm.sh COMMAND...
+# Usage: [VM_CPUS=1] [VM_MEMORY=1024 (MiB)] vm.sh COMMAND...
 . "$(dirname "$0")/common.sh"
 need_apt iproute2 kmod
 root=$cache/vm
@@ -31,7 +31,9 @@ mount -t proc none /guest/proc
 mount -t sysfs none /guest/sys
 mount -t devtmpfs none /guest/dev
 mount -t tmpfs none /guest/run
-mkdir -p /guest/lib/modules
+mkdir -p /guest/lib/modules /guest/dev/shm
+mount -t tmpfs none /guest/dev/shm
+ln -s /proc/self/fd /guest/dev/fd
 mount --bind '/host$root/lib/modules' /guest/lib/modules
 cp /job /guest/run
 exec switch_root /guest /bin/bash /run/job
@@ -49,11 +51,12 @@ echo b >/proc/sysrq-trigger
 JOB
 (cd "$work/initramfs" && find . | bin/busybox cpio -o -H newc 2>/dev/null) >"$work/initramfs.cpio"
 
+# With `norandmaps`, QEMU translates a program once, and not again for each process.
 LD_LIBRARY_PATH=$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$root/usr/lib/x86_64-linux-gnu/qemu \
     $limited "$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" \
-    -nodefaults -nic none -display none -no-reboot -accel tcg -cpu max -m 1024 \
+    -nodefaults -nic none -display none -no-reboot -accel tcg -cpu max -smp "${VM_CPUS:-1}" -m "${VM_MEMORY:-1024}" \
     -kernel "$root/boot/vmlinuz-$release" -initrd "$work/initramfs.cpio" \
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check sysrq_always_enabled' \
+    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check norandmaps sysrq_always_enabled' \
     -virtfs local,mount_tag=host,path=/,security_model=none,multidevs=remap,readonly=on \
     -serial stdio -serial "file:$work/status" </dev/null
 status=$(tr -dc 0-9 <"$work/status")

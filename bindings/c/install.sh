@@ -2,7 +2,7 @@
 # Builds the C library, and installs it with its header and its pkg-config and CMake files.
 # Every path in them is relative, so the prefix can be moved or packaged.
 set -euo pipefail
-usage="Usage: $0 PREFIX [--features nccl,redis,tls] [--profile release] [--target TRIPLE]"
+usage="Usage: $0 PREFIX [--features nccl,rdma,redis,tls] [--profile release] [--target TRIPLE]"
 fail() { printf '%s\n' "$@" >&2; exit 2; }
 
 prefix= features= profile=release target=${CARGO_BUILD_TARGET:-}

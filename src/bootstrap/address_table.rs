@@ -49,6 +49,9 @@ impl AddressTable {
     /// A world of one, which needs no socket.
     pub(super) fn alone(listener: &dyn Listener, options: &Options, mut notes: Notes) -> Self {
         notes.add("listen", "nowhere (a world of one has no peers)".to_owned());
+        if let Some(route) = listener.check_rdma(None).transpose() {
+            notes.add("rdma", route.unwrap_or_else(|error| error.to_string()));
+        }
         let endpoints = vec![entry::info(listener, Vec::new(), options)];
         Self { group: allfold_transport::sys::random() as u64, rank: 0, endpoints, notes: notes.0 }
     }

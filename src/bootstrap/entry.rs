@@ -19,6 +19,11 @@ pub(crate) trait Listener {
     /// A later call returns the same addresses, unless those are on loopback and `on` is not.
     fn listen(&self, on: &[IpAddr], ports: Option<RangeInclusive<u16>>) -> Result<Vec<SocketAddr>>;
 
+    /// If RDMA is asked for, makes sure that a rank at `local` can use it, and says through what.
+    fn check_rdma(&self, _local: Option<IpAddr>) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Whether `peer`'s address refuses a connection, which shows that it has exited.
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool;
 }
@@ -117,6 +122,9 @@ impl Entry {
             (None, false) => "or whatever suits a peer's own route to the store",
         };
         notes.add("publish", format!("{} ({reason})", list(&addresses)));
+        if let Some(route) = listener.check_rdma(addresses.first().map(SocketAddr::ip))? {
+            notes.add("rdma", route);
+        }
         let store = position.store.map(|address| SocketAddr::new(address, 0));
         Ok(Self { info: info(listener, addresses, options), alternatives, store })
     }

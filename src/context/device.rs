@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allfold_transport::address::{System, zones_to_dial};
-use allfold_transport::connect::Config;
+use allfold_transport::connect::{Config, Rdma};
 use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
 
 use crate::algorithm::Algorithm;
@@ -48,11 +48,14 @@ impl TcpDevice {
         options.validate()?;
         options.log.inspect(|level| level.__start_printing());
         Options::log_unknown_variables();
+        let selector = options.rdma_selector()?;
+        let rdma = (options.transport == Transport::Rdma).then(|| Arc::new(Rdma::new(selector)));
         let config = Config {
             id: EndpointId(sys::random()),
             host_id: bootstrap::host_id(options),
             peer_timeout: options.peer_timeout,
-            shared_memory: options.transport == Transport::Auto,
+            shared_memory: options.transport != Transport::Tcp,
+            rdma: rdma.clone(),
             streams: options.streams,
             zero_copy: options.zero_copy,
             reconnect: options.reconnect,
@@ -61,8 +64,12 @@ impl TcpDevice {
         };
         let device = Device::start(config, Executor::default())
             .map_err(|error| Error::system("start a device", &error))?;
-        let endpoint =
-            Endpoint { device, algorithm: options.forced_algorithm()?, options: options.clone() };
+        let endpoint = Endpoint {
+            device,
+            rdma,
+            algorithm: options.forced_algorithm()?,
+            options: options.clone(),
+        };
         Ok(Self(Arc::new(Lease(Arc::new(endpoint)))))
     }
 
@@ -84,6 +91,7 @@ impl fmt::Debug for TcpDevice {
 
 pub(super) struct Endpoint {
     device: Device<Executor>,
+    rdma: Option<Arc<Rdma>>,
     pub options: Options,
     pub algorithm: Option<Algorithm>,
 }
@@ -96,7 +104,7 @@ impl Endpoint {
     }
 
     pub fn shares_memory(&self) -> bool {
-        self.options.transport == Transport::Auto
+        self.options.transport != Transport::Tcp
     }
 }
 
@@ -112,6 +120,12 @@ impl Listener for Endpoint {
             .map(|ports| format!(" within ALLFOLD_PORTS={}-{}", ports.start(), ports.end()));
         let action = format!("listen on {on:?}{}", within.unwrap_or_default());
         self.device.listen(on, ports).map_err(|error| Error::system(action, &error))
+    }
+
+    fn check_rdma(&self, local: Option<IpAddr>) -> Result<Option<String>> {
+        let Some(rdma) = &self.rdma else { return Ok(None) };
+        drop(self.lock(Operation::RENDEZVOUS)?);
+        rdma.check(local).map(Some).map_err(|error| Error::system("use RDMA", &error))
     }
 
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool {

@@ -7,7 +7,7 @@ use allfold_transport::link;
 
 use super::Context;
 use crate::execute::Signature;
-use crate::{Operation, Peer};
+use crate::{Operation, Peer, Transport};
 
 /// What has passed between this process and one peer, in all the groups of their devices.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub enum LinkKind {
     Tcp,
     /// TLS over TCP.
     Tls,
+    /// InfiniBand or RoCE.
+    Rdma,
 }
 
 impl fmt::Display for LinkKind {
@@ -48,6 +50,7 @@ impl fmt::Display for LinkKind {
             Self::SharedMemory => "shm",
             Self::Tcp => "tcp",
             Self::Tls => "tls",
+            Self::Rdma => "rdma",
         })
     }
 }
@@ -78,6 +81,7 @@ impl Context {
                 link::LinkKind::SharedMemory => LinkKind::SharedMemory,
                 link::LinkKind::Tcp => LinkKind::Tcp,
                 link::LinkKind::Tls => LinkKind::Tls,
+                link::LinkKind::Rdma => LinkKind::Rdma,
             });
             let reconnections =
                 locked.link_report(self.member.key, rank).reconnections.unwrap_or(0);
@@ -114,10 +118,10 @@ impl Context {
         let mut notes = self.member.notes.clone();
         notes.push(("kernels", crate::reduce::instruction_set().to_owned()));
         let hosts = &self.member.group.hosts;
-        let links = if hosts.shared_memory {
-            "shared memory within a host, else TCP"
-        } else {
-            "TCP only, as set"
+        let links = match self.member.endpoint.options.transport {
+            Transport::Auto => "shared memory within a host, else TCP",
+            Transport::Tcp => "TCP only, as set",
+            Transport::Rdma => "shared memory within a host, else RDMA",
         };
         notes.push(("links", links.to_owned()));
         if let Some(capacity) = self.member.group.arena(0).capacity() {

@@ -55,6 +55,7 @@ impl Options {
             ("ALLFOLD_STORE", self.store.as_ref().map(ToString::to_string)),
             ("ALLFOLD_JOB_ID", self.job_id.clone()),
             ("ALLFOLD_TRANSPORT", Some(keyword(&self.transport))),
+            ("ALLFOLD_RDMA_DEVICE", self.rdma_device.clone()),
             ("ALLFOLD_INTERFACE", self.interface.clone()),
             ("ALLFOLD_ADVERTISE", self.advertise.clone()),
             ("ALLFOLD_PORTS", ports.map(|it| format!("{}-{}", it.start(), it.end()))),

@@ -36,6 +36,10 @@ pub struct Options {
     pub master_port: Option<u16>,
     /// `ALLFOLD_TRANSPORT`: which kinds of link to use.
     pub transport: Transport,
+    /// `ALLFOLD_RDMA_DEVICE`: the device, port and GID index for [`Transport::Rdma`], as in `mlx5_0`,
+    /// `mlx5_0:1` or `mlx5_0:1:3`. The default is an active port, and on RoCE the v2 GID of this
+    /// rank's address.
+    pub rdma_device: Option<String>,
     /// `ALLFOLD_INTERFACE`, else `GLOO_SOCKET_IFNAME`: where to listen, as names, prefixes,
     /// addresses and CIDR ranges separated by commas. Those after a `^` are excluded.
     pub interface: Option<String>,
@@ -88,6 +92,9 @@ pub enum Transport {
     Auto,
     /// TCP everywhere.
     Tcp,
+    /// Shared memory within a host, and InfiniBand or RoCE between hosts. It needs Linux and the
+    /// feature `rdma`.
+    Rdma,
 }
 
 impl Default for Options {
@@ -100,6 +107,7 @@ impl Default for Options {
             master_addr: None,
             master_port: None,
             transport: Transport::Auto,
+            rdma_device: None,
             interface: None,
             advertise: None,
             ports: None,
@@ -154,6 +162,7 @@ impl Options {
             master_addr: variables.text("MASTER_ADDR")?,
             master_port: variables.parse("MASTER_PORT", text::parse_port)?,
             transport: variables.parse("ALLFOLD_TRANSPORT", parse_transport)?.unwrap_or_default(),
+            rdma_device: variables.text("ALLFOLD_RDMA_DEVICE")?,
             interface: variables.first(&["ALLFOLD_INTERFACE", "GLOO_SOCKET_IFNAME"])?,
             advertise: variables.text("ALLFOLD_ADVERTISE")?,
             ports: variables.parse("ALLFOLD_PORTS", text::parse_ports)?,
@@ -189,7 +198,8 @@ fn parse_transport(text: &str) -> Result<Transport, Expected> {
     match text.to_lowercase().as_str() {
         "auto" => Ok(Transport::Auto),
         "tcp" => Ok(Transport::Tcp),
-        _ => Err("auto or tcp"),
+        "rdma" => Ok(Transport::Rdma),
+        _ => Err("auto, tcp or rdma"),
     }
 }
 

@@ -101,6 +101,18 @@ fn an_algorithms_name_may_have_any_case_in_code_too() {
 }
 
 #[test]
+fn rdma_needs_its_feature_and_refuses_tls() {
+    match read("ALLFOLD_TRANSPORT= RDMA ") {
+        Ok(options) => assert!(cfg!(feature = "rdma") && options.transport == Transport::Rdma),
+        Err(error) => {
+            assert!(!cfg!(feature = "rdma") && error.to_string().contains("the feature `rdma`"))
+        }
+    }
+    let both = "ALLFOLD_TRANSPORT=rdma;ALLFOLD_TLS_CERT=a;ALLFOLD_TLS_KEY=b;ALLFOLD_TLS_CA=c";
+    assert!(read(both).unwrap_err().to_string().contains("RDMA would carry the data in the clear"));
+}
+
+#[test]
 fn a_bad_value_is_named_with_its_variable() {
     for (name, value) in [
         ("RANK", "-1"),
@@ -109,6 +121,7 @@ fn a_bad_value_is_named_with_its_variable() {
         ("ALLFOLD_STORE", "tcp://host"),
         ("ALLFOLD_STORE", "etcd://host:1"),
         ("ALLFOLD_TRANSPORT", "udp"),
+        ("ALLFOLD_RDMA_DEVICE", "mlx5_0:first"),
         ("ALLFOLD_INTERFACE", "10.0.0.0/40"),
         ("ALLFOLD_ADVERTISE", "host:0"),
         ("ALLFOLD_PORTS", "9-8"),
@@ -232,7 +245,8 @@ fn every_variable_that_is_read_is_a_known_name() {
 fn changed_settings_are_listed_as_one_would_type_them() {
     assert_eq!(read("ALLFOLD_TIMEOUT=30min;ALLFOLD_TRANSPORT=Auto").unwrap().__changed(), []);
     let variables = "RANK=1;WORLD_SIZE=2;MASTER_ADDR=a;MASTER_PORT=9;ALLFOLD_STORE=tcp://b:1;\
-        ALLFOLD_JOB_ID=j;ALLFOLD_TRANSPORT=tcp;ALLFOLD_INTERFACE=eth0;ALLFOLD_ADVERTISE=c:2;\
+        ALLFOLD_JOB_ID=j;ALLFOLD_TRANSPORT=tcp;ALLFOLD_RDMA_DEVICE=mlx5_0:1;\
+        ALLFOLD_INTERFACE=eth0;ALLFOLD_ADVERTISE=c:2;\
         ALLFOLD_PORTS=3-4;ALLFOLD_TIMEOUT=none;ALLFOLD_PEER_TIMEOUT=1.5s;ALLFOLD_SECRET=key;\
         ALLFOLD_HOST_ID=h;ALLFOLD_PRECISION=bf16-wire;ALLFOLD_ALGORITHM=ring;ALLFOLD_STREAMS=2;\
         ALLFOLD_RECONNECT=off;ALLFOLD_ZERO_COPY=on;ALLFOLD_LOG=warn;ALLFOLD_NCCL_PATH=n";

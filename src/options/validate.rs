@@ -1,11 +1,12 @@
 //! Checks settings, whether they came from variables or from code.
 
 use allfold_transport::address::Filter;
+use allfold_transport::connect::RdmaSelector;
 use allfold_transport::link::MAX_STREAMS;
 
 use super::text::{A_PORT, PORTS, parse_host_port};
 use super::variables::invalid;
-use super::{Options, StoreUrl};
+use super::{Options, StoreUrl, Transport};
 use crate::Result;
 use crate::algorithm::Algorithm;
 
@@ -44,7 +45,12 @@ impl Options {
         if self.master_port == Some(0) {
             return Err(invalid("MASTER_PORT", 0, A_PORT));
         }
+        if self.transport == Transport::Rdma && self.tls.is_some() {
+            let expected = "auto or tcp with TLS, since RDMA would carry the data in the clear";
+            return Err(invalid("ALLFOLD_TRANSPORT", "rdma", expected));
+        }
         self.check_features()?;
+        self.rdma_selector()?;
         self.master()?;
         self.advertised()?;
         self.interface_filter()?;
@@ -59,6 +65,9 @@ impl Options {
             }
             (_, Some(tls)) if !cfg!(feature = "tls") => {
                 Err(invalid("ALLFOLD_TLS_CERT", tls.certificate.display(), without("tls")))
+            }
+            _ if self.transport == Transport::Rdma && !cfg!(feature = "rdma") => {
+                Err(invalid("ALLFOLD_TRANSPORT", "rdma", without("rdma")))
             }
             _ => Ok(()),
         }
@@ -80,6 +89,12 @@ impl Options {
             Filter::parse(text).ok_or_else(|| invalid("ALLFOLD_INTERFACE", text, Filter::SYNTAX))
         };
         self.interface.as_ref().map(parse).transpose()
+    }
+
+    pub(crate) fn rdma_selector(&self) -> Result<RdmaSelector> {
+        let Some(text) = &self.rdma_device else { return Ok(RdmaSelector::default()) };
+        RdmaSelector::parse(text)
+            .ok_or_else(|| invalid("ALLFOLD_RDMA_DEVICE", text, RdmaSelector::SYNTAX))
     }
 
     /// The host in `master_addr`, and any port after it.

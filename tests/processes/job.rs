@@ -14,6 +14,15 @@ use crate::sys;
 /// The variables for each kind of link.
 pub const LINKS: [&str; 2] = ["ALLFOLD_TRANSPORT=auto", "ALLFOLD_TRANSPORT=tcp"];
 
+/// With `ALLFOLD_TEST_RDMA`, the jobs that ask for TCP use RDMA, with each rank as a host of its own.
+fn rdma_for_tcp(variables: String, rank: usize) -> String {
+    if std::env::var_os("ALLFOLD_TEST_RDMA").is_none() {
+        return variables;
+    }
+    let rdma = format!("ALLFOLD_TRANSPORT=rdma ALLFOLD_HOST_ID={rank} ALLFOLD_INTERFACE=127.0.0.1");
+    variables.replace(LINKS[1], &rdma)
+}
+
 /// A place to meet on loopback.
 #[derive(Clone)]
 pub struct Venue {
@@ -60,7 +69,7 @@ impl Job {
         let size = ranks.len();
         let start = |(rank, (command, variables))| {
             let place = format!("RANK={rank} WORLD_SIZE={size} ALLFOLD_TIMEOUT=none");
-            Process::rank(command, &format!("{place} {variables}"))
+            Process::rank(command, &format!("{place} {}", rdma_for_tcp(variables, rank)))
         };
         let mut job =
             Self { ranks: ranks.into_iter().enumerate().map(start).collect(), _venue: None };

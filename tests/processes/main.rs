@@ -21,3 +21,6 @@ mod hosts;
 // They read `/proc`.
 #[cfg(target_os = "linux")]
 mod limits;
+// They read `/sys`.
+#[cfg(all(target_os = "linux", feature = "rdma"))]
+mod rdma;

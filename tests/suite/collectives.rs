@@ -163,14 +163,23 @@ fn check_everything(context: &Context, expected: impl Fn(usize) -> LinkKind) {
     }
 }
 
-fn within_a_host(link: Transport) -> LinkKind {
-    if link == Transport::Auto { LinkKind::SharedMemory } else { LinkKind::Tcp }
+fn kind(link: Transport, is_one_host: bool) -> LinkKind {
+    match (link, is_one_host) {
+        (Transport::Auto | Transport::Rdma, true) => LinkKind::SharedMemory,
+        (Transport::Rdma, false) => LinkKind::Rdma,
+        _ => LinkKind::Tcp,
+    }
+}
+
+/// What links the ranks of a [`World`] whose hosts are not set.
+fn usual_kind(link: Transport) -> LinkKind {
+    kind(link, link != Transport::Rdma)
 }
 
 fn with_three_streams(link: Transport) {
     for size in [2, 5] {
         let world = World::new(link, size).with(|_, options| options.streams = 3);
-        world.run_together(|context| check_everything(context, |_| within_a_host(link)));
+        world.run_together(|context| check_everything(context, |_| usual_kind(link)));
     }
 }
 
@@ -186,9 +195,7 @@ fn with_mixed_hosts(link: Transport) {
             .with(|_, options| options.streams = streams)
             .run_together(|context| {
                 let own = host(context.rank());
-                check_everything(context, |peer| {
-                    if host(peer) == own { within_a_host(link) } else { LinkKind::Tcp }
-                });
+                check_everything(context, |peer| kind(link, host(peer) == own));
             });
     }
 }
@@ -196,7 +203,7 @@ fn with_mixed_hosts(link: Transport) {
 fn with_a_secret(link: Transport) {
     let world =
         World::new(link, 3).with(|_, options| options.secret = Some(Secret::new("open sesame")));
-    world.run_together(|context| check_everything(context, |_| within_a_host(link)));
+    world.run_together(|context| check_everything(context, |_| usual_kind(link)));
 }
 
 #[cfg(feature = "tls")]

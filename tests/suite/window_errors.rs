@@ -103,7 +103,7 @@ fn a_freed_part_is_an_error(link: Transport) {
             assert_says(outcome, "has freed the window");
         }
         // Over a link the signal was lost, so the fence cannot pass.
-        if link == Transport::Tcp {
+        if link != Transport::Auto {
             assert_says(third.fence(), "has freed the window");
         } else {
             context.abort("in its fence, or else by hand");

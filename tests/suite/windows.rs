@@ -98,7 +98,7 @@ fn the_target_takes_no_part(link: Transport) {
         }
         // A mapped part is reached by a copy, and the link carries none of its bytes.
         let traffic = &context.traffic()[1 - context.rank()];
-        assert_eq!(traffic.sent > MIB as u64, link == Transport::Tcp, "{traffic:?}");
+        assert_eq!(traffic.sent > MIB as u64, link != Transport::Auto, "{traffic:?}");
     });
 }
 

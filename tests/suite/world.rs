@@ -10,7 +10,7 @@ use allfold::{Context, Options, TcpDevice, Transport, ZeroCopy};
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Makes two tests of each function that takes a [`Transport`].
+/// Makes two tests of each function that takes a [`Transport`], and a third for `.ci/rdma`.
 macro_rules! on_both_links {
     ($($test:ident),* $(,)?) => {
         mod tcp {
@@ -19,6 +19,10 @@ macro_rules! on_both_links {
         mod shm {
             $(#[test] fn $test() { super::$test(allfold::Transport::Auto) })*
         }
+        #[cfg(feature = "rdma")]
+        mod rdma {
+            $(#[test] #[ignore = "needs an RDMA device"] fn $test() { super::$test(allfold::Transport::Rdma) })*
+        }
     };
 }
 
@@ -26,6 +30,9 @@ pub fn options(link: Transport) -> Options {
     let mut options = Options::default();
     (options.transport, options.timeout) = (link, PATIENCE);
     options.interface = Some("127.0.0.1".into());
+    // RDMA links only different hosts.
+    options.host_id =
+        (link == Transport::Rdma).then(|| allfold_transport::sys::random().to_string());
     options
 }
 
@@ -35,7 +42,7 @@ pub struct World(Vec<Options>);
 impl World {
     pub fn new(link: Transport, size: usize) -> Self {
         // By itself a link would copy for longer than most tests last.
-        Self(vec![options(link); size]).with(|rank, options| {
+        Self((0..size).map(|_| options(link)).collect()).with(|rank, options| {
             options.zero_copy = if rank % 2 == 0 { ZeroCopy::On } else { ZeroCopy::Auto }
         })
     }

@@ -38,7 +38,7 @@ impl RawBytes {
     }
 
     #[inline]
-    fn part(&self, offset: usize, len: usize) -> Self {
+    pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
         Self { start: self.start.wrapping_add(offset), len }
     }

@@ -13,6 +13,12 @@ impl From<TryGetError> for Malformed {
     }
 }
 
+impl From<Malformed> for std::io::Error {
+    fn from(why: Malformed) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, why)
+    }
+}
+
 /// A value with one encoding on every platform.
 pub trait Wire: Sized {
     /// Appends the value to `out`.

@@ -1,13 +1,13 @@
 //! The callee's side of the handshake.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::ConnectionHandler;
-use super::channel::{Carrier, Channel, Connection};
+use super::channel::{Carrier, Channel, Connection, over_rdma};
 use super::dial::make_resumable;
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
@@ -16,7 +16,7 @@ use super::handshake::{
 };
 use super::session::Session;
 use crate::engine::Admission;
-use crate::link::Rings;
+use crate::link::{RdmaEnd, Rings};
 use crate::security::Role;
 use crate::{EndpointId, log};
 
@@ -70,7 +70,7 @@ pub async fn answer(
     };
     match accepted {
         Accepted::Resumed(session, connection) => session.resume(connection, link),
-        Accepted::Opened { welcome, stream, session } => {
+        Accepted::Opened { welcome, stream, session, rdma } => {
             let caller = welcome.keep();
             if let Some(session) = session {
                 link =
@@ -78,7 +78,7 @@ pub async fn answer(
             }
             if stream == 0 {
                 endpoint.allow_streams(caller);
-                endpoint.handler.attach(caller, link);
+                endpoint.handler.attach(caller, over_rdma(rdma, link));
             } else {
                 endpoint.handler.attach_stream(caller, link);
             }
@@ -89,7 +89,7 @@ pub async fn answer(
 /// What a connection becomes.
 enum Accepted<'a> {
     /// A link or a stream, which is resumable if it has a session.
-    Opened { welcome: Welcome<'a>, stream: usize, session: Option<u128> },
+    Opened { welcome: Welcome<'a>, stream: usize, session: Option<u128>, rdma: Option<RdmaEnd> },
     /// The session's connection with this number.
     Resumed(Arc<Session>, u64),
 }
@@ -99,6 +99,7 @@ async fn negotiate<'a>(
     connection: &mut Connection,
     theirs: Protection,
 ) -> io::Result<(Option<Accepted<'a>>, Carrier)> {
+    let local = connection.local_address();
     let mut channel =
         Channel::secure(&mut connection.stream, endpoint, Role::Callee, endpoint.config.id, theirs)
             .await?;
@@ -106,12 +107,12 @@ async fn negotiate<'a>(
     let find = |session, role| endpoint.sessions.find(session, request.caller.id, role);
     let known = |is_known| if is_known { Answer::Linked } else { Answer::Gone };
     let (answer, accepted, rings) = match request.purpose {
-        Purpose::Open => open(endpoint, &request, None),
+        Purpose::Open => open(endpoint, &request, local, None),
         // A reset destroyed our first answer. The caller will find this connection closed, and resume.
         Purpose::OpenSession { session } if find(session, Role::Callee).is_some() => {
             (Answer::Resumable, None, None)
         }
-        Purpose::OpenSession { session } => open(endpoint, &request, Some(session)),
+        Purpose::OpenSession { session } => open(endpoint, &request, local, Some(session)),
         Purpose::Resume { session, connection } => {
             let accepted = find(session, Role::Callee).map(|it| Accepted::Resumed(it, connection));
             (known(accepted.is_some()), accepted, None)
@@ -130,6 +131,7 @@ async fn negotiate<'a>(
 fn open<'a>(
     endpoint: &'a Endpoint,
     request: &Request,
+    local: Option<IpAddr>,
     session: Option<u128>,
 ) -> (Answer, Option<Accepted<'a>>, Option<Rings>) {
     let (caller, is_first) = (&request.caller, request.stream == 0);
@@ -145,6 +147,13 @@ fn open<'a>(
         Admission::Rejected => return (Answer::Rejected, None, None),
     }
     let welcome = Welcome { handler: &*endpoint.handler, caller: caller.id, is_first };
+    let rdma = match if is_first { endpoint.open_rdma(caller, local) } else { Ok(None) } {
+        Ok(rdma) => rdma,
+        Err(error) => {
+            log!(WARN, "cannot take a rank's connection: {error}");
+            return (Answer::Unable { why: error.to_string() }, None, None);
+        }
+    };
     let offered = request
         .shared_memory
         .as_ref()
@@ -156,7 +165,11 @@ fn open<'a>(
         (None, Some(_)) => Answer::Resumable,
         (None, None) => Answer::Linked,
     };
-    (answer, Some(Accepted::Opened { welcome, stream: request.stream as usize, session }), rings)
+    (
+        answer,
+        Some(Accepted::Opened { welcome, stream: request.stream as usize, session, rdma }),
+        rings,
+    )
 }
 
 /// An admitted caller. Dropping this without `keep` tells the handler that the handshake failed.

@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use super::channel::{Channel, Connection};
 use super::endpoint::{Endpoint, or_tcp};
 use super::handshake::{
-    Answer, Greeting, Protection, Purpose, Reception, Request, check_version, invalid, preamble,
+    Answer, Greeting, Protection, Purpose, Reception, Request, check_version, preamble,
     read_preamble, read_record, write_record,
 };
-use crate::link::{Link, Rings, StreamDialler};
+use crate::link::{Link, RdmaEnd, Rings, StreamDialler};
 use crate::security::Role;
 use crate::wire::Malformed;
 use crate::{EndpointInfo, is_hang_up, log};
@@ -41,8 +41,13 @@ pub struct Call<'a> {
     pub stream_dialler: &'a (dyn Fn() -> Option<StreamDialler> + Sync),
 }
 
-/// A new link, and whether the callee has made its end resumable.
-pub type Linked = (Box<dyn Link>, bool);
+/// What a handshake has made.
+pub struct Linked {
+    pub link: Box<dyn Link>,
+    /// The callee has made its end resumable.
+    pub is_resumable: bool,
+    pub rdma: Option<RdmaEnd>,
+}
 
 impl Call<'_> {
     /// Waits for as long as the callee takes, since its process may only be stopped.
@@ -85,11 +90,13 @@ impl Call<'_> {
         let Self { endpoint, me, peer, stream, purpose, stream_dialler } = self;
         let is_first =
             stream == 0 && matches!(purpose, Purpose::Open | Purpose::OpenSession { .. });
+        let local = connection.local_address();
         let mut channel =
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
         let generation = if is_first { endpoint.handler.may_ask(peer.id) } else { Some(0) };
         let Some(generation) = generation else { return Ok(Err(Setback::SimultaneousOpen)) };
+        let rdma = if is_first { endpoint.open_rdma(peer, local)? } else { None };
         let offers = is_first && endpoint.may_share_memory_with(peer);
         let create = || or_tcp(Rings::create(endpoint.handler.endpoints_on_host()), peer);
         let (rings, shared_memory, invitation) = match offers.then(create).flatten() {
@@ -107,12 +114,15 @@ impl Call<'_> {
         let answer = read_record(&mut channel.stream()).await?;
         let shared = match answer {
             Answer::Linked | Answer::Resumable => None,
-            Answer::Shared => Some(rings.ok_or_else(|| {
-                invalid(Malformed("the other end took memory that was not offered"))
-            })?),
+            Answer::Shared => {
+                Some(rings.ok_or(Malformed("the other end took memory that was not offered"))?)
+            }
             Answer::SimultaneousOpen => return Ok(Err(Setback::SimultaneousOpen)),
             Answer::Gone => return Ok(Err(Setback::Gone)),
             Answer::Rejected => return Err(io::Error::other("it has given this rank up for lost")),
+            Answer::Unable { why } => {
+                return Err(io::Error::other(format!("at the other end, {why}")));
+            }
         };
         if invitation.is_some() && shared.is_none() {
             log!(
@@ -124,6 +134,6 @@ impl Call<'_> {
         }
         let carrier = channel.into_carrier(shared);
         let link = connection.into_link(carrier, endpoint.config.zero_copy, stream_dialler())?;
-        Ok(Ok((link, answer == Answer::Resumable)))
+        Ok(Ok(Linked { link, is_resumable: answer == Answer::Resumable, rdma }))
     }
 }

@@ -1,6 +1,7 @@
 //! A connection during its handshake, and how it becomes a link.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -8,7 +9,9 @@ use tokio::net::TcpStream;
 
 use super::endpoint::Endpoint;
 use super::handshake::Protection;
-use crate::link::{Link, Rings, ShmLink, Socket, StreamDialler, TcpLink, ZeroCopy};
+use crate::link::{
+    Link, RdmaEnd, RdmaLink, Rings, ShmLink, Socket, StreamDialler, TcpLink, ZeroCopy,
+};
 use crate::security::{Role, TlsStream, authenticate, channel_binding};
 use crate::sys::ForkGuard;
 use crate::{EndpointId, sys};
@@ -28,6 +31,10 @@ impl Connection {
         Ok(Self { _guard: guard, stream, peer_timeout })
     }
 
+    pub fn local_address(&self) -> Option<IpAddr> {
+        self.stream.local_addr().ok().map(|address| address.ip())
+    }
+
     pub fn into_link(
         self,
         carrier: Carrier,
@@ -41,6 +48,14 @@ impl Connection {
             #[cfg(feature = "tls")]
             Carrier::Tls(session) => Box::new(crate::link::TlsLink::new(socket, *session)),
         })
+    }
+}
+
+/// With an RDMA end, `link` becomes its witness. A resumable one then survives a reset as any other.
+pub fn over_rdma(end: Option<RdmaEnd>, link: Box<dyn Link>) -> Box<dyn Link> {
+    match end {
+        Some(end) => Box::new(RdmaLink::new(end, link)),
+        None => link,
     }
 }
 
@@ -70,15 +85,19 @@ impl<'a> Channel<'a> {
         callee: EndpointId,
         theirs: Protection,
     ) -> io::Result<Self> {
+        let lopsided = |what, theirs| {
+            let which = if theirs { "the other end" } else { "this end" };
+            let why = format!("only {which} uses {what}: configure it on every rank, or on none");
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
+        };
+        if theirs.has_rdma() != endpoint.protection().has_rdma() {
+            return lopsided("RDMA", theirs.has_rdma());
+        }
         let mut channel = match (&endpoint.tls, theirs.has_tls(), role) {
             (None, false, _) => Self::Plain(stream),
             (Some(tls), true, Role::Caller) => Self::Tls(Box::new(tls.connect(stream).await?)),
             (Some(tls), true, Role::Callee) => Self::Tls(Box::new(tls.accept(stream).await?)),
-            (_, theirs, _) => {
-                let which = if theirs { "the other end" } else { "this end" };
-                let why = format!("only {which} uses TLS: configure it on every rank, or on none");
-                return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-            }
+            (_, theirs, _) => return lopsided("TLS", theirs),
         };
         let secret = endpoint.config.secret.as_ref();
         if secret.is_some() || theirs.has_secret() {

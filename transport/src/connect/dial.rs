@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::Call;
+use super::call::{Call, Linked};
+use super::channel::over_rdma;
 use super::endpoint::Endpoint;
 use super::handshake::Purpose;
 use super::retry::persist;
-use crate::link::{Link, LinkKind, MAX_STREAMS, StreamDialler};
+use crate::link::{Capabilities, Link, MAX_STREAMS, StreamDialler};
 use crate::security::Role;
 use crate::{EndpointId, EndpointInfo, Loss, log, sys};
 
@@ -29,10 +30,10 @@ impl Dialler {
             Err(loss) if handler.is_wanted(peer.id) => return handler.dial_failed(peer.id, loss),
             _ => return,
         };
-        let kind = link.capabilities().kind;
+        let Capabilities { kind, stripes, .. } = link.capabilities();
         log!(DEBUG, host = peer.host, pid = peer.pid, ?kind, "linked to a peer");
         handler.attach(peer.id, link);
-        if kind != LinkKind::SharedMemory {
+        if stripes {
             for stream in 1..self.endpoint.config.streams.min(MAX_STREAMS) {
                 if !self.add_stream(stream).await {
                     break;
@@ -67,15 +68,18 @@ impl Dialler {
         let stream_dialler = &|| may_grow.then(|| self.stream_dialler());
         let call = Call { endpoint, me, peer, stream, purpose, stream_dialler };
         let linked = persist(call, endpoint.config.peer_timeout, is_wanted).await?;
-        Ok(linked.map(|(link, is_resumable)| match session.filter(|_| is_resumable) {
-            Some(session) => make_resumable(
-                endpoint,
-                (session, peer.id, Role::Caller),
-                stream,
-                Some(peer.clone()),
-                link,
-            ),
-            None => link,
+        Ok(linked.map(|Linked { link, is_resumable, rdma }| {
+            let link = match session.filter(|_| is_resumable) {
+                Some(session) => make_resumable(
+                    endpoint,
+                    (session, peer.id, Role::Caller),
+                    stream,
+                    Some(peer.clone()),
+                    link,
+                ),
+                None => link,
+            };
+            over_rdma(rdma, link)
         }))
     }
 
@@ -115,7 +119,7 @@ pub fn make_resumable(
             let linked = persist(call, limit, || true).await.map_err(|loss| {
                 log!(DEBUG, host = peer.host, pid = peer.pid, ?loss, "cannot reconnect");
             })?;
-            Ok(linked.map(|(link, _)| link))
+            Ok(linked.map(|linked| linked.link))
         };
         session.keep_connected(round_trip, dial).await;
     });

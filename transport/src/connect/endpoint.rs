@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::ConnectionHandler;
 use super::handshake::Protection;
 use super::session::Sessions;
-use crate::link::{MAX_STREAMS, ZeroCopy};
+use super::{ConnectionHandler, Rdma};
+use crate::link::{MAX_STREAMS, RdmaEnd, ZeroCopy};
 use crate::security::{Secret, Tls, TlsContext};
 use crate::{EndpointId, EndpointInfo, log};
 
@@ -26,6 +27,8 @@ pub struct Config {
     pub peer_timeout: Duration,
     /// Whether to offer and accept shared memory.
     pub shared_memory: bool,
+    /// The devices for links to other hosts, in place of TCP. They carry the bytes in the clear.
+    pub rdma: Option<Arc<Rdma>>,
     /// How many TCP connections a dial makes at first, up to 64.
     pub streams: usize,
     /// Whether large sends avoid a copy.
@@ -60,12 +63,27 @@ impl Endpoint {
     }
 
     pub fn protection(&self) -> Protection {
-        Protection::new(self.tls.is_some(), self.config.secret.is_some())
+        Protection::new(
+            self.tls.is_some(),
+            self.config.secret.is_some(),
+            self.config.rdma.is_some(),
+        )
+    }
+
+    /// This end of an RDMA link to `peer`, if there should be one. `local` is our end of the route.
+    pub fn open_rdma(
+        &self,
+        peer: &EndpointInfo,
+        local: Option<IpAddr>,
+    ) -> io::Result<Option<RdmaEnd>> {
+        let rdma = self.config.rdma.as_ref().filter(|_| self.config.host_id != peer.host_id);
+        rdma.map(|rdma| rdma.open_end(local, self.config.peer_timeout)).transpose()
     }
 
     pub fn may_share_memory_with(&self, peer: &EndpointInfo) -> bool {
         let why = match (self.config.shared_memory, self.config.host_id == peer.host_id) {
             (true, true) => return true,
+            (true, false) if self.config.rdma.is_some() => return false,
             (true, false) => "it is on another host",
             (false, _) => "shared memory is turned off",
         };

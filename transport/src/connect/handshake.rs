@@ -27,15 +27,15 @@ pub const VERSION: u32 = 2;
 const MAGIC: [u8; 8] = *b"allfold\0";
 const MAX_RECORD: usize = 16 << 10;
 
-/// Whether an endpoint requires TLS, and whether it requires a secret.
+/// Whether an endpoint requires TLS, a secret, and RDMA between hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Protection(u8);
 
 wire!(struct Protection { 0 });
 
 impl Protection {
-    pub(super) fn new(tls: bool, secret: bool) -> Self {
-        Self(u8::from(tls) | u8::from(secret) << 1)
+    pub(super) fn new(tls: bool, secret: bool, rdma: bool) -> Self {
+        Self(u8::from(tls) | u8::from(secret) << 1 | u8::from(rdma) << 2)
     }
 
     pub(super) fn has_tls(self) -> bool {
@@ -44,6 +44,10 @@ impl Protection {
 
     pub(super) fn has_secret(self) -> bool {
         self.0 & 2 != 0
+    }
+
+    pub(super) fn has_rdma(self) -> bool {
+        self.0 & 4 != 0
     }
 }
 
@@ -111,7 +115,7 @@ wire!(enum Purpose {
 });
 
 /// The callee's last record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
     /// This connection is now a link.
     Linked,
@@ -125,9 +129,22 @@ pub enum Answer {
     Rejected,
     /// This connection is now the first of a resumable link.
     Resumable,
+    /// The callee cannot make its end of an RDMA link.
+    Unable {
+        /// The cause, and what to do about it.
+        why: String,
+    },
 }
 
-wire!(enum Answer { 0 => Linked {}, 1 => Shared {}, 2 => SimultaneousOpen {}, 3 => Gone {}, 4 => Rejected {}, 5 => Resumable {} });
+wire!(enum Answer {
+    0 => Linked {},
+    1 => Shared {},
+    2 => SimultaneousOpen {},
+    3 => Gone {},
+    4 => Rejected {},
+    5 => Resumable {},
+    6 => Unable { why },
+});
 
 pub(super) fn preamble() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
@@ -138,7 +155,7 @@ pub async fn read_preamble(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<
     let mut magic = [0; MAGIC.len()];
     stream.read_exact(&mut magic).await?;
     if magic != MAGIC {
-        return Err(invalid(Malformed("the other end does not speak allfold's protocol")));
+        return Err(Malformed("the other end does not speak allfold's protocol").into());
     }
     stream.read_u32_le().await
 }
@@ -147,11 +164,11 @@ pub async fn read_preamble(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<
 pub async fn read_record<T: Wire>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let len = stream.read_u32_le().await? as usize;
     if len > MAX_RECORD {
-        return Err(invalid(Malformed("a handshake record is longer than 16 KiB")));
+        return Err(Malformed("a handshake record is longer than 16 KiB").into());
     }
     let mut bytes = vec![0; len];
     stream.read_exact(&mut bytes).await?;
-    T::decode(&bytes).map_err(invalid)
+    Ok(T::decode(&bytes)?)
 }
 
 /// Sends `before` and then `record`, in one write.
@@ -163,10 +180,6 @@ pub(super) async fn write_record(
     record.encode().put(&mut before);
     stream.write_all(&before).await?;
     stream.flush().await
-}
-
-pub(super) fn invalid(why: Malformed) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, why)
 }
 
 /// Fails unless the other end's version is ours.
@@ -189,7 +202,8 @@ mod tests {
     /// The usual handshake is pinned whole, on a socket, in the crate's network tests.
     #[test]
     fn the_other_turns_have_their_golden_bytes() {
-        assert_eq!([Protection::new(true, false).0, Protection::new(false, true).0], [1, 2]);
+        let bits = [0, 1, 2].map(|bit| Protection::new(bit == 0, bit == 1, bit == 2).0);
+        assert_eq!(bits, [1, 2, 4]);
         assert_golden::<Reception>("01", "Stranger");
         assert_golden::<Reception>("02 02000000 6e6f", r#"Unable { why: "no" }"#);
         for (byte, answer) in [
@@ -198,6 +212,7 @@ mod tests {
             ("03", "Gone"),
             ("04", "Rejected"),
             ("05", "Resumable"),
+            ("06 02000000 6e6f", r#"Unable { why: "no" }"#),
         ] {
             assert_golden::<Answer>(byte, answer);
         }
@@ -213,6 +228,11 @@ mod tests {
             "0100000000000000 02000000 03000000 04000000000000000000000000000000 05000000",
             "RingsHandle { memory: ShmHandle { place: Place { name: 1, pid: 2, descriptor: 3 }, \
              nonce: 4 }, bulk: 5 }",
+        );
+        assert_golden::<crate::sys::rdma::QueueAddress>(
+            "02 03000000000000000000000000000000 0400 05 01 06000000 07000000 0800000000000000 09000000",
+            "QueueAddress { fabric: RoceV2Ipv4, gid: 3, lid: 4, mtu: 5, is_global: 1, number: 6, \
+             first_packet: 7, ring: 8, key: 9 }",
         );
     }
 }

@@ -10,12 +10,14 @@ mod connector;
 mod dial;
 mod endpoint;
 pub mod handshake;
+mod rdma;
 mod retry;
 mod session;
 
 pub use connector::Connector;
 pub use endpoint::{Config, DEFAULT_PEER_TIMEOUT};
 pub use handshake::VERSION;
+pub use rdma::{Rdma, RdmaSelector};
 
 use std::io;
 use std::sync::Arc;

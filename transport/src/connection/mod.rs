@@ -35,8 +35,10 @@ pub(crate) struct Connection {
     last_report: LinkReport,
     reader: FrameReader,
     writer: FrameWriter,
-    /// The link is in memory: it is always worth reading, and what it has taken has arrived.
+    /// What the link has taken has arrived.
     is_in_memory: bool,
+    /// The link is always worth reading.
+    is_polled: bool,
     /// A read may find something.
     readable: bool,
     /// The link has failed. That is reported once all that the peer sent has been read.
@@ -78,6 +80,7 @@ impl Connection {
         }
         let capabilities = link.capabilities();
         (self.kind, self.is_in_memory) = (Some(capabilities.kind), capabilities.is_in_memory);
+        self.is_polled = capabilities.is_polled;
         self.link = Some(if capabilities.stripes { Box::new(Striped::new(link)) } else { link });
         self.readable = true;
         true
@@ -148,7 +151,7 @@ impl Connection {
 /// Reading.
 impl Connection {
     pub fn may_be_readable(&self) -> bool {
-        self.readable || self.is_in_memory
+        self.readable || self.is_polled
     }
 
     /// The next thing that the peer has sent.

@@ -2,6 +2,7 @@
 
 mod copy_trial;
 mod local;
+mod rdma;
 mod report;
 mod resumable;
 mod shm;
@@ -18,6 +19,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use local::local;
+pub(crate) use rdma::{DEPTH, RING_LEN, RdmaEnd, RdmaLink};
 pub use report::LinkReport;
 pub use resumable::{Redial, Resumable};
 pub use shm::fetch;
@@ -43,6 +45,8 @@ pub enum LinkKind {
     Tcp,
     /// TLS over a TCP connection.
     Tls,
+    /// Rings that RDMA devices copy between hosts.
+    Rdma,
 }
 
 /// What a link can do. The engine acts on these, and only reports the kind.
@@ -50,8 +54,10 @@ pub enum LinkKind {
 pub struct Capabilities {
     /// What carries the bytes.
     pub kind: LinkKind,
-    /// Reading costs no system call, and the bytes that it has taken have arrived.
+    /// The bytes that it has taken have arrived.
     pub is_in_memory: bool,
+    /// Reading costs no system call, and its source reports new bytes only after [`Link::arm`].
+    pub is_polled: bool,
     /// It may be one of several streams to its peer.
     pub stripes: bool,
     /// The shortest body for which [`Link::write_zero_copy`] beats a copy. It may change.
@@ -65,7 +71,7 @@ pub struct Capabilities {
 impl Capabilities {
     /// Those of a link through memory.
     pub const fn in_memory(kind: LinkKind) -> Self {
-        Self { is_in_memory: true, stripes: false, ..Self::socket(kind) }
+        Self { is_in_memory: true, is_polled: true, stripes: false, ..Self::socket(kind) }
     }
 
     /// Those of a link through a socket, which copies.
@@ -73,6 +79,7 @@ impl Capabilities {
         Self {
             kind,
             is_in_memory: false,
+            is_polled: false,
             stripes: true,
             zero_copy_from: usize::MAX,
             single_copy_from: usize::MAX,
@@ -124,6 +131,7 @@ pub trait Link: Send {
     }
 
     /// Pushes on what the link took but still holds. True once all of it has left this process.
+    /// Over RDMA it has then passed to the device, which sends it only while the link lives.
     fn flush(&mut self) -> io::Result<bool> {
         Ok(true)
     }

@@ -19,12 +19,16 @@ pub struct LinkReport {
     pub reconnections: Option<u64>,
     /// Whether large sends are copied, and why.
     pub copying: String,
+    /// The device, port and GID that carry its bytes, if RDMA does.
+    pub rdma: Option<String>,
 }
 
 impl fmt::Display for LinkReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { round_trip, streams, reconnections, copying, .. } = self;
-        if *streams == 0 {
+        if let Some(route) = &self.rdma {
+            return write!(f, "RDMA through {route}; {copying}");
+        } else if *streams == 0 {
             return write!(f, "shared memory; {copying}");
         }
         let plural = if *streams == 1 { "" } else { "s" };

@@ -114,7 +114,7 @@ impl Socket {
 
     pub(super) fn report(&self, copying: String) -> LinkReport {
         let (peer_address, round_trip) = (self.stream.peer_addr().ok(), self.round_trip());
-        LinkReport { peer_address, round_trip, streams: 1, reconnections: None, copying }
+        LinkReport { peer_address, round_trip, streams: 1, copying, ..LinkReport::default() }
     }
 
     pub(super) fn check_host(&mut self) -> io::Result<()> {

@@ -33,12 +33,15 @@
 //! - `affinity()` and `cpu_quota()`: the cores that this thread may run on, and how many of them
 //!   its control group may keep busy.
 //! - `preemptions()`: how often this thread has lost its core without sleeping.
+//!
+//! With the feature `rdma`, Linux also provides `verbs`, which implements the traits in [`rdma`].
 
 #[cfg(not(target_os = "linux"))]
 mod not_linux;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
+pub mod rdma;
 mod shared_memory;
 
 use std::io;

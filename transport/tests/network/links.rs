@@ -13,11 +13,22 @@ use crate::rig::{
     PATIENCE, Pair, config, eventually, fill, pair, read_to_end, sharing, write_zero_copy,
 };
 
+/// With `ALLFOLD_TEST_RDMA`, the only kind is RDMA on this host's device.
 fn every_kind(test: impl Fn(&dyn Fn() -> Pair)) {
     let of_kind = |kind, pair: Pair| {
         assert_eq!((pair.0.capabilities().kind, pair.1.capabilities().kind), (kind, kind));
         pair
     };
+    // The model of a device signals through a Unix socket.
+    #[cfg(unix)]
+    {
+        use crate::rdma::{host, model::Network, on_the_device, ready};
+        if std::env::var_os("ALLFOLD_TEST_RDMA").is_some() {
+            return test(&|| ready(pair(on_the_device(), on_the_device())));
+        }
+        let network = Network::new();
+        test(&|| ready(pair(host(network.adapter()), host(network.adapter()))));
+    }
     test(&|| of_kind(LinkKind::Tcp, pair(config(), config())));
     test(&|| of_kind(LinkKind::SharedMemory, pair(sharing(), sharing())));
     #[cfg(feature = "tls")]

@@ -85,6 +85,7 @@ pub fn config() -> Config {
         host_id: "here".to_owned(),
         peer_timeout: PATIENCE,
         shared_memory: false,
+        rdma: None,
         streams: 1,
         zero_copy: ZeroCopy::On,
         reconnect: false,

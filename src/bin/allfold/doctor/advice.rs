@@ -16,6 +16,10 @@ pub fn for_rendezvous(error: &Error) -> &'static str {
         Error::Disagreement { .. } => {
             "Give every rank the same version of allfold and the same settings."
         }
+        Error::System { action, .. } if action.contains("RDMA") => {
+            "`ibv_devinfo` shows this host's RDMA devices and their ports. To run without RDMA, \
+             unset ALLFOLD_TRANSPORT on every rank."
+        }
         Error::System { .. } => {
             "Check that no other process holds the port, and that this host's limits on open \
              files and threads are not too low."
@@ -26,6 +30,11 @@ pub fn for_rendezvous(error: &Error) -> &'static str {
         }
     }
 }
+
+/// For a pair that fails while its data goes over RDMA.
+pub const FOR_RDMA: &str = "A pair can meet over TCP and still not reach each other over RDMA. \
+    Compare the ranks' `rdma` lines, try those ports with `ibv_rc_pingpong`, and choose others with \
+    ALLFOLD_RDMA_DEVICE.";
 
 pub fn for_pair(Failure { stage, error }: &Failure) -> &'static str {
     match (stage, error) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use allfold::{Context, Error, Options, Peer};
+use allfold::{Context, Error, LinkKind, Options, Peer};
 use serde::{Deserialize, Serialize};
 
 use super::advice;
@@ -71,11 +71,15 @@ impl Report {
             error: outcome.as_ref().err().map(|failure| failure.error.to_string()),
         };
         let failures = || findings.iter().filter_map(|finding| finding.outcome.as_ref().err());
+        let has_rdma_failed = (findings.iter())
+            .any(|it| it.outcome.is_err() && traffic[it.peer].link == Some(LinkKind::Rdma));
+        let advice =
+            failures().map(advice::for_pair).chain(has_rdma_failed.then_some(advice::FOR_RDMA));
         Self {
             ok: failures().next().is_none(),
             ranks: vec![Rank { host: Some(host.clone()), notes, ..Rank::new(options) }],
             pairs: findings.iter().map(pair).collect(),
-            advice: failures().map(|failure| advice::for_pair(failure).to_owned()).collect(),
+            advice: advice.map(str::to_owned).collect(),
             ..Self::default()
         }
     }

@@ -6,6 +6,8 @@ mod pipe_quota;
 mod remote;
 mod scheduler;
 mod tcp;
+#[cfg(feature = "rdma")]
+pub mod verbs;
 mod zero_copy;
 
 pub use memfd::{Opening, POPULATE, allocate, keep_from_children};

@@ -1,0 +1,116 @@
+//! Opens devices, and asks them about their ports.
+
+use std::ffi::CStr;
+use std::io::{self, ErrorKind};
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+
+use super::ffi::*;
+use super::library::{Library, Owned, check};
+use super::memory::explain_limit;
+use super::queue_pair::VerbsQueuePair;
+use crate::sys::rdma::{Adapter, Fabric, Gid, Port, QueuePair};
+
+/// The most GIDs in use on one device. The kernel takes a table of at most 64 KiB.
+const MAX_GIDS: usize = 2047;
+
+pub struct VerbsAdapter {
+    pub library: &'static Library,
+    pub context: Owned<ibv_context>,
+    name: String,
+}
+
+/// Leaves out the devices that cannot be opened, unless that is all of them.
+pub fn open_adapters() -> io::Result<Vec<Arc<dyn Adapter>>> {
+    let library = Library::load()?;
+    let (mut adapters, mut refusal, mut count) = (Vec::<Arc<dyn Adapter>>::new(), None, 0);
+    // SAFETY: the list has `count` devices, and an open device outlives it.
+    unsafe {
+        let list = (library.ibv_get_device_list)(&mut count);
+        if list.is_null() {
+            // A kernel without RDMA has no list. Any other cause deserves its own words.
+            let error = io::Error::last_os_error();
+            return if error.kind() == ErrorKind::Unsupported { Ok(adapters) } else { Err(error) };
+        }
+        let devices = std::slice::from_raw_parts(list, count as usize).iter();
+        // iWARP and Amazon's EFA cannot connect queue pairs as InfiniBand and RoCE do.
+        for &device in devices.filter(|&&device| (*device).transport_type == IBV_TRANSPORT_IB) {
+            let name = CStr::from_ptr((*device).name.as_ptr()).to_string_lossy().into_owned();
+            match Owned::new((library.ibv_open_device)(device), library.ibv_close_device) {
+                Ok(context) => adapters.push(Arc::new(VerbsAdapter { library, context, name })),
+                Err(error) => {
+                    let why = format!(
+                        "cannot open {name}: {}. Check this user's access to /dev/infiniband, and \
+                         `ulimit -l`",
+                        crate::sys::explain(&error)
+                    );
+                    refusal = Some(io::Error::new(error.kind(), why));
+                }
+            }
+        }
+        (library.ibv_free_device_list)(list);
+    }
+    refusal.filter(|_| adapters.is_empty()).map_or(Ok(adapters), Err)
+}
+
+impl VerbsAdapter {
+    fn gid_table(&self) -> io::Result<Vec<ibv_gid_entry>> {
+        let mut table = vec![ibv_gid_entry::default(); MAX_GIDS];
+        let (query, size) = (self.library._ibv_query_gid_table, size_of::<ibv_gid_entry>());
+        // SAFETY: the table has room for that many entries of that size.
+        let count = unsafe { query(self.context.as_ptr(), table.as_mut_ptr(), MAX_GIDS, 0, size) };
+        let failure = |_| io::Error::from_raw_os_error(-count as i32);
+        table.truncate(count.try_into().map_err(failure)?);
+        Ok(table)
+    }
+
+    fn port(&self, number: u8, table: &[ibv_gid_entry]) -> io::Result<Port> {
+        let mut port = _compat_ibv_port_attr::default();
+        // SAFETY: `port` is writable.
+        check(unsafe { (self.library.ibv_query_port)(self.context.as_ptr(), number, &mut port) })?;
+        Ok(Port {
+            number,
+            is_active: port.state == IBV_PORT_ACTIVE,
+            lid: port.lid,
+            mtu: port.active_mtu as u8,
+            is_global: port.link_layer == IBV_LINK_LAYER_ETHERNET
+                || port.flags & IBV_QPF_GRH_REQUIRED != 0,
+            gids: table.iter().filter(|it| it.port_num == number.into()).filter_map(gid).collect(),
+        })
+    }
+}
+
+/// `None` if its index is too high for a queue pair to name.
+fn gid(entry: &ibv_gid_entry) -> Option<Gid> {
+    let address = Ipv6Addr::from(entry.gid);
+    let fabric = match entry.gid_type {
+        IBV_GID_TYPE_IB => Fabric::InfiniBand,
+        IBV_GID_TYPE_ROCE_V1 => Fabric::RoceV1,
+        _ if address.to_canonical().is_ipv4() => Fabric::RoceV2Ipv4,
+        _ => Fabric::RoceV2Ipv6,
+    };
+    Some(Gid { index: entry.gid_index.try_into().ok()?, address, fabric })
+}
+
+impl Adapter for VerbsAdapter {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn ports(&self) -> io::Result<Vec<Port>> {
+        let table = self.gid_table()?;
+        // The first number that is refused is past the last port.
+        Ok((1..=u8::MAX).map_while(|number| self.port(number, &table).ok()).collect())
+    }
+
+    fn queue_pair(
+        self: Arc<Self>,
+        port: &Port,
+        gid: &Gid,
+        ring_len: usize,
+        depth: usize,
+    ) -> io::Result<Box<dyn QueuePair>> {
+        let made = VerbsQueuePair::new(self, port, gid, ring_len, depth as u32);
+        Ok(Box::new(made.map_err(|error| explain_limit(error, 2 * ring_len))?))
+    }
+}

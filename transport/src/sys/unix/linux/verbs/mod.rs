@@ -1,0 +1,9 @@
+//! RDMA devices, through libibverbs.
+
+mod adapter;
+mod ffi;
+mod library;
+mod memory;
+mod queue_pair;
+
+pub use adapter::open_adapters;
