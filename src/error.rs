@@ -57,7 +57,7 @@ pub enum Error {
         "recv failed: the message from rank {rank} has {length} bytes, but the buffer holds {capacity}"
     )]
     #[non_exhaustive]
-    TooLong { rank: usize, length: usize, capacity: usize },
+    TooLong { rank: usize, tag: u32, length: usize, capacity: usize },
 
     /// A rank ended the group on purpose.
     #[error("{operation} failed: rank {rank} aborted the group: {reason}")]
@@ -149,6 +149,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// The ranks that the error names as its cause, such as those that are lost, late or in
+    /// different calls. It is empty if the cause is not a rank.
+    pub fn ranks(&self) -> Vec<usize> {
+        match self {
+            Self::PeerLost { peer, .. } | Self::Unreachable { peer, .. } => vec![peer.rank],
+            Self::TooLong { rank, .. }
+            | Self::Aborted { rank, .. }
+            | Self::Evicted { rank, .. } => vec![*rank],
+            Self::TimedOut { ranks, .. } | Self::Rendezvous { ranks, .. } => ranks.clone(),
+            Self::Mismatch { ranks, .. } | Self::Disagreement { ranks, .. } => ranks.to_vec(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The error of the store called `store`.
     pub fn store(store: impl fmt::Display, reason: impl fmt::Display) -> Self {
         Self::Store { store: store.to_string(), reason: reason.to_string() }

@@ -43,12 +43,12 @@ pub mod store;
 mod tensor;
 
 pub use context::{
-    CallRecord, Context, LinkKind, Outcome, Pending, Request, Scope, Shrunk, TcpDevice, Traffic,
-    Window,
+    CallRecord, Context, InFlight, LinkKind, Message, Outcome, Pending, Request, Scope, Shrunk,
+    TcpDevice, Traffic, Window, wait_any,
 };
 pub use dtype::{DType, Element, F8E4M3, F8E5M2, bf16, f16};
 pub use error::{Error, Operation, Peer, Result};
-pub use execute::Received;
+pub use execute::{Filter, Received};
 #[doc(hidden)]
 pub use options::text as __text;
 pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport, ZeroCopy};

@@ -1,13 +1,13 @@
 //! Borrowed elements, whose type may be known only at run time.
 
 use std::marker::PhantomData;
-use std::ptr;
+use std::{ptr, slice};
 
 use crate::{DType, Element};
 
 /// Elements that a call reads.
 ///
-/// Slices, vectors and arrays convert to it, so only a caller that learns the dtype at run time
+/// Slices, vectors, arrays and scalars convert to it, so only a caller that learns the dtype at run time
 /// needs to name it.
 #[derive(Debug, Clone, Copy)]
 pub struct Tensor<'a> {
@@ -134,7 +134,7 @@ enum Flaw {
 
 /// Elements that a call writes, and may read first.
 ///
-/// Mutable slices, vectors and arrays convert to it, so only a caller that learns the dtype at run
+/// Mutable slices, vectors, arrays and scalars convert to it, so only a caller that learns the dtype at run
 /// time needs to name it.
 #[derive(Debug)]
 pub struct TensorMut<'a>(
@@ -203,7 +203,7 @@ impl<'a> TensorMut<'a> {
     /// The bytes of a tensor that has passed its check. Only 0 and 1 may be written to a `bool`'s.
     pub(crate) fn into_bytes(self) -> &'a mut [u8] {
         // SAFETY: it is an exclusive borrow of initialised elements, which have no padding.
-        unsafe { std::slice::from_raw_parts_mut(self.as_ptr().cast_mut(), self.byte_len()) }
+        unsafe { slice::from_raw_parts_mut(self.as_ptr().cast_mut(), self.byte_len()) }
     }
 
     #[inline]
@@ -246,6 +246,24 @@ macro_rules! from_container {
             }
         }
     };
+}
+
+impl<'a, T: Element> From<&'a T> for Tensor<'a> {
+    fn from(scalar: &'a T) -> Self {
+        slice::from_ref(scalar).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut T> for Tensor<'a> {
+    fn from(scalar: &'a mut T) -> Self {
+        slice::from_ref(scalar).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut T> for TensorMut<'a> {
+    fn from(scalar: &'a mut T) -> Self {
+        slice::from_mut(scalar).into()
+    }
 }
 
 from_container!([T]);

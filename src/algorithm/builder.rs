@@ -15,7 +15,7 @@ pub(super) struct Builder<'a> {
     wire_reserved: usize,
     /// The index of the first transfer that no `Wait` follows.
     in_flight: Option<usize>,
-    /// In the last exchange, this rank's operand comes first.
+    /// In the last reducing transfer, this rank's operand comes first.
     is_left: bool,
 }
 
@@ -74,12 +74,20 @@ impl<'a> Builder<'a> {
     }
 
     pub fn recv_reduce(&mut self, from: usize, with: Span, into: Span) {
+        self.is_left = true;
         // An empty message needs no kernel, and a barrier has none.
         if into.len == 0 {
             self.recv(from, into);
         } else {
             self.start(Step::RecvReduce { from, with, into });
         }
+    }
+
+    /// Like [`Self::recv_reduce`], where the message is the left operand, as a scan needs. It is the
+    /// only reducing transfer before the next wait.
+    pub fn recv_prefix(&mut self, from: usize, with: Span, into: Span) {
+        self.recv_reduce(from, with, into);
+        self.is_left = false;
     }
 
     /// The only exchange before the next wait. `is_left` says that this rank's operand comes first.
@@ -120,19 +128,17 @@ impl<'a> Builder<'a> {
         // The messages are dead once reduced, so their room is not reserved.
         let mut free = self.reserved;
         for index in first..self.schedule.steps.len() {
-            let (from, message, left, right, into) = match self.schedule.steps[index] {
+            let (from, message, with, into) = match self.schedule.steps[index] {
                 Step::RecvReduce { from, with, into } => {
                     let message = self.room_at(free, into.len);
                     free += into.len;
-                    (from, message, with, message, into)
+                    (from, message, with, into)
                 }
-                Step::Exchange { peer, with, into, spare } => {
-                    let (left, right) = if self.is_left { (with, spare) } else { (spare, with) };
-                    (peer, spare, left, right, into)
-                }
+                Step::Exchange { peer, with, into, spare } => (peer, spare, with, into),
                 _ => continue,
             };
             self.schedule.steps[index] = Step::Recv { from, into: message };
+            let (left, right) = if self.is_left { (with, message) } else { (message, with) };
             self.reduce(left, right, into);
         }
     }

@@ -17,6 +17,8 @@ pub(crate) fn select(
     forced: Option<Algorithm>,
     arena: Option<usize>,
 ) -> Plan {
+    // A rank must have room to publish a record for each of the others.
+    let arena = arena.filter(|&capacity| shape.element_bytes * (shape.size - 1) <= capacity);
     if let Some((algorithm, capacity)) = select_in_arena(shape, hosts, forced).zip(arena) {
         return Plan::in_arena(algorithm, shape, capacity);
     }

@@ -17,7 +17,7 @@ pub(crate) struct Shape {
     pub output: Blocks,
     /// The input lies in `Space::Output`: all of it, or for an all-gather this rank's block.
     pub in_place: bool,
-    /// Bytes in an element as it travels.
+    /// Bytes in an element as it travels. A reduction's record counts as one element.
     pub element_bytes: usize,
     pub mode: ReduceMode,
 }
@@ -88,6 +88,18 @@ impl Blocks {
         match self {
             Self::Even(len) => index * len..(index + 1) * len,
             Self::Uneven(bounds) => bounds[index]..bounds[index + 1],
+        }
+    }
+
+    /// The same layout, counted in runs of `unit` elements. The error is a length that they do not fill.
+    pub fn in_units_of(&self, unit: usize) -> Result<Self, usize> {
+        let divide = |len: usize| if len.is_multiple_of(unit) { Ok(len / unit) } else { Err(len) };
+        match self {
+            Self::Even(len) => divide(*len).map(Self::Even),
+            Self::Uneven(bounds) => {
+                let counts = bounds.windows(2).map(|b| divide(b[1] - b[0]));
+                Ok(Self::uneven(&counts.collect::<Result<Vec<_>, _>>()?))
+            }
         }
     }
 

@@ -48,6 +48,27 @@ impl RequestHandle {
         outcome.map_or(Poll::Pending, Poll::Ready).map_err(|error| self.member.report(*error))
     }
 
+    /// Whether the call has succeeded, if it has ended. `has_succeeded` says that of a request.
+    pub fn peek(&self, has_succeeded: impl FnOnce(RequestId) -> Option<bool>) -> Option<bool> {
+        self.id.as_ref().map_or(Some(false), |&id| has_succeeded(id))
+    }
+
+    /// Like [`peek`](Self::peek), and has `waker` woken when the call ends. It stays unsettled.
+    pub fn watch(&self, waker: &Waker) -> Option<bool> {
+        let mut waker = Some(waker.clone());
+        let outcome = self.lock().map(|(mut locked, id)| locked.poll(id, &mut waker));
+        contain(|| drop(waker));
+        outcome.map_or(Some(false), |outcome| Some(outcome?.is_ok()))
+    }
+
+    pub fn shares_device(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.member.endpoint, &other.member.endpoint)
+    }
+
+    pub fn lock_device(&self) -> Result<Locked<'_>> {
+        self.member.endpoint.lock(self.operation)
+    }
+
     pub fn cancel(&self) {
         self.settle(|locked, id| {
             locked.cancel(id);
@@ -58,7 +79,7 @@ impl RequestHandle {
     /// Takes the lock, even if the group is closed: its requests still have their outcomes.
     fn lock(&self) -> Result<(Locked<'_>, RequestId), Box<Error>> {
         let id = self.id.clone()?;
-        Ok((self.member.endpoint.lock(self.operation)?, id))
+        Ok((self.lock_device()?, id))
     }
 
     /// Marks the request as settled if `outcome` finds that it has ended.
@@ -89,6 +110,14 @@ impl std::fmt::Debug for RequestHandle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.operation.fmt(f)
     }
+}
+
+/// Whether waiting for each call in turn, up to the first error, would not block.
+pub(super) fn have_ended(
+    handles: &[Arc<RequestHandle>],
+    has_succeeded: impl FnMut(&Arc<RequestHandle>) -> Option<bool>,
+) -> bool {
+    handles.iter().map(has_succeeded).find(|&it| it != Some(true)) != Some(None)
 }
 
 /// The requests of one scope. Dropping it ends them all.

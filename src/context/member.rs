@@ -104,6 +104,12 @@ impl Member {
         outcome.map_err(|error| self.report(*error))
     }
 
+    /// Like [`Self::wait_to_the_end`], but cancels the request unless it finishes at once.
+    pub fn test_once(&self, locked: Locked<'_>, id: RequestId) -> Option<Result<Received>> {
+        let outcome = Blocking { locked, id }.locked.wait(id, Some(Instant::now()))?;
+        Some(outcome.map_err(|error| self.report(*error)))
+    }
+
     /// True the first time.
     pub fn note_reported(&self) -> bool {
         !self.reported.swap(true, Relaxed)

@@ -1,5 +1,6 @@
 //! What users call.
 
+mod any;
 pub(crate) mod describe;
 mod device;
 mod diagnostics;
@@ -8,7 +9,9 @@ mod groups;
 mod handle;
 mod member;
 mod operations;
+mod orphan;
 mod pending;
+mod probe;
 pub(crate) mod recovery;
 mod request;
 mod scope;
@@ -19,10 +22,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::any::{InFlight, wait_any};
 pub use self::device::TcpDevice;
 pub use self::diagnostics::{CallRecord, LinkKind, Traffic};
 use self::member::Member;
 pub use self::pending::Pending;
+pub use self::probe::Message;
 pub use self::recovery::Shrunk;
 pub use self::request::{Outcome, Request};
 pub use self::scope::Scope;
@@ -78,6 +83,12 @@ impl Context {
     /// How many of the group's ranks are on this host.
     pub fn local_size(&self) -> usize {
         self.local_ranks().len()
+    }
+
+    /// For each rank, the number of its host. Hosts are numbered from 0, in the order of their
+    /// lowest ranks.
+    pub fn hosts(&self) -> &[usize] {
+        &self.member.group.hosts.host_of
     }
 
     fn local_ranks(&self) -> &[usize] {

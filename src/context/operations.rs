@@ -4,12 +4,12 @@
 use super::describe;
 use super::request::Request;
 use super::request::sealed::FromReceived;
-use super::{Context, Scope};
-use crate::execute::{Call, Direction, Method};
-use crate::{Received, Reduction, Result, Tensor, TensorMut};
+use super::{Context, Message, Scope};
+use crate::execute::{Call, Method, Outgoing, Target};
+use crate::{Filter, Received, Reduction, Result, Tensor, TensorMut};
 
 macro_rules! operations {
-    ($group:ident, $precision:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty = $call:expr;)*) => {
+    ($context:ident, $group:ident, $precision:ident; $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty = $call:expr;)*) => {
         /// # Collectives and messages
         ///
         /// Each blocks until it has finished, and has let go of its buffers when it returns. All
@@ -20,8 +20,8 @@ macro_rules! operations {
             $(#[$doc])*
             #[inline]
             pub fn $name<'a>(&self, $($argument: $type),*) -> Result<$output> {
-                let ($group, $precision) = (&self.member.group, self.precision);
-                let _ = ($group, $precision);
+                let ($context, $group, $precision) = (self, &self.member.group, self.precision);
+                let _ = ($context, $group, $precision);
                 self.run($call).map(FromReceived::from_received)
             }
         )*}
@@ -29,7 +29,8 @@ macro_rules! operations {
         impl<'scope, 'a> Scope<'scope, 'a> {$(
             #[doc = concat!("Starts [`Context::", stringify!($name), "`].")]
             pub fn $name(&self, $($argument: $type),*) -> Request<'scope, $output> {
-                let ($group, $precision) = (&self.context().member.group, self.context().precision);
+                let $context = self.context();
+                let ($group, $precision) = (&$context.member.group, $context.precision);
                 let _ = ($group, $precision);
                 self.start($call)
             }
@@ -38,7 +39,7 @@ macro_rules! operations {
 }
 
 operations! {
-    group, precision;
+    context, group, precision;
 
     /// Returns once every rank has entered it.
     fn barrier() -> () = describe::barrier(group);
@@ -148,17 +149,37 @@ operations! {
     ///
     /// A group takes 1,048,576 unfinished sends. One more is [`Error::Limit`](crate::Error::Limit).
     fn send(data: impl Into<Tensor<'a>>, to: usize, tag: u32) -> ()
-        = Call::Message { tag, direction: Direction::Send { tensor: data.into(), to } };
+        = Call::Send(Outgoing { tensor: data.into(), to, tag, is_synchronous: false });
+
+    /// Like [`send`](Self::send), but returns only once a receive has the message.
+    fn send_synchronous(data: impl Into<Tensor<'a>>, to: usize, tag: u32) -> ()
+        = Call::Send(Outgoing { tensor: data.into(), to, tag, is_synchronous: true });
 
     /// Receives the next message from rank `from` under `tag` into the front of `data`.
     ///
     /// A message that does not fit is [`Error::TooLong`](crate::Error::TooLong). After that, a
     /// timeout or a cancellation, a later receive gets the message whole.
     fn recv(data: impl Into<TensorMut<'a>>, from: usize, tag: u32) -> Received
-        = Call::Message { tag, direction: Direction::Recv { tensor: data.into(), from } };
+        = Call::Receive(Filter::any().source(from).tag(tag), Target::Tensor(data.into()));
 
     /// Like [`recv`](Self::recv), from whichever rank in `from` sent first. It fails for lost ranks
     /// only when all of them are lost.
     fn recv_any(data: impl Into<TensorMut<'a>>, from: &[usize], tag: u32) -> Received
-        = Call::Message { tag, direction: Direction::RecvAny { tensor: data.into(), from: from.to_vec() } };
+        = Call::Receive(Filter::any().sources(from).tag(tag), Target::Tensor(data.into()));
+
+    /// Like [`recv`](Self::recv), for the oldest message that passes `filter`.
+    fn recv_matching(data: impl Into<TensorMut<'a>>, filter: Filter) -> Received
+        = Call::Receive(filter, Target::Tensor(data.into()));
+
+    /// Replaces `bytes` by the oldest message that passes `filter`, whatever its length. If there
+    /// is no memory for it, that is [`Error::TooLong`](crate::Error::TooLong).
+    fn recv_bytes(bytes: &'a mut Vec<u8>, filter: Filter) -> Received = Call::Receive(filter, Target::Bytes(bytes));
+
+    /// Waits for a message that passes `filter`, and gives its source, tag and length. The message
+    /// stays for a receive. If other threads receive too, use [`claim`](Context::claim).
+    fn probe(filter: Filter) -> Received = Call::Receive(filter, Target::Probe);
+
+    /// Like [`recv`](Self::recv), for a message that [`claim`](Context::claim) has set aside. It is
+    /// refused if the message has been received already, or if its send was cancelled meanwhile.
+    fn recv_claimed(data: impl Into<TensorMut<'a>>, message: &Message) -> Received = message.receive(context, data.into());
 }

@@ -8,23 +8,28 @@ use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::Context;
+use super::any::InFlight;
+use super::any::sealed::{Calls, Handles};
 use super::handle::{Ledger, RequestHandle};
+use super::orphan::Orphan;
 use super::request::{Outcome, Request};
 use super::scope::Scope;
 use crate::{Received, Result};
 
 /// Calls in flight, with the buffers `B` that they use. See [`Context::start`].
 ///
-/// Await it on any executor, or wait for it on a thread. Dropping it cancels what is unfinished.
+/// Await it on any executor, or wait for it on a thread. Dropping it cancels what is unfinished,
+/// and cancelling a collective ends its group: [`finish_on_drop`](Self::finish_on_drop) avoids that.
 /// To keep the buffers after an error, await `&mut pending` and then call [`into_buffers`](Self::into_buffers).
 #[must_use = "dropping it cancels its calls"]
 #[derive(Debug)]
 pub struct Pending<B, T = ()> {
-    /// Declared first, so that the calls end before their buffers are freed.
     ledger: Ledger,
     /// The calls to wait for. The last gives the outcome, unless that is `()`.
     handles: Vec<Arc<RequestHandle>>,
     buffers: AliasedBox<B>,
+    /// Takes over the calls and their buffers on a drop.
+    heir: fn(Ledger, AliasedBox<B>),
     outcome: PhantomData<fn() -> T>,
 }
 
@@ -53,6 +58,8 @@ impl Context {
             ledger: Ledger::default(),
             handles: Vec::new(),
             buffers: AliasedBox(Some(place)),
+            // The calls end before their buffers are freed.
+            heir: |ledger, _buffers| drop(ledger),
             outcome: PhantomData,
         };
         // SAFETY: nothing else reaches the buffers until the ledger has ended the calls. If `pending`
@@ -97,6 +104,39 @@ impl<B, T: Outcome> Pending<B, T> {
             }
         }
         Some(last.map(T::from_received))
+    }
+}
+
+impl<B: Send + 'static, T> Pending<B, T> {
+    /// Lets the calls go on if this is dropped, as `select!` and timeouts do to a future. The
+    /// buffers are freed when the calls have ended, and an error goes to the log.
+    ///
+    /// ```
+    /// use allfold::{Context, ReduceOp};
+    ///
+    /// let context = Context::from_env()?;
+    /// let pending = context.start(vec![1.0f32; 1024], |scope, values| scope.all_reduce(values, ReduceOp::Sum));
+    /// drop(pending.finish_on_drop());
+    /// context.barrier()?; // the group is unharmed
+    /// # Ok::<(), allfold::Error>(())
+    /// ```
+    pub fn finish_on_drop(mut self) -> Self {
+        self.heir = |ledger, buffers| Orphan::adopt(ledger, Box::new(buffers));
+        self
+    }
+}
+
+impl<B, T> InFlight for Pending<B, T> {}
+
+impl<B, T> Calls for Pending<B, T> {
+    fn handles(&self) -> Handles<'_> {
+        Handles(&self.handles)
+    }
+}
+
+impl<B, T> Drop for Pending<B, T> {
+    fn drop(&mut self) {
+        (self.heir)(std::mem::take(&mut self.ledger), AliasedBox(self.buffers.0.take()));
     }
 }
 

@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::any::InFlight;
+use super::any::sealed::{Calls, Handles};
 use super::handle::RequestHandle;
 use crate::{Received, Result};
 
@@ -38,6 +40,14 @@ pub struct Request<'scope, T = ()> {
     /// Nothing if the call succeeded without the executor.
     pub(super) handle: Option<Arc<RequestHandle>>,
     pub(super) marker: PhantomData<fn() -> (&'scope (), T)>,
+}
+
+impl<T> InFlight for Request<'_, T> {}
+
+impl<T> Calls for Request<'_, T> {
+    fn handles(&self) -> Handles<'_> {
+        Handles(self.handle.as_slice())
+    }
 }
 
 impl<T: Outcome> Request<'_, T> {

@@ -177,6 +177,30 @@ macro_rules! define_dtypes {
 
 __dtype_table!(define_dtypes {});
 
+/// `usize` and `isize` have the dtype of the integer that is as wide.
+macro_rules! pointer_sized {
+    ($($type:ty => $narrow:ident or $wide:ident,)*) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Element for $type {
+            const DTYPE: DType = if Self::BITS == 32 { DType::$narrow } else { DType::$wide };
+
+            fn from_f64(value: f64) -> Self {
+                value as Self
+            }
+
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+        }
+    )*};
+}
+
+pointer_sized! {
+    usize => U32 or U64,
+    isize => I32 or I64,
+}
+
 impl DType {
     /// The size of one element in bytes.
     #[inline]

@@ -89,6 +89,7 @@ fn stage<'a>(group: &Group, collective: Collective, data: TensorMut<'a>) -> Stag
     Stage {
         shape,
         dtype,
+        record_len: 1,
         reducer,
         input: Tensor::from_bytes(&[], dtype),
         output: data,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use allfold_transport::UnboundBuffer;
 use allfold_transport::engine::{GroupKey, Label};
 
+use super::filter::Filter;
 use super::group::Group;
 use super::signature::Signature;
 use super::window::{Access, WindowMap};
@@ -28,10 +29,8 @@ pub(crate) enum Call<'a> {
     Uniform(UniformCall<'a>),
     /// If the work is an error, the call is refused for that reason, but still takes its number.
     Collective(Signature, Box<Result<Work<'a>, String>>),
-    Message {
-        tag: u32,
-        direction: Direction<'a>,
-    },
+    Send(Outgoing<'a>),
+    Receive(Filter, Target<'a>),
     Access(&'a WindowMap, Access<'a>),
 }
 
@@ -42,8 +41,8 @@ impl Call<'_> {
             Self::Uniform(UniformCall { signature, .. }) | Self::Collective(signature, _) => {
                 signature.method.name()
             }
-            Self::Message { direction: Direction::Send { .. }, .. } => "send",
-            Self::Message { .. } => "recv",
+            Self::Send(_) => "send",
+            Self::Receive(_, target) => target.name(),
             Self::Access(_, access) => access.name(),
         }
     }
@@ -58,7 +57,7 @@ impl Call<'_> {
                 Ok(Work::Several(stages)) => stages.function(),
                 Err(_) => None,
             },
-            Self::Message { .. } | Self::Access(..) => None,
+            Self::Send(_) | Self::Receive(..) | Self::Access(..) => None,
         }
         .cloned()
     }
@@ -126,16 +125,40 @@ pub(crate) enum Work<'a> {
     Several(Box<dyn Stages + 'a>),
 }
 
-pub(crate) enum Direction<'a> {
-    Send { tensor: Tensor<'a>, to: usize },
-    Recv { tensor: TensorMut<'a>, from: usize },
-    RecvAny { tensor: TensorMut<'a>, from: Vec<usize> },
+pub(crate) struct Outgoing<'a> {
+    pub tensor: Tensor<'a>,
+    pub to: usize,
+    pub tag: u32,
+    /// It finishes only once a receive has it.
+    pub is_synchronous: bool,
+}
+
+/// What a receive does with its message. A claim is known by its number.
+pub(crate) enum Target<'a> {
+    Tensor(TensorMut<'a>),
+    Bytes(&'a mut Vec<u8>),
+    Probe,
+    Claim(u64),
+    Claimed(TensorMut<'a>, u64),
+}
+
+impl Target<'_> {
+    #[inline]
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Tensor(_) | Self::Bytes(_) | Self::Claimed(..) => "recv",
+            Self::Probe => "probe",
+            Self::Claim(_) => "claim",
+        }
+    }
 }
 
 /// One schedule's run over a pair of tensors.
 pub(crate) struct Stage<'a> {
     pub shape: Shape,
     pub dtype: DType,
+    /// How many elements of `dtype` the shape counts as one.
+    pub record_len: usize,
     pub reducer: Option<Reducer>,
     /// Empty where the shape has none.
     pub input: Tensor<'a>,

@@ -82,6 +82,20 @@ impl Locked<'_> {
         self.0.wait_until(limit, |core| core.scheduler.outcome(id))
     }
 
+    /// Makes progress until `find` gives a value, or else until `limit`. It can ask of any request
+    /// whether it has succeeded, if it has ended.
+    pub fn wait_for_outcomes<T>(
+        &mut self,
+        limit: Option<Instant>,
+        find: impl Fn(&mut dyn FnMut(RequestId) -> Option<bool>) -> Option<T>,
+    ) -> Option<T> {
+        self.0.wait_until(limit, |core| find(&mut |id| core.scheduler.has_succeeded(id)))
+    }
+
+    pub fn unclaim(&mut self, claim: u64) {
+        self.0.engine.unclaim(claim);
+    }
+
     /// The request's outcome. If there is none yet, see [`Executor::watch`].
     pub fn poll(&mut self, id: RequestId, waker: &mut Option<Waker>) -> Option<Outcome> {
         let outcome = self.0.scheduler.outcome(id);

@@ -90,7 +90,7 @@ fn codec(stage: &Stage<'_>) -> &'static WireCodec {
 fn bytes(stage: &Stage<'_>, space: Space, count: usize) -> usize {
     match space {
         Space::Wire => encoded_bytes(stage, count),
-        _ => count * dtype(stage, space).size(),
+        _ => count * stage.record_len * dtype(stage, space).size(),
     }
 }
 
@@ -232,16 +232,17 @@ impl<'a> Memory<'a> {
 
     /// Carries out a local step, unless it needs a user's function, which must run without the lock.
     pub fn compute(&self, step: Step) -> Option<Invocation> {
+        let count = |span: Span| span.len * self.stage.record_len;
         if let Step::Reduce { left, right, into } = step
             && let Some(function) = self.reducer().function()
         {
-            return Some(function.bind(self.at(into), self.at(left), self.at(right), into.len));
+            return Some(function.bind(self.at(into), self.at(left), self.at(right), count(into)));
         }
         // SAFETY: see the top of the file. A step's spans have one length.
         unsafe {
             match step {
                 Step::Copy { from, into } if self.stage.dtype == DType::Bool => {
-                    NORMALISE_BOOLS(self.at(into), self.at(into), self.at(from), into.len);
+                    NORMALISE_BOOLS(self.at(into), self.at(into), self.at(from), count(into));
                 }
                 Step::Copy { from: from @ Span { space: Space::Published(_), .. }, into } => {
                     let (target, len) = self.locate(into);
@@ -268,10 +269,10 @@ impl<'a> Memory<'a> {
                     self.reducer().combine(self.at(into), self.at(left), self.at(right), into.len);
                 }
                 Step::Load { from, into } => {
-                    self.reducer().load(self.at(into), self.at(from), into.len)
+                    self.reducer().load(self.at(into), self.at(from), count(into))
                 }
                 Step::Finish { from, into } => {
-                    self.reducer().finish(self.at(into), self.at(from), into.len)
+                    self.reducer().finish(self.at(into), self.at(from), count(into))
                 }
                 Step::Encode { from, into } => {
                     assert_eq!(self.dtype(from), DType::F32, "only sums in f32 are encoded");

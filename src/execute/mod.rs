@@ -5,6 +5,7 @@ mod arena;
 mod blame;
 mod call;
 mod executor;
+mod filter;
 mod group;
 mod id;
 mod locked;
@@ -18,12 +19,13 @@ mod window;
 mod workspace;
 
 pub(crate) use self::call::{
-    Call, Describe, Direction, Operands, Placement, Stage, Stages, Terms, UniformCall, Work,
+    Call, Describe, Operands, Outgoing, Placement, Stage, Stages, Target, Terms, UniformCall, Work,
 };
 pub(crate) use self::executor::Executor;
+pub use self::filter::Filter;
 pub(crate) use self::group::Group;
 pub(crate) use self::id::RequestId;
 pub(crate) use self::locked::Locked;
 pub use self::request::Received;
-pub(crate) use self::signature::{Method, Signature};
+pub(crate) use self::signature::{MAX_RECORD_LEN, Method, Signature};
 pub(crate) use self::window::{Access, Direct, WindowMap};

@@ -9,13 +9,15 @@ use super::running::Running;
 use super::timer::Timer;
 use crate::{DType, Error, Operation};
 
-/// What a receive got.
+/// What a receive got, or what a probe found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Received {
     /// The rank that sent the message.
     pub source: usize,
-    /// How many whole elements of the buffer it filled.
+    /// The message's tag.
+    pub tag: u32,
+    /// How many whole elements of the buffer it filled. For a probe, the same as `bytes`.
     pub len: usize,
     /// Its length in bytes.
     pub bytes: usize,
@@ -23,7 +25,7 @@ pub struct Received {
 
 impl Received {
     /// The outcome of a request that is not a receive.
-    pub(crate) const NOTHING: Self = Self { source: 0, len: 0, bytes: 0 };
+    pub(crate) const NOTHING: Self = Self { source: 0, tag: 0, len: 0, bytes: 0 };
 }
 
 /// The error is boxed to keep the usual outcome small.
@@ -58,6 +60,7 @@ pub(super) enum Kind {
 }
 
 /// The ranks that a transfer waits for. One rank needs no allocation.
+#[derive(Debug, Clone)]
 pub(super) enum Peers {
     One([usize; 1]),
     Any(Vec<usize>),

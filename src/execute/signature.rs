@@ -6,6 +6,10 @@ use allfold_transport::engine::Label;
 
 use crate::{DType, Precision, Reduction};
 
+/// With a user's function, a label has the length of its records above this bit of the count.
+const RECORD_SHIFT: u32 = 44;
+pub(crate) const MAX_RECORD_LEN: usize = (1 << (u64::BITS - RECORD_SHIFT)) - 1;
+
 /// A row is a variant, its code on the wire, its name, and what else the label holds. `needs_all`
 /// marks the calls that no rank can finish before all have entered.
 macro_rules! methods {
@@ -85,6 +89,8 @@ pub(crate) struct Signature {
     pub precision: Precision,
     pub root: u32,
     pub count: u64,
+    /// 0 unless the reduction is a user's function.
+    pub record_len: u32,
     pub refused: bool,
 }
 
@@ -98,6 +104,7 @@ impl Signature {
             precision: Precision::Fast,
             root: 0,
             count: 0,
+            record_len: 0,
             refused: false,
         }
     }
@@ -122,7 +129,8 @@ impl Signature {
 
     #[inline]
     pub fn by(self, reduction: &Reduction) -> Self {
-        Self { reduction: reduction.code(), precision: reduction.precision, ..self }
+        let record_len = reduction.function().map_or(0, |_| reduction.record_len() as u32);
+        Self { reduction: reduction.code(), precision: reduction.precision, record_len, ..self }
     }
 
     #[inline]
@@ -144,7 +152,8 @@ impl Signature {
             self.reduction,
             u8::from(self.refused) | self.precision.code() << 1,
         ];
-        Label(u64::from(u32::from_le_bytes(kind)) | u64::from(self.root) << 32, self.count)
+        let counts = self.count | u64::from(self.record_len) << RECORD_SHIFT;
+        Label(u64::from(u32::from_le_bytes(kind)) | u64::from(self.root) << 32, counts)
     }
 
     /// Ranks may refuse a call for different reasons and go on, so all refusals compare as equal.
@@ -152,16 +161,18 @@ impl Signature {
         if Self::from_label(label).is_some_and(|it| it.refused) { Label::default() } else { label }
     }
 
-    pub fn from_label(Label(first, count): Label) -> Option<Self> {
+    pub fn from_label(Label(first, counts): Label) -> Option<Self> {
         let [method, dtype, reduction, flags] = (first as u32).to_le_bytes();
         let (method, dtype) = (Method::from_code(method)?, DType::from_code(dtype));
+        let record_len = if Reduction::is_function(reduction) { counts >> RECORD_SHIFT } else { 0 };
         Some(Self {
             method,
             dtype,
             reduction,
             precision: Precision::from_code(flags >> 1)?,
             root: (first >> 32) as u32,
-            count,
+            count: counts ^ record_len << RECORD_SHIFT,
+            record_len: record_len as u32,
             refused: flags & 1 != 0,
         })
     }
@@ -177,6 +188,7 @@ impl fmt::Display for Signature {
             }),
             (detail == Detail::Counts).then(|| format!("counts with digest {:08x}", self.root)),
             (self.reduction != 0).then(|| Reduction::name_of(self.reduction).to_owned()),
+            (self.record_len > 1).then(|| format!("records of {}", self.record_len)),
             (self.precision != Precision::Fast).then(|| self.precision.to_string()),
             matches!(detail, Detail::Root | Detail::CountAndRoot)
                 .then(|| format!("root {}", self.root)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner, Published, Purpose};
+use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner, Published, Purpose, Wanted};
 use allfold_transport::sys::SharedMemory;
 
 use super::call::Stage;
@@ -190,7 +190,7 @@ impl PipelineSlot {
                 && site.polls > 0
                 && engine.try_receive(site.key, source, &envelope, &sink, site.polls))
             {
-                engine.receive(owner, &[source], envelope, sink);
+                engine.receive(owner, &[source], envelope, (sink, Wanted::default()));
                 self.in_flight += 1;
             }
         }

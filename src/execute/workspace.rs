@@ -290,6 +290,7 @@ mod tests {
         let stage = Stage {
             shape,
             dtype: DType::F32,
+            record_len: 1,
             reducer: Reducer::new(DType::F32, ReduceOp::Sum.into(), hosts.len(), false).ok(),
             input: Tensor::from_bytes(&[], DType::F32),
             output: data.into(),

@@ -12,22 +12,46 @@ use crate::{DType, Element};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Panicked;
 
-/// The elements that are copied at a time, when the function cannot work on them where they are.
+/// About how many elements are copied at a time, when the function cannot work on them where they are.
 const CHUNK: usize = 256;
 
 /// A function whose element type has been erased.
 #[derive(Clone)]
-pub(crate) struct Custom(Arc<dyn Erased>);
+pub(crate) struct Custom {
+    function: Arc<dyn Erased>,
+    /// Narrow, so that the reductions of small calls stay small. `u32::MAX` stands for any more.
+    record_len: u32,
+    commutes: bool,
+}
 
 impl Custom {
     pub(super) fn new<T: Element>(
         function: impl Fn(&mut [T], &[T]) + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(Typed::<T>(Contained::new(Box::new(function)))))
+        let function = Arc::new(Typed::<T>(Contained::new(Box::new(function))));
+        Self { function, record_len: 1, commutes: true }
+    }
+
+    #[inline]
+    pub(super) fn record_len(&self) -> usize {
+        self.record_len as usize
+    }
+
+    pub(super) fn set_record_len(&mut self, len: usize) {
+        self.record_len = len.try_into().unwrap_or(u32::MAX);
+    }
+
+    #[inline]
+    pub(super) fn commutes(&self) -> bool {
+        self.commutes
+    }
+
+    pub(super) fn set_non_commutative(&mut self) {
+        self.commutes = false;
     }
 
     pub(super) fn dtype(&self) -> DType {
-        self.0.dtype()
+        self.function.dtype()
     }
 
     /// A call of the function with the arguments of a [`Kernel`](super::Kernel).
@@ -59,9 +83,11 @@ impl Invocation {
     ///
     /// As for a [`Kernel`](super::Kernel).
     pub(crate) unsafe fn run(self) -> Result<(), Panicked> {
-        let Self { function, into, left, right, count } = self;
+        let Self { function: custom, into, left, right, count } = self;
+        let chunk = CHUNK.next_multiple_of(custom.record_len());
         // SAFETY: the caller's promise.
-        contain(|| unsafe { function.0.combine(into, left, right, count) }).ok_or(Panicked)
+        contain(|| unsafe { custom.function.combine(into, left, right, (count, chunk)) })
+            .ok_or(Panicked)
     }
 }
 
@@ -74,7 +100,14 @@ impl fmt::Debug for Custom {
 trait Erased: Send + Sync {
     fn dtype(&self) -> DType;
 
-    unsafe fn combine(&self, into: *mut u8, left: *const u8, right: *const u8, count: usize);
+    /// The counts are of all the elements, and of those to copy at a time.
+    unsafe fn combine(
+        &self,
+        into: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        counts: (usize, usize),
+    );
 }
 
 type Function<T> = dyn Fn(&mut [T], &[T]) + Send + Sync;
@@ -86,7 +119,13 @@ impl<T: Element> Erased for Typed<T> {
         T::DTYPE
     }
 
-    unsafe fn combine(&self, into: *mut u8, left: *const u8, right: *const u8, count: usize) {
+    unsafe fn combine(
+        &self,
+        into: *mut u8,
+        left: *const u8,
+        right: *const u8,
+        (count, chunk): (usize, usize),
+    ) {
         if count == 0 {
             return;
         }
@@ -101,9 +140,14 @@ impl<T: Element> Erased for Typed<T> {
                 return self.0(results, slice::from_raw_parts(others, count));
             }
         }
-        let (mut results, mut others) = ([T::default(); CHUNK], [T::default(); CHUNK]);
-        for start in (0..count).step_by(CHUNK) {
-            let (offset, count) = (start * size_of::<T>(), CHUNK.min(count - start));
+        let (mut on_stack, mut on_heap) = ([T::default(); 4 * CHUNK], Vec::new());
+        let room = on_stack.get_mut(..2 * chunk).unwrap_or_else(|| {
+            on_heap.resize(2 * chunk, T::default());
+            &mut on_heap
+        });
+        let (results, others) = room.split_at_mut(chunk);
+        for start in (0..count).step_by(chunk) {
+            let (offset, count) = (start * size_of::<T>(), chunk.min(count - start));
             // SAFETY: the chunk is within the operands and the arrays, and `copy` writes only
             // valid elements.
             unsafe {

@@ -98,6 +98,7 @@ pub(super) enum Kind {
     Custom(Custom),
 }
 
+const NON_COMMUTATIVE: u8 = 253;
 const PREMULTIPLIED_SUM: u8 = 254;
 const CUSTOM: u8 = 255;
 
@@ -111,9 +112,10 @@ impl Reduction {
     /// Your own reduction. `function(left, right)` gets two slices of one length, and sets each
     /// `left[i]` to `left[i] ⊕ right[i]`.
     ///
-    /// ⊕ must be associative and commutative, and the same on every rank. The function sees the
-    /// tensor in pieces cut at any element, and may run on another thread. A call refuses it
-    /// unless the elements are `T`s, and fails if it panics.
+    /// ⊕ must be associative, and the same on every rank. It must commute, unless you call
+    /// [`non_commutative`](Self::non_commutative). The function sees the tensor in pieces, cut at any
+    /// element unless you call [`with_record_len`](Self::with_record_len), and may run on another
+    /// thread. A call refuses it unless the elements are `T`s, and fails if it panics.
     ///
     /// The function runs without any of the library's locks. Its call cannot end while it runs, so
     /// it must not wait for that call, cancel it, or make another call with a custom reduction.
@@ -127,6 +129,39 @@ impl Reduction {
     /// ```
     pub fn custom<T: Element>(function: impl Fn(&mut [T], &[T]) + Send + Sync + 'static) -> Self {
         Self::of(Kind::Custom(Custom::new(function)))
+    }
+
+    /// Makes a [custom](Self::custom) function see only whole records of `len` elements, such as
+    /// pairs of a value and its index. The other reductions treat each element alone anyway.
+    ///
+    /// A call is refused unless `len` is from 1 to 1,048,575, and its tensors and each rank's block
+    /// of them are whole records. Its lengths and counts are still in elements.
+    #[must_use]
+    pub fn with_record_len(mut self, len: usize) -> Self {
+        if let Kind::Custom(custom) = &mut self.kind {
+            custom.set_record_len(len);
+        }
+        self
+    }
+
+    /// Says that a [custom](Self::custom) function does not commute. The operands are then combined
+    /// in the order of their ranks, and `left` always comes from the lower ones. That takes as long
+    /// as [`Precision::Reproducible`] does. The other reductions all commute, and stay as they are.
+    #[must_use]
+    pub fn non_commutative(mut self) -> Self {
+        if let Kind::Custom(custom) = &mut self.kind {
+            custom.set_non_commutative();
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn record_len(&self) -> usize {
+        self.function().map_or(1, Custom::record_len)
+    }
+
+    pub(crate) fn commutes(&self) -> bool {
+        self.function().is_none_or(Custom::commutes)
     }
 
     #[inline]
@@ -159,7 +194,8 @@ impl Reduction {
         match self.kind {
             Kind::BuiltIn(op) => op.code(),
             Kind::PremultipliedSum(_) => PREMULTIPLIED_SUM,
-            Kind::Custom(_) => CUSTOM,
+            Kind::Custom(ref custom) if custom.commutes() => CUSTOM,
+            Kind::Custom(_) => NON_COMMUTATIVE,
         }
     }
 
@@ -177,7 +213,7 @@ impl Reduction {
     /// Whether a code stands for a user's function.
     #[inline]
     pub(crate) fn is_function(code: u8) -> bool {
-        code == CUSTOM
+        matches!(code, CUSTOM | NON_COMMUTATIVE)
     }
 
     /// The name for a code, which may be a peer's and mean nothing.
@@ -185,6 +221,7 @@ impl Reduction {
         match code {
             PREMULTIPLIED_SUM => "premultiplied sum",
             CUSTOM => "custom function",
+            NON_COMMUTATIVE => "non-commutative function",
             _ => {
                 let op = ReduceOp::ALL.iter().find(|op| op.code() == code);
                 op.map_or("unknown reduction", |op| op.name())

@@ -7,7 +7,7 @@ use super::network::NEVER;
 use super::scenario::{Conversation, Plot, Work};
 use super::window::Step;
 use super::world::World;
-use crate::execute::{Call, Direction, RequestId, Terms};
+use crate::execute::{Call, Filter, Outgoing, RequestId, Target, Terms};
 use crate::{Error, Received};
 
 /// Fills a buffer that its caller has back.
@@ -180,19 +180,13 @@ impl<'a> World<'a> {
         let window;
         let call = match task.purpose {
             Purpose::Collective(call) => call.describe(&membership.group, input, output),
-            Purpose::Send { item, .. } => Call::Message {
-                tag,
-                direction: Direction::Send {
-                    tensor: input.into(),
-                    to: self.conversation(item).receiver,
-                },
-            },
+            Purpose::Send { item, .. } => {
+                let to = self.conversation(item).receiver;
+                Call::Send(Outgoing { tensor: input.into(), to, tag, is_synchronous: false })
+            }
             Purpose::Receive { item } => {
-                let direction = match &self.awaited(me, item)[..] {
-                    &[from] => Direction::Recv { tensor: output.into(), from },
-                    from => Direction::RecvAny { tensor: output.into(), from: from.to_vec() },
-                };
-                Call::Message { tag, direction }
+                let filter = Filter::any().sources(&self.awaited(me, item)).tag(tag);
+                Call::Receive(filter, Target::Tensor(output.into()))
             }
             Purpose::Access { item, step } => {
                 window = self.window(me, item).expect("it is a member");

@@ -44,6 +44,20 @@ fn what_a_killed_rank_had_sent_arrives_and_the_rest_is_an_error() {
 }
 
 #[test]
+fn a_receive_from_any_rank_can_hear_of_a_death() {
+    for link in LINKS {
+        let venue = Venue::stand_alone();
+        let mut job = Job::start(3, &venue, link);
+        job.ask("connect");
+        job.ranks[2].ask("send 0 1000");
+        job.ranks[0].tell("recv_from_any\nrecv_from_any");
+        job.ranks[2].kill();
+        job.ranks[0].hear_success();
+        job.ranks[0].hear_error("recv failed: rank 2 (");
+    }
+}
+
+#[test]
 fn a_rank_that_nobody_has_dialled_is_named_with_its_host_and_process() {
     for link in LINKS {
         let venue = Venue::at_rank_0();

@@ -19,7 +19,7 @@ on_both_links!(
     with_a_secret,
 );
 
-const ALGORITHMS: &[(&str, &[Family])] = &[
+pub const ALGORITHMS: &[(&str, &[Family])] = &[
     ("doubling", &[ALL_REDUCE, SCANS]),
     ("circulant", &[ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER]),
     ("ring", &[ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER]),
@@ -61,7 +61,7 @@ fn mix_hosts(rank: usize, options: &mut Options) {
     options.host_id = Some(["a", "b", "a", "c", "b", "a", "d", "a", "c"][rank].into());
 }
 
-fn forcing(link: Transport, size: usize, algorithm: &str) -> World {
+pub fn forcing(link: Transport, size: usize, algorithm: &str) -> World {
     World::new(link, size).with(|rank, options| {
         options.algorithm = Some(algorithm.into());
         if algorithm.starts_with("host_") {

@@ -37,4 +37,4 @@ pub use frame::fuzzing;
 pub use loss::{Loss, is_hang_up};
 pub use raw::RawBytes;
 pub use rma::{Extent, Region, Regions};
-pub use unbound::{Fold, Kernel, Sink, UnboundBuffer};
+pub use unbound::{Fold, GrowingBuffer, Kernel, Sink, UnboundBuffer};

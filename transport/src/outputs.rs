@@ -33,10 +33,14 @@ pub struct Owner {
 pub enum Event {
     /// `len` bytes went to, or came from, `rank`.
     Finished { token: u64, rank: usize, len: usize },
+    /// A receive or a probe has a tagged message of `len` bytes from `rank`.
+    Received { token: u64, rank: usize, tag: u32, len: usize },
+    /// The claimed message has been received already, or its send was cancelled.
+    Gone { token: u64 },
     /// A tagged message or an access needed `rank`, which is lost.
     Lost { token: u64, rank: usize },
     /// The message from `rank` has `len` bytes, more than the receive holds. It stays queued.
-    TooLong { token: u64, rank: usize, len: usize },
+    TooLong { token: u64, rank: usize, tag: u32, len: usize },
     /// An access needed the part of a window that `rank` has freed.
     Freed { token: u64, rank: usize },
     /// The group has ended, and all its buffers are given back.

@@ -60,6 +60,33 @@ impl UnboundBuffer {
     }
 }
 
+/// A caller's vector, which takes the length of the message that it receives.
+#[derive(Debug, Clone, Copy)]
+pub struct GrowingBuffer(NonNull<Vec<u8>>);
+
+// SAFETY: as for an `UnboundBuffer`.
+unsafe impl Send for GrowingBuffer {}
+
+impl GrowingBuffer {
+    /// # Safety
+    ///
+    /// Nothing else uses or moves the vector until the transfer finishes, fails or is cancelled.
+    pub unsafe fn new(bytes: &mut Vec<u8>) -> Self {
+        Self(bytes.into())
+    }
+
+    /// Its bytes, once there are `len` of them. A length that a peer chose must not be able to abort
+    /// this process, so they stay as they were if there is no memory.
+    pub(crate) fn resize(mut self, len: usize) -> UnboundBuffer {
+        // SAFETY: the promise of `new`. The engine has let go of what this gave it before.
+        let bytes = unsafe { self.0.as_mut() };
+        if bytes.try_reserve_exact(len.saturating_sub(bytes.len())).is_ok() {
+            bytes.resize(len, 0);
+        }
+        UnboundBuffer { start: bytes.as_mut_ptr(), len: bytes.len() }
+    }
+}
+
 /// Computes `into[i]` from `operand[i]` and `arrived[i]`, which may be unaligned, for `count` elements.
 pub type Kernel = unsafe fn(into: *mut u8, operand: *const u8, arrived: *const u8, count: usize);
 

@@ -30,6 +30,12 @@
 // Goes up by one in each release that adds to this header. Nothing is ever changed or removed.
 #define ALLFOLD_API_LEVEL 2
 
+// A filter's flag: it takes every tag.
+#define ALLFOLD_ANY_TAG 1
+
+// A filter's flag: the call fails once one of its sources has died, and not only once all are lost.
+#define ALLFOLD_FAIL_ON_LOSS 2
+
 // The bytes in an ncclUniqueId.
 #define ALLFOLD_NCCL_ID_BYTES 128
 
@@ -199,6 +205,9 @@ typedef struct allfold_gpu allfold_gpu;
 // turn. One thread at a time may use it.
 typedef struct allfold_nccl_group allfold_nccl_group;
 
+// A message that a claim has set aside.
+typedef struct allfold_message allfold_message;
+
 // Settings. Wherever a function takes them, null stands for the environment's.
 typedef struct allfold_options allfold_options;
 
@@ -275,6 +284,24 @@ typedef int (*allfold_all_gather_fn)(void *user,
                                      size_t length,
                                      struct allfold_reply *reply);
 
+// Which messages a call takes. It gets the oldest that passes. A null filter passes every message.
+typedef struct allfold_filter {
+    // The ranks to take a message from. If `source_count` is 0, that is every rank.
+    const int *sources;
+    size_t source_count;
+    uint32_t tag;
+    // ALLFOLD_ANY_TAG, ALLFOLD_FAIL_ON_LOSS, both or 0.
+    uint32_t flags;
+} allfold_filter;
+
+// Describes a message. Wherever a call takes one, it may be null.
+typedef struct allfold_envelope {
+    int source;
+    uint32_t tag;
+    // In bytes.
+    size_t length;
+} allfold_envelope;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -303,6 +330,17 @@ allfold_status allfold_op_create(allfold_dtype dtype,
                                  void *user,
                                  allfold_release_fn release,
                                  allfold_op *out);
+
+// Like allfold_op_create, where `combine` sees only whole records of `record_length` elements.
+// Its `count`, and every call's, is still in elements. Unless it `commutes`, the operands are
+// combined in the order of their ranks, and `left` comes from the lower ones.
+allfold_status allfold_op_create_for_records(allfold_dtype dtype,
+                                             size_t record_length,
+                                             bool commutes,
+                                             allfold_combine_fn combine,
+                                             void *user,
+                                             allfold_release_fn release,
+                                             allfold_op *out);
 
 // The sum of each rank's elements times that rank's own `factor`, for floating-point elements.
 allfold_status allfold_op_premultiplied_sum(double factor, allfold_op *out);
@@ -405,6 +443,10 @@ int allfold_local_rank(const struct allfold_context *context);
 // How many of the group's ranks are on this host.
 int allfold_local_size(const struct allfold_context *context);
 
+// Fills `hosts`, which has room for every rank, with the number of each rank's host. Hosts are
+// numbered from 0, in the order of their lowest ranks.
+allfold_status allfold_hosts(const struct allfold_context *context, int *hosts);
+
 // How many seconds a call through this handle may take.
 double allfold_timeout(const struct allfold_context *context);
 
@@ -489,6 +531,14 @@ allfold_status allfold_request_wait(const struct allfold_request *request);
 allfold_status allfold_request_wait_for(const struct allfold_request *request,
                                         double seconds,
                                         bool *ended);
+
+// Waits up to `seconds` for one of `count` requests to end, and skips those that are null. It sets
+// `*index` to the first that has ended, and returns that call's status. If none has, or all are null,
+// `*index` is `count`.
+allfold_status allfold_request_wait_any(struct allfold_request *const *requests,
+                                        size_t count,
+                                        double seconds,
+                                        size_t *index);
 
 // Ends the call now, unless it has ended: a wait tells which. Cancelling a collective ends its group.
 allfold_status allfold_request_cancel(const struct allfold_request *request);
@@ -686,6 +736,15 @@ allfold_status allfold_send(const struct allfold_context *context,
                             uint32_t tag,
                             struct allfold_request **request);
 
+// Like allfold_send, but ends only once a receive has the message.
+allfold_status allfold_send_synchronous(const struct allfold_context *context,
+                                        const void *data,
+                                        size_t count,
+                                        allfold_dtype dtype,
+                                        int to,
+                                        uint32_t tag,
+                                        struct allfold_request **request);
+
 // Receives the next message from rank `from` under `tag` into the front of `data`. `length`, which
 // may be null, gets the message's size in bytes, on ALLFOLD_TOO_LONG too.
 allfold_status allfold_recv(const struct allfold_context *context,
@@ -709,6 +768,60 @@ allfold_status allfold_recv_any(const struct allfold_context *context,
                                 int *source,
                                 size_t *length,
                                 struct allfold_request **request);
+
+// Like allfold_recv, for the oldest message that passes `filter`. Messages from one rank come in
+// the order that they were sent, whatever their tags. `envelope` is set on ALLFOLD_TOO_LONG too.
+allfold_status allfold_recv_matching(const struct allfold_context *context,
+                                     void *data,
+                                     size_t count,
+                                     allfold_dtype dtype,
+                                     const struct allfold_filter *filter,
+                                     struct allfold_envelope *envelope,
+                                     struct allfold_request **request);
+
+// Gives a list of one string: the oldest message that passes `filter`, whatever its length.
+allfold_status allfold_recv_bytes(const struct allfold_context *context,
+                                  const struct allfold_filter *filter,
+                                  struct allfold_bytes **out,
+                                  struct allfold_envelope *envelope,
+                                  struct allfold_request **request);
+
+// Waits for a message that passes `filter`, and describes it. The message stays for a receive.
+allfold_status allfold_probe(const struct allfold_context *context,
+                             const struct allfold_filter *filter,
+                             struct allfold_envelope *envelope,
+                             struct allfold_request **request);
+
+// Like allfold_probe, but never blocks. It sets `*found` to whether such a message has arrived.
+allfold_status allfold_try_probe(const struct allfold_context *context,
+                                 const struct allfold_filter *filter,
+                                 bool *found,
+                                 struct allfold_envelope *envelope);
+
+// Waits for a message that passes `filter`, and sets it aside for allfold_recv_claimed. No other
+// thread's receive can take it meanwhile.
+allfold_status allfold_claim(const struct allfold_context *context,
+                             const struct allfold_filter *filter,
+                             struct allfold_message **out,
+                             struct allfold_envelope *envelope);
+
+// Like allfold_claim, but never blocks. `*out` is null if no such message has arrived.
+allfold_status allfold_try_claim(const struct allfold_context *context,
+                                 const struct allfold_filter *filter,
+                                 struct allfold_message **out,
+                                 struct allfold_envelope *envelope);
+
+// Receives a claimed message into the front of `data`. It is refused if the message has been
+// received already, or if its send was cancelled meanwhile.
+allfold_status allfold_recv_claimed(const struct allfold_context *context,
+                                    void *data,
+                                    size_t count,
+                                    allfold_dtype dtype,
+                                    const struct allfold_message *message,
+                                    struct allfold_request **request);
+
+// Ends the claim. If the message has not been received, other receives can have it again.
+void allfold_message_free(struct allfold_message *message);
 
 // Opens the GPU that CUDA numbers `ordinal`, with the NCCL at ALLFOLD_NCCL_PATH or else the
 // system's. In a build without the feature `nccl`, this and every allfold_nccl_ call is

@@ -15,14 +15,14 @@ use crate::status::{Status, guard, guard_or};
 pub struct Bytes(Vec<Vec<u8>>);
 
 /// The list that a call fills. It goes to the caller if the call succeeds.
-struct PendingList {
+pub(crate) struct PendingList {
     list: *mut Bytes,
     out: Out<*mut Bytes>,
 }
 
 impl PendingList {
     /// The strings must be out of use before the filling is delivered or dropped.
-    unsafe fn new(
+    pub unsafe fn new(
         strings: Vec<Vec<u8>>,
         out: Out<*mut Bytes>,
     ) -> (Self, &'static mut Vec<Vec<u8>>) {
@@ -31,7 +31,7 @@ impl PendingList {
         (Self { list, out }, unsafe { &mut (*list).0 })
     }
 
-    fn deliver(self, outcome: &allfold::Result<()>) {
+    pub fn deliver<T>(self, outcome: &allfold::Result<T>) {
         if outcome.is_ok() {
             let filling = ManuallyDrop::new(self);
             filling.out.set(filling.list);

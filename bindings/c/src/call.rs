@@ -154,6 +154,11 @@ impl Call<'_> {
         self.refusal.is_some()
     }
 
+    /// For a message's call that has no tensor to make null. It takes no number.
+    pub fn unless_refused(mut self) -> Checked<Self> {
+        self.refusal.take().map_or(Ok(self), Err)
+    }
+
     /// For the collective `name`, which has no tensor to make null: the argument, or else a refusal
     /// that an all-gather stands in for.
     pub fn require<T>(&self, name: &'static str, argument: Checked<T>) -> Result<T> {

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
-use crate::arguments::{Checked, abort_reason, borrow, duration, to_int, to_seconds};
+use crate::arguments::{Checked, Out, abort_reason, borrow, duration, to_int, to_seconds};
 use crate::handle::{create, free};
 use crate::precision::{Precision, read_precision};
 use crate::status::{Status, guard, guard_or};
@@ -50,6 +50,18 @@ pub unsafe extern "C" fn allfold_local_rank(context: *const Context) -> c_int {
 pub unsafe extern "C" fn allfold_local_size(context: *const Context) -> c_int {
     // SAFETY: the header's rules.
     unsafe { Context::number(context, allfold::Context::local_size) }
+}
+
+/// Fills `hosts`, which has room for every rank, with the number of each rank's host. Hosts are
+/// numbered from 0, in the order of their lowest ranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_hosts(context: *const Context, hosts: *mut c_int) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let numbers = Context::read(context)?.hosts().iter().map(|&host| to_int(host));
+        Out::required(hosts, "hosts")?.set_all(numbers);
+        Ok(())
+    })
 }
 
 /// How many seconds a call through this handle may take.

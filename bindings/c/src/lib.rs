@@ -28,6 +28,9 @@ mod movement;
 
 mod bytes;
 mod messages;
+
+mod matching;
+
 mod nccl;
 mod window;
 

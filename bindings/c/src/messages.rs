@@ -32,6 +32,25 @@ pub unsafe extern "C" fn allfold_send(
     })
 }
 
+/// Like allfold_send, but ends only once a receive has the message.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_send_synchronous(
+    context: *const Context,
+    data: *const c_void,
+    count: usize,
+    dtype: MaybeUninit<Dtype>,
+    to: c_int,
+    tag: u32,
+    request: *mut *mut Request,
+) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let mut call = Call::typed(context, dtype, request)?;
+        let (to, data) = (call.rank(to, "to"), call.input(data, count));
+        submit!(call.send_synchronous(data, to, tag))
+    })
+}
+
 /// Receives the next message from rank `from` under `tag` into the front of `data`. `length`, which
 /// may be null, gets the message's size in bytes, on ALLFOLD_TOO_LONG too.
 #[unsafe(no_mangle)]

@@ -98,15 +98,34 @@ pub unsafe extern "C" fn allfold_op_create(
     release: Release,
     out: *mut Op,
 ) -> Status {
+    // SAFETY: the header's rules.
+    unsafe { allfold_op_create_for_records(dtype, 1, true, combine, user, release, out) }
+}
+
+/// Like allfold_op_create, where `combine` sees only whole records of `record_length` elements.
+/// Its `count`, and every call's, is still in elements. Unless it `commutes`, the operands are
+/// combined in the order of their ranks, and `left` comes from the lower ones.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_op_create_for_records(
+    dtype: MaybeUninit<Dtype>,
+    record_length: usize,
+    commutes: bool,
+    combine: Combine,
+    user: *mut c_void,
+    release: Release,
+    out: *mut Op,
+) -> Status {
     // SAFETY: the header's rules. The library gives the closure two slices of one length.
     guard(|| unsafe {
         register(out, || {
             let dtype = read_dtype(dtype)?;
             let combine = combine.ok_or_else(|| "`combine` is null".to_owned())?;
             let user = User::new(user, release);
-            Ok(with_dtype!(dtype, T => Reduction::custom::<T>(move |left, right| {
+            let reduction = with_dtype!(dtype, T => Reduction::custom::<T>(move |left, right| {
                 combine(user.get(), left.as_mut_ptr().cast(), right.as_ptr().cast(), left.len());
-            })))
+            }));
+            let reduction = reduction.with_record_len(record_length);
+            Ok(if commutes { reduction } else { reduction.non_commutative() })
         })
     })
 }

@@ -3,9 +3,9 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use allfold::{Error, Outcome, Pending};
+use allfold::{Error, InFlight, Outcome, Pending};
 
-use crate::arguments::{Out, borrow, duration};
+use crate::arguments::{Out, array, borrow, borrow_optional, duration};
 use crate::handle::free;
 use crate::status::{Result, Status, guard};
 
@@ -32,6 +32,8 @@ trait Work {
     fn wait_for(&self, limit: Duration) -> Option<allfold::Result<()>>;
 
     fn cancel(&self);
+
+    fn in_flight(&self) -> &dyn InFlight;
 }
 
 struct Started<B, T, F> {
@@ -53,6 +55,10 @@ impl<B, T: Outcome, F: FnOnce(&allfold::Result<T>)> Work for Started<B, T, F> {
 
     fn cancel(&self) {
         self.pending.cancel();
+    }
+
+    fn in_flight(&self) -> &dyn InFlight {
+        &self.pending
     }
 }
 
@@ -78,6 +84,32 @@ pub unsafe extern "C" fn allfold_request_wait_for(
         let outcome = borrow(request, "request")?.0.wait_for(duration(seconds)?);
         ended.set(outcome.is_some());
         Ok(outcome.unwrap_or(Ok(()))?)
+    })
+}
+
+/// Waits up to `seconds` for one of `count` requests to end, and skips those that are null. It sets
+/// `*index` to the first that has ended, and returns that call's status. If none has, or all are null,
+/// `*index` is `count`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allfold_request_wait_any(
+    requests: *const *mut Request,
+    count: usize,
+    seconds: f64,
+    index: *mut usize,
+) -> Status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let index = Out::required(index, "index")?;
+        index.set(count);
+        let mut present = Vec::new();
+        for (place, &request) in array(requests, count, "requests")?.iter().enumerate() {
+            present.extend(borrow_optional(request, "request")?.map(|request| (place, &request.0)));
+        }
+        let calls: Vec<_> = present.iter().map(|(_, work)| work.in_flight()).collect();
+        let Some(ended) = allfold::wait_any(&calls, duration(seconds)?) else { return Ok(()) };
+        let (place, work) = present[ended];
+        index.set(place);
+        Ok(work.wait_for(Duration::MAX).unwrap_or(Ok(()))?)
     })
 }
 

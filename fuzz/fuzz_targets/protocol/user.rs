@@ -158,7 +158,12 @@ impl User {
             };
             let ranks = if !is_collective && script.below(4) == 0 { &[0, 2][..] } else { &[rank] };
             let sink = if script.below(2) == 0 { Sink::copy(buffer) } else { fold };
-            let handle = self.engine.receive(owner, ranks, envelope, sink);
+            let (mut envelope, mut wanted) = (envelope, engine::Wanted::default());
+            if !is_collective && script.below(4) == 0 {
+                envelope.slot = Slot::tagged(group, None);
+                wanted.fails_on_loss = script.below(2) == 0;
+            }
+            let handle = self.engine.receive(owner, ranks, envelope, (sink, wanted));
             self.started(owner, Some(handle));
         }
     }
@@ -210,13 +215,14 @@ impl User {
     pub fn take_events(&mut self) {
         while let Some(event) = self.engine.poll_event() {
             match event {
-                Event::Finished { token, rank, len } => {
+                Event::Finished { token, rank, len } | Event::Received { token, rank, len, .. } => {
                     let transfer = &mut self.transfers[token as usize];
                     assert!(rank < SIZE && len + 2 * MARGIN <= transfer.memory.len());
                     transfer.end();
                 }
                 Event::Lost { token, .. }
                 | Event::TooLong { token, .. }
+                | Event::Gone { token }
                 | Event::Freed { token, .. } => self.end(token),
                 Event::GroupFailed(key) => self.end_all(key),
                 Event::Shrunk(_) => {}

@@ -40,7 +40,7 @@ impl Tree for Chain {
 fn scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
     let mut prefix = own;
     if team.me > 0 {
-        steps.recv_reduce(team.behind(1), own, sum);
+        steps.recv_prefix(team.behind(1), own, sum);
         steps.wait();
         prefix = sum;
     }
@@ -63,7 +63,7 @@ fn exclusive_scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
             steps.copy(own, kept);
             steps.recv(team.behind(1), sum);
             steps.wait();
-            steps.reduce(kept, sum, onward);
+            steps.reduce(sum, kept, onward);
             steps.send(team.ahead(1), onward);
         }
     }

@@ -64,7 +64,7 @@ fn scan(steps: &mut Builder, team: Team, own: Span, sum: Span) {
         }
         if team.me >= distance {
             let next = if sends && partial == sum { spare } else { sum };
-            steps.recv_reduce(team.behind(distance), partial, next);
+            steps.recv_prefix(team.behind(distance), partial, next);
             partial = next;
         }
         steps.wait();

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Checked, absent, whole};
-use crate::algorithm::Collective;
+use super::{Checked, absent, in_records, whole};
+use crate::algorithm::{Blocks, Collective};
 use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
 use crate::reduce::Custom;
 use crate::{DType, Reduction, TensorMut};
@@ -42,7 +42,9 @@ pub(crate) fn all_reduce_many<'a>(
 
 fn check(group: &Group, tensors: &[TensorMut<'_>], dtype: DType, op: &Reduction) -> Checked {
     for (index, tensor) in tensors.iter().enumerate() {
-        tensor.check().map_err(|reason| format!("in tensor {index}, {reason}"))?;
+        let checked =
+            tensor.check().and_then(|()| in_records(&Blocks::Even(tensor.len()), op.record_len()));
+        checked.map_err(|reason| format!("in tensor {index}, {reason}"))?;
         if tensor.dtype() != dtype {
             return Err(format!("tensor {index} is {}, but tensor 0 is {dtype}", tensor.dtype()));
         }

@@ -11,7 +11,7 @@ pub(crate) use self::movement::*;
 pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
 use crate::execute::{
-    Call, Describe, Group, Operands, Placement, Signature, Stage, UniformCall, Work,
+    Call, Describe, Group, MAX_RECORD_LEN, Operands, Placement, Signature, Stage, UniformCall, Work,
 };
 use crate::reduce::Reducer;
 use crate::{DType, Precision, ReduceOp, Reduction, Tensor, TensorMut};
@@ -66,7 +66,7 @@ impl<'a> Stage<'a> {
             element_bytes: dtype.size(),
             mode: ReduceMode::default(),
         };
-        Ok(Self { shape, dtype, reducer: None, input, output, plan_key: None })
+        Ok(Self { shape, dtype, record_len: 1, reducer: None, input, output, plan_key: None })
     }
 
     /// A stage whose input lies in its output, in blocks of `len`.
@@ -91,8 +91,16 @@ impl<'a> Stage<'a> {
     fn by(mut self, group: &Group, reduction: Reduction) -> Checked<Self> {
         let is_scan = matches!(self.shape.collective, Collective::Scan | Collective::ExclusiveScan);
         let precision = if is_scan { Precision::Fast } else { reduction.precision };
-        let ordered =
-            precision == Precision::Reproducible && reduction.depends_on_order(self.dtype);
+        // A scan's operands are always in the order of their ranks.
+        let ordered = precision == Precision::Reproducible
+            && reduction.depends_on_order(self.dtype)
+            || !is_scan && !reduction.commutes();
+        self.record_len = reduction.record_len();
+        if self.record_len != 1 {
+            // Each record is one element of the shape, so that no schedule can cut it.
+            self.shape.input = in_records(&self.shape.input, self.record_len)?;
+            self.shape.output = in_records(&self.shape.output, self.record_len)?;
+        }
         let encodes = reduction.is_plain_sum() && group.hosts.has_tcp();
         let narrowed = precision == Precision::Bf16Wire && encodes && self.dtype == DType::F32;
         let quantised = precision == Precision::Int8Wire
@@ -105,7 +113,8 @@ impl<'a> Stage<'a> {
         let staged = if ordered { reducer.has_factor() } else { widened || reducer.is_staged() };
         let (finished, unfused) = (reducer.is_finished(), reducer.kernel().is_none());
         self.shape.mode = ReduceMode { staged, finished, unfused, ordered, narrowed, quantised };
-        self.shape.element_bytes = if staged { reducer.accumulator() } else { self.dtype }.size();
+        let travels_as = if staged { reducer.accumulator() } else { self.dtype };
+        self.shape.element_bytes = travels_as.size() * self.record_len;
         self.reducer = Some(reducer);
         if self.dtype == DType::Bool && self.is_own_result() {
             self.output.reborrow().into_bytes().iter_mut().for_each(|byte| *byte = (*byte).min(1));
@@ -163,6 +172,16 @@ fn check_len(side: &str, len: usize, expected: usize) -> Checked {
     } else {
         Err(format!("the {side} has {len} elements, but should have {expected}"))
     }
+}
+
+/// A layout, counted in records of `len` elements.
+fn in_records(blocks: &Blocks, len: usize) -> Checked<Blocks> {
+    if !(1..=MAX_RECORD_LEN).contains(&len) {
+        return Err(format!("a record must have from 1 to {MAX_RECORD_LEN} elements"));
+    }
+    blocks.in_units_of(len).map_err(|count| {
+        format!("{count} elements are not a whole number of records, which have {len} each")
+    })
 }
 
 /// The length of each rank's block in a side of `len` elements.

@@ -1,59 +1,41 @@
 //! Tagged messages between two ranks.
 
-use allfold_transport::Loss;
 use allfold_transport::engine::{
-    Engine, Envelope, Label, MAX_MESSAGE, Owner, Purpose, Slot, Transfer,
+    Engine, Envelope, Label, MAX_MESSAGE, Mode, Owner, Purpose, Slot, Transfer, Wanted,
 };
+use allfold_transport::{GrowingBuffer, Loss};
 
 use super::Executor;
 use crate::execute::blame;
-use crate::execute::call::{Direction, Terms, unbound};
+use crate::execute::call::{Outgoing, Target, Terms, unbound};
+use crate::execute::filter::Filter;
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
 use crate::execute::request::{Kind, Peers, Received, Request, State, Waiting};
-use crate::{Error, Operation, Tensor};
+use crate::{DType, Error, Operation, Tensor};
 
 impl Executor {
-    pub(super) fn begin_message(
+    pub(super) fn begin_send(
         &mut self,
         engine: &mut Engine,
         terms: Terms,
-        tag: u32,
-        direction: Direction<'static>,
+        Outgoing { tensor, to, tag, is_synchronous }: Outgoing<'static>,
     ) -> Option<RequestId> {
-        let (key, is_send) = (terms.key, matches!(direction, Direction::Send { .. }));
-        let operation = Operation::named(if is_send { "send" } else { "recv" });
-        let (tensor, peers) = match direction {
-            Direction::Send { tensor, to } => (tensor, Peers::One([to])),
-            Direction::Recv { tensor, from } => (tensor.into(), Peers::One([from])),
-            Direction::RecvAny { tensor, mut from } => {
-                from.sort_unstable();
-                from.dedup();
-                (tensor.into(), Peers::Any(from))
-            }
-        };
-        let checked = check(tensor, peers.ranks(), self.groups[key].size())
-            .map_err(|reason| Error::Refused { operation, reason })
-            .and_then(|()| self.failure(engine, key, operation).map_or(Ok(()), Err))
-            .and_then(|()| if is_send { self.groups.begin_send(key) } else { Ok(()) });
-        if let Err(error) = checked {
+        let (key, operation) = (terms.key, Operation::named("send"));
+        let checked = self.check_message(engine, terms, operation, (tensor, &[to]));
+        if let Err(error) = checked.and_then(|()| self.groups.begin_send(key)) {
             return Some(self.refuse(terms, operation, error));
         }
-        let slot = Slot { group: self.groups[key].id, sequence: 0, tag, segment: 0 };
-        let envelope = Envelope { slot, label: Label::default() };
-        let owner = Owner { token: self.requests.next_id().token(0), group: key };
-        // SAFETY: the promise of `begin_call`. A receive's tensor came from an exclusive borrow.
-        let buffer = unsafe { unbound(tensor) };
-        let (kind, transfer) = if is_send {
+        let purpose = match tensor.byte_len() {
+            _ if is_synchronous => Purpose::Synchronous,
             // A shorter message may fit in the link, and its send then need not wait for the receiver.
-            let purpose = if tensor.byte_len() > 256 << 10 { Purpose::Copy } else { Purpose::Any };
-            (Kind::Send, engine.send(owner, peers.ranks()[0], envelope, buffer, purpose))
-        } else {
-            let (dtype, capacity) = (tensor.dtype(), tensor.byte_len());
-            let transfer =
-                engine.receive(owner, peers.ranks(), envelope, copying_sink(buffer, dtype));
-            (Kind::Receive { dtype, capacity }, Some(transfer))
+            len if len > 256 << 10 => Purpose::Copy,
+            _ => Purpose::Any,
         };
+        let (owner, envelope) = self.address(terms, Some(tag));
+        // SAFETY: the promise of `begin_call`.
+        let transfer = engine.send(owner, to, envelope, unsafe { unbound(tensor) }, purpose);
+        let (kind, peers) = (Kind::Send, Peers::One([to]));
         let state =
             State::Transfer(Waiting { kind, peers, transfer: transfer.unwrap_or(Transfer::ENDED) });
         if transfer.is_none() {
@@ -61,6 +43,58 @@ impl Executor {
             return None;
         }
         Some(self.track(terms, operation, state))
+    }
+
+    pub(super) fn begin_receive(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        Filter { sources, tag, fails_on_loss }: Filter,
+        target: Target<'static>,
+    ) -> RequestId {
+        let (operation, none) =
+            (Operation::named(target.name()), Tensor::from_bytes(&[], DType::U8));
+        let (tensor, mode) = match target {
+            Target::Tensor(tensor) => (tensor.into(), Mode::Receive),
+            // SAFETY: the promise of `begin_call`.
+            Target::Bytes(bytes) => (none, Mode::Grow(unsafe { GrowingBuffer::new(bytes) })),
+            Target::Probe => (none, Mode::Probe),
+            Target::Claim(claim) => (none, Mode::Claim(claim)),
+            Target::Claimed(tensor, claim) => (tensor.into(), Mode::Claimed(claim)),
+        };
+        let peers =
+            sources.unwrap_or_else(|| Peers::Any((0..self.groups[terms.key].size()).collect()));
+        if let Err(error) = self.check_message(engine, terms, operation, (tensor, peers.ranks())) {
+            return self.refuse(terms, operation, error);
+        }
+        let (dtype, capacity) = (tensor.dtype(), tensor.byte_len());
+        // SAFETY: the promise of `begin_call`. The tensor came from an exclusive borrow.
+        let sink = copying_sink(unsafe { unbound(tensor) }, dtype);
+        let ((owner, envelope), wanted) =
+            (self.address(terms, tag), Wanted { mode, fails_on_loss });
+        let transfer = engine.receive(owner, peers.ranks(), envelope, (sink, wanted));
+        let kind = Kind::Receive { dtype, capacity };
+        self.track(terms, operation, State::Transfer(Waiting { kind, peers, transfer }))
+    }
+
+    #[inline(always)]
+    fn check_message(
+        &self,
+        engine: &Engine,
+        Terms { key, .. }: Terms,
+        operation: Operation,
+        (tensor, ranks): (Tensor<'_>, &[usize]),
+    ) -> Result<(), Error> {
+        check(tensor, ranks, self.groups[key].size())
+            .map_err(|reason| Error::Refused { operation, reason })?;
+        self.failure(engine, key, operation).map_or(Ok(()), Err)
+    }
+
+    /// For the transfer of the next request.
+    #[inline]
+    fn address(&self, Terms { key, .. }: Terms, tag: Option<u32>) -> (Owner, Envelope) {
+        let owner = Owner { token: self.requests.next_id().token(0), group: key };
+        (owner, Envelope { slot: Slot::tagged(self.groups[key].id, tag), label: Label::default() })
     }
 
     /// The message or access that `token` names, unless it has finished.
@@ -71,14 +105,25 @@ impl Executor {
     }
 
     #[inline]
-    pub(super) fn finish_transfer(&mut self, id: RequestId, source: usize, bytes: usize) {
-        let received = match self.requests.get(id).map(|request| &request.state) {
-            Some(State::Transfer(Waiting { kind: Kind::Receive { dtype, .. }, .. })) => {
-                Received { source, len: bytes / dtype.size(), bytes }
-            }
-            _ => Received::NOTHING,
-        };
-        self.finish(id, Ok(received));
+    pub(super) fn handle_received(
+        &mut self,
+        token: u64,
+        (source, tag): (usize, u32),
+        bytes: usize,
+    ) {
+        if let Some((id, Request { state: State::Transfer(waiting), .. })) = self.transfer(token)
+            && let Kind::Receive { dtype, .. } = waiting.kind
+        {
+            self.finish(id, Ok(Received { source, tag, len: bytes / dtype.size(), bytes }));
+        }
+    }
+
+    pub(super) fn handle_gone(&mut self, token: u64) {
+        if let Some((id, &mut Request { operation, .. })) = self.transfer(token) {
+            let reason = "the group does not have the claimed message: it has been received, its \
+                          send was cancelled, or it was claimed in another group";
+            self.finish(id, Err(Box::new(Error::Refused { operation, reason: reason.into() })));
+        }
     }
 
     pub(super) fn handle_lost(&mut self, engine: &Engine, token: u64, rank: usize) {
@@ -88,11 +133,11 @@ impl Executor {
         }
     }
 
-    pub(super) fn handle_too_long(&mut self, token: u64, rank: usize, length: usize) {
+    pub(super) fn handle_too_long(&mut self, token: u64, (rank, tag): (usize, u32), length: usize) {
         if let Some((id, Request { state: State::Transfer(waiting), .. })) = self.transfer(token)
             && let Kind::Receive { capacity, .. } = waiting.kind
         {
-            self.finish(id, Err(Box::new(Error::TooLong { rank, length, capacity })));
+            self.finish(id, Err(Box::new(Error::TooLong { rank, tag, length, capacity })));
         }
     }
 }

@@ -16,7 +16,7 @@ use allfold_transport::progress::Scheduler;
 use self::callback::{Callback, Callbacks, Returned};
 use super::group::{Group, Groups};
 use super::id::RequestId;
-use super::request::{Request, Requests, State};
+use super::request::{Received, Request, Requests, State};
 use super::timer::{Due, Timers};
 use super::workspace::{Resume, Workspaces};
 use crate::Error;
@@ -96,18 +96,24 @@ impl Scheduler for Executor {
     fn handle_events(&mut self, engine: &mut Engine) {
         while let Some(event) = engine.poll_event() {
             match event {
-                Event::Finished { token, rank, len } => {
+                Event::Finished { token, .. } => {
                     let (id, slot) = RequestId::from_token(token);
                     match self.requests.get(id).map(|request| &request.state) {
                         Some(State::Collective(_)) => {
                             self.resume(engine, id, Resume::AfterTransfer(slot))
                         }
-                        Some(State::Transfer(_)) => self.finish_transfer(id, rank, len),
+                        Some(State::Transfer(_)) => self.finish(id, Ok(Received::NOTHING)),
                         Some(State::Finished(_)) | None => {}
                     }
                 }
+                Event::Received { token, rank, tag, len } => {
+                    self.handle_received(token, (rank, tag), len)
+                }
+                Event::Gone { token } => self.handle_gone(token),
                 Event::Lost { token, rank } => self.handle_lost(engine, token, rank),
-                Event::TooLong { token, rank, len } => self.handle_too_long(token, rank, len),
+                Event::TooLong { token, rank, tag, len } => {
+                    self.handle_too_long(token, (rank, tag), len)
+                }
                 Event::Freed { token, rank } => self.handle_freed(token, rank),
                 Event::GroupFailed(key) => self.handle_group_failure(engine, key),
                 // It only wakes the caller, who reads the outcome from the engine.

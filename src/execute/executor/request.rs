@@ -42,7 +42,10 @@ impl Executor {
             Call::Collective(signature, work) => {
                 self.begin_collective(engine, terms, signature, *work)
             }
-            Call::Message { tag, direction } => self.begin_message(engine, terms, tag, direction),
+            Call::Send(outgoing) => self.begin_send(engine, terms, outgoing),
+            Call::Receive(filter, target) => {
+                Some(self.begin_receive(engine, terms, filter, target))
+            }
             Call::Access(map, access) => self.begin_access(engine, terms, map, access),
         }
     }
@@ -100,6 +103,12 @@ impl Executor {
     pub fn outcome(&mut self, id: RequestId) -> Option<Outcome> {
         let State::Finished(outcome) = &self.requests.get(id)?.state else { return None };
         Some(outcome.clone())
+    }
+
+    /// Whether the request has succeeded, if it has ended.
+    pub fn has_succeeded(&mut self, id: RequestId) -> Option<bool> {
+        let State::Finished(outcome) = &self.requests.get(id)?.state else { return None };
+        Some(outcome.is_ok())
     }
 
     /// Has the waker woken when the request finishes. It leaves the earlier waker in its place, for

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, io, panic, thread};
 
 use allfold::store::{TcpStore, TcpStoreOptions};
-use allfold::{Context, DType, Error, Options, Result, StoreUrl, TcpDevice, Window};
+use allfold::{Context, DType, Error, Filter, Options, Result, StoreUrl, TcpDevice, Window};
 use serde_json::{Value, json};
 
 use self::counted::Counted;
@@ -107,6 +107,9 @@ impl Rank {
                 self.context = Some(self.context().with_timeout(limit));
             }
 
+            ("recv_from_any", []) => {
+                _ = self.context().recv_bytes(&mut Vec::new(), Filter::any().fail_on_loss())?
+            }
             ("barrier", []) => self.context().barrier()?,
             ("all_reduce", &[len]) => work::all_reduce(self.context(), len, 1)?,
             ("all_to_all", &[len]) => work::all_to_all(self.context(), len, 1)?,

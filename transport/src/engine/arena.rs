@@ -179,9 +179,8 @@ impl Engine {
             let Some((_, rank)) = losses.min_by_key(|(loss, _)| **loss == Loss::Left) else {
                 continue;
             };
-            if self.arenas[key].absent().next().is_none() {
-                self.arenas[key].ignore_histories();
-            } else {
+            self.arenas[key].ignore_histories();
+            if matches!(self.arenas[key].poll(), Barrier::WaitsFor(_)) {
                 self.fail_transfer(Owner { token: 0, group: key }, rank, true);
                 self.route();
             }

@@ -34,6 +34,7 @@ pub use crate::frame::{
 pub use crate::group::Outcome;
 use crate::group::{Agreement, Diagnosis, Groups};
 pub use crate::message::zero_copy::Purpose;
+pub use crate::message::{Mode, Wanted};
 use crate::message::{Pool, ReceiveKey, Receives};
 use crate::outputs::{Action, Outputs};
 pub use crate::outputs::{Event, GroupKey, Log, Owner};

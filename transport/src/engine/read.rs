@@ -5,7 +5,7 @@ use super::peers::Peer;
 use crate::Loss;
 use crate::connection::{Incoming, PayloadKind};
 use crate::frame::{Envelope, Frame};
-use crate::message::{Arrival, Delivery};
+use crate::message::{Arrival, Delivery, Mode};
 use crate::outputs::Action;
 use crate::rma::IncomingPut;
 
@@ -101,6 +101,7 @@ impl Engine {
         // Nearly every small message is all here and awaited, and needs no record.
         if let Some(posted) = posted.filter(|_| !zero_copy && matcher.has_credit_for(len))
             && let receive = &self.receives[posted.receive]
+            && matches!(receive.wanted.mode, Mode::Receive)
             && receive.check(&envelope, len).is_ok()
             && connection.read_at_once(receive.sink, len)?
         {
@@ -111,7 +112,7 @@ impl Engine {
                 &mut self.pool,
                 &mut self.out,
             );
-            self.deliver(Some(Delivery { posted, len }));
+            self.deliver(Some(Delivery { posted, tag: envelope.slot.tag, len }));
         } else {
             connection.expect_payload(PayloadKind::Message, len);
             self.handle_arrival(index, envelope, len, Arrival::Eager { zero_copy })?;
@@ -128,7 +129,7 @@ impl Engine {
     ) -> Result<(), Loss> {
         let matcher = &mut self.peers[peer].matcher;
         let id = matcher.arrive(envelope, len, arrival, self.receives.tick())?;
-        if matcher.posted_for(envelope.slot).is_some() {
+        if matcher.posted_for_message(id).is_some() {
             self.find_receive(peer, id);
         } else if self.groups.is_over(envelope.slot.group) {
             matcher.discard(id, &mut self.pool, &mut self.out);
@@ -148,8 +149,15 @@ impl Engine {
         let Peer { connection, sender, matcher, .. } = &mut self.peers[index];
         let (pool, out) = (&mut self.pool, &mut self.out);
         match frame {
-            Frame::RequestToSend { envelope, len, solicited } => {
-                self.handle_arrival(index, envelope, len, Arrival::Rendezvous { solicited })?
+            Frame::RequestToSend { envelope, len, solicited, overtakes } => self.handle_arrival(
+                index,
+                envelope,
+                len,
+                Arrival::Rendezvous { solicited, overtakes },
+            )?,
+            Frame::InOrder { id } => {
+                matcher.handle_in_order(id, self.receives.tick());
+                self.find_receive(index, id);
             }
             Frame::Chunk { id, attempt, offset, len, zero_copy } => {
                 matcher.handle_chunk((id, attempt), (offset, len), zero_copy)?;

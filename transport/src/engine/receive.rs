@@ -3,7 +3,7 @@
 use super::{Engine, Kind, Transfer};
 use crate::connection::{AT_ONCE, Express};
 use crate::frame::{Caller, Envelope, Failure};
-use crate::message::{Delivery, Misfit, Posted, ReceiveKey};
+use crate::message::{Delivery, Misfit, Mode, Posted, ReceiveKey, Wanted};
 use crate::outputs::{Event, GroupKey, Owner};
 use crate::{Loss, Sink};
 
@@ -15,16 +15,25 @@ impl Engine {
         owner: Owner,
         ranks: &[usize],
         envelope: Envelope,
-        sink: Sink,
+        (sink, wanted): (Sink, Wanted),
     ) -> Transfer {
         if self.failure(owner.group).is_some() {
             return self.refuse(owner, ranks[0], false);
         }
-        let key = self.receives.insert(owner, ranks, envelope, sink);
+        let key = self.receives.insert(owner, ranks, envelope, (sink, wanted));
         let order = self.receives[key].order;
         self.post(key);
         self.route();
         Transfer(Kind::Receive { key, order })
+    }
+
+    /// Ends a claim. Other receives can have its message, if that is still there.
+    pub fn unclaim(&mut self, claim: u64) {
+        if let Some((peer, id)) = self.receives.unclaim(claim) {
+            self.peers[peer].matcher.unclaim(id, claim);
+            self.find_receive(peer, id);
+            self.route();
+        }
     }
 
     /// Looks up to `polls` times for a small message that fills `sink`, as the next thing to come
@@ -60,6 +69,9 @@ impl Engine {
     #[inline]
     pub(super) fn post(&mut self, key: ReceiveKey) {
         let receive = &self.receives[key];
+        if let Mode::Claimed(claim) = receive.wanted.mode {
+            return self.pair_with_claimed(key, claim);
+        }
         let (group, slot, order) = (receive.owner.group, receive.envelope.slot, receive.order);
         let unexpected = receive.sources().iter().filter_map(|&rank| {
             let peer = self.groups[group].peer(rank);
@@ -67,6 +79,9 @@ impl Engine {
         });
         if let Some((_, peer, id, rank)) = unexpected.min() {
             return self.pair(peer, id, Posted { receive: key, rank });
+        }
+        if receive.wanted.fails_on_loss && self.find_dead(group, receive.sources()).is_some() {
+            return self.fail_receive(key);
         }
         let mut is_posted = false;
         for index in 0..receive.sources().len() {
@@ -89,6 +104,18 @@ impl Engine {
         }
     }
 
+    #[cold]
+    fn pair_with_claimed(&mut self, key: ReceiveKey, claim: u64) {
+        let (owner, rank) = (self.receives[key].owner, self.receives[key].sources()[0]);
+        match self.receives.claimed(claim) {
+            Some((peer, id)) if self.peers[peer].matcher.is_claimed(id, claim) => {
+                self.pair(peer, id, Posted { receive: key, rank })
+            }
+            _ if self.loss(owner.group, rank).is_some() => self.fail_receive(key),
+            _ => self.out.event(Event::Gone { token: self.receives.remove(key).owner.token }),
+        }
+    }
+
     #[inline]
     pub(super) fn unpost(&mut self, key: ReceiveKey) {
         let receive = &self.receives[key];
@@ -100,9 +127,7 @@ impl Engine {
 
     /// Gives an unexpected message to the oldest posted receive that it fits.
     pub(super) fn find_receive(&mut self, peer: usize, id: u64) {
-        while let Some((envelope, _)) = self.peers[peer].matcher.unexpected(id)
-            && let Some(posted) = self.peers[peer].matcher.posted_for(envelope.slot)
-        {
+        while let Some(posted) = self.peers[peer].matcher.posted_for_message(id) {
             self.unpost(posted.receive);
             self.pair(peer, id, posted);
         }
@@ -110,8 +135,18 @@ impl Engine {
 
     /// Matches an unexpected message with a receive that is not posted.
     fn pair(&mut self, peer: usize, id: u64, posted: Posted) {
-        let (matcher, receive) = (&mut self.peers[peer].matcher, &self.receives[posted.receive]);
+        let matcher = &mut self.peers[peer].matcher;
         let Some((envelope, len)) = matcher.unexpected(id) else { return };
+        let mode = self.receives[posted.receive].wanted.mode;
+        if let Mode::Claim(claim) = mode {
+            matcher.claim(id, claim, &mut self.out);
+            self.receives.claim(claim, (peer, id));
+        }
+        if let Mode::Probe | Mode::Claim(_) = mode {
+            return self.deliver(Some(Delivery { posted, tag: envelope.slot.tag, len }));
+        }
+        self.receives.fit(posted.receive, len);
+        let receive = &self.receives[posted.receive];
         if let Err(misfit) = receive.check(&envelope, len) {
             return self.reject(posted, misfit, len);
         }
@@ -125,9 +160,13 @@ impl Engine {
 
     #[inline]
     pub(super) fn deliver(&mut self, delivery: Option<Delivery>) {
-        if let Some(Delivery { posted: Posted { receive, rank }, len }) = delivery {
-            let token = self.receives.remove(receive).owner.token;
-            self.out.event(Event::Finished { token, rank, len });
+        if let Some(Delivery { posted: Posted { receive, rank }, tag, len }) = delivery {
+            let receive = self.receives.remove(receive);
+            let token = receive.owner.token;
+            self.out.event(match receive.envelope.slot.is_collective() {
+                true => Event::Finished { token, rank, len },
+                false => Event::Received { token, rank, tag, len },
+            });
         }
     }
 
@@ -138,7 +177,9 @@ impl Engine {
         let (Owner { token, group }, Envelope { slot, label }) = (receive.owner, receive.envelope);
         let (me, sequence) = (self.groups[group].rank(), slot.sequence);
         let failure = match misfit {
-            Misfit::TooLong => return self.out.event(Event::TooLong { token, rank, len }),
+            Misfit::TooLong { tag } => {
+                return self.out.event(Event::TooLong { token, rank, tag, len });
+            }
             Misfit::OtherCall(theirs) => Failure::if_differing(
                 slot.call(),
                 Caller { rank: me, label },
@@ -152,14 +193,19 @@ impl Engine {
         failure.into_iter().for_each(|failure| self.end_group(group, failure));
     }
 
-    /// Ends a receive whose sources are all lost. It blames one that died, if any did.
+    /// Ends a receive for the loss of its sources. It blames one that died, if any did.
     #[cold]
     fn fail_receive(&mut self, key: ReceiveKey) {
         let receive = self.receives.remove(key);
         let (owner, ranks) = (receive.owner, receive.sources());
-        let died = |&&rank: &&usize| self.loss(owner.group, rank) != Some(Loss::Left);
-        let rank = *ranks.iter().find(died).unwrap_or(&ranks[0]);
+        let rank = self.find_dead(owner.group, ranks).unwrap_or(ranks[0]);
         self.fail_transfer(owner, rank, receive.envelope.slot.is_collective());
+    }
+
+    /// The first of `ranks` that is lost, and did not leave in order.
+    fn find_dead(&self, key: GroupKey, ranks: &[usize]) -> Option<usize> {
+        let loss = |rank| self.peers.loss(&self.groups[key], rank);
+        ranks.iter().copied().find(|&rank| loss(rank).is_some_and(|loss| *loss != Loss::Left))
     }
 
     /// Posts again the receives whose messages are gone, oldest first.

@@ -28,6 +28,7 @@ impl Engine {
         // Most small messages have nothing ahead of them, and are written at once with no record.
         if !peer.connection.has_output()
             && !self.rma.has_output(index)
+            && purpose != Purpose::Synchronous
             && !peer.zero_copy().suits_either(len, purpose)
             && let Some(serial) = peer.sender.try_send_now(len)
         {

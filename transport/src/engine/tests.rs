@@ -52,3 +52,24 @@ fn a_send_that_the_link_has_taken_does_not_fail_when_its_receiver_leaves() {
         assert_eq!(engine.poll_event(), Some(Event::Finished { token: 9, rank: 1, len: 8 }));
     }
 }
+
+#[test]
+fn a_loss_ends_the_wait_at_a_barrier_where_ranks_are_in_different_calls() {
+    let all =
+        [0, 1].map(|id| Arc::new(EndpointInfo::new(EndpointId(id), String::new(), Vec::new())));
+    let (mut handle, mut engines) = (None, Vec::new());
+    for (rank, sequence) in [(0, 1), (1, 2)] {
+        let mut engine = Engine::new(all[rank].clone(), BUDGET);
+        let group = engine.join(1, rank, &all);
+        assert!(engine.open_arena(group, 1024, handle.as_ref()));
+        handle = engine.arena_handle(group);
+        let slot = Slot { group: 1, sequence, tag: 0, segment: 0 };
+        let envelope = Envelope { slot, label: Label::default() };
+        assert!(!engine.arrive(Owner { token: 9, group }, &envelope, 1, |label| label).1);
+        engines.push((engine, group));
+    }
+    let (engine, group) = &mut engines[0];
+    engine.lose(1, crate::Loss::Closed);
+    engine.sweep();
+    assert!(matches!(engine.failure(*group), Some(Failure::Lost { rank: 1, .. })));
+}

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::wire;
 
-/// A message matches the oldest receive from its sender with an equal slot.
+/// A message matches the oldest receive from its sender with an equal slot, or for any tag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot {
     /// The group's id.
@@ -18,6 +18,31 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Stands in `segment` for every tag.
+    const ANY_TAG: u32 = u32::MAX;
+
+    /// The slot of a group's messages with `tag`, or of a receive for any tag.
+    #[inline]
+    pub fn tagged(group: u64, tag: Option<u32>) -> Self {
+        let (tag, segment) = tag.map_or((0, Self::ANY_TAG), |tag| (tag, 0));
+        Self { group, sequence: 0, tag, segment }
+    }
+
+    #[inline]
+    pub(crate) fn for_any_tag(self) -> Self {
+        Self::tagged(self.group, None)
+    }
+
+    #[inline]
+    pub(crate) fn is_for_any_tag(&self) -> bool {
+        self.segment == Self::ANY_TAG && !self.is_collective()
+    }
+
+    /// The slots of the receives that a message of this slot matches.
+    pub(crate) fn matched_by(self) -> impl Iterator<Item = Self> {
+        std::iter::once(self).chain((!self.is_collective()).then(|| self.for_any_tag()))
+    }
+
     #[inline]
     pub(crate) fn is_collective(&self) -> bool {
         self.sequence != 0

@@ -34,8 +34,11 @@ impl SignalAdd {
 pub(crate) enum Frame {
     /// A whole message, paid for with credit. If `zero_copy`, it counts only after its `Commit`.
     Eager { envelope: Envelope, len: usize, zero_copy: bool },
-    /// A message that waits at its sender for a receive. If `solicited`, it costs no credit.
-    RequestToSend { envelope: Envelope, len: usize, solicited: bool },
+    /// A message that waits at its sender for a receive. If `solicited`, it costs no credit. One
+    /// that `overtakes` is solicited, and has older tagged messages of its group still to come.
+    RequestToSend { envelope: Envelope, len: usize, solicited: bool, overtakes: bool },
+    /// The messages that this one overtook have all come, or have been cancelled.
+    InOrder { id: u64 },
     /// A receive has matched the message, and wants it from its start.
     ClearToSend { id: u64, attempt: u64 },
     /// The next bytes of a message that is clear to send.
@@ -104,7 +107,11 @@ impl Frame {
             Self::Eager { envelope, len, zero_copy } => {
                 (1 + u64::from(zero_copy), len, address(envelope))
             }
-            Self::RequestToSend { envelope, len, solicited } => {
+            Self::RequestToSend { envelope, len, overtakes: true, .. } => {
+                (26, len, address(envelope))
+            }
+            Self::InOrder { id } => (27, 0, [id, 0, 0, 0, 0]),
+            Self::RequestToSend { envelope, len, solicited, .. } => {
                 (if solicited { 24 } else { 3 }, len, address(envelope))
             }
             Self::ClearToSend { id, attempt } => (4, 0, [id, attempt, 0, 0, 0]),
@@ -168,8 +175,9 @@ impl Frame {
         let envelope = Envelope { slot, label: Label(d, e) };
         let frame = match kind {
             1 | 2 => Self::Eager { envelope, len: size(len, MAX_PAYLOAD)?, zero_copy: kind == 2 },
-            3 | 24 => {
-                Self::RequestToSend { envelope, len: size(len, usize::MAX)?, solicited: kind == 24 }
+            3 | 24 | 26 => {
+                let (solicited, overtakes) = (kind != 3, kind == 26);
+                Self::RequestToSend { envelope, len: size(len, usize::MAX)?, solicited, overtakes }
             }
             4 => Self::ClearToSend { id, attempt },
             5 | 6 => {
@@ -200,6 +208,7 @@ impl Frame {
             22 => Self::CreditReturn { amount: a as u32 },
             23 => Self::Solicit { slot },
             25 => Self::Unsolicit { slot },
+            27 => Self::InOrder { id },
             _ => return Err(Malformed("unknown kind of frame")),
         };
         Ok((frame, (first >> 8) as u16))
@@ -219,11 +228,16 @@ mod tests {
         };
         let address = [0xA1, 41, 0x3_0000_0007, 0xB1, 0xB2];
         let add = SignalAdd { signal: 2, amount: 3 };
-        let golden: [(Frame, u64, [u64; 5]); 25] = [
+        let golden: [(Frame, u64, [u64; 5]); 27] = [
             (Frame::Eager { envelope, len: 8, zero_copy: false }, 0x08_1234_01, address),
             (Frame::Eager { envelope, len: 8, zero_copy: true }, 0x08_1234_02, address),
             (
-                Frame::RequestToSend { envelope, solicited: false, len: 0x1_0000_0001 },
+                Frame::RequestToSend {
+                    envelope,
+                    solicited: false,
+                    overtakes: false,
+                    len: 0x1_0000_0001,
+                },
                 0x01_0000_0001_1234_03,
                 address,
             ),
@@ -259,7 +273,17 @@ mod tests {
             (Frame::CreditRecall, 0x1234_15, [0; 5]),
             (Frame::CreditReturn { amount: 5 }, 0x123416, [5, 0, 0, 0, 0]),
             (Frame::Solicit { slot: envelope.slot }, 0x1234_17, [0xA1, 41, 0x3_0000_0007, 0, 0]),
-            (Frame::RequestToSend { envelope, len: 8, solicited: true }, 0x08_1234_18, address),
+            (
+                Frame::RequestToSend { envelope, len: 8, solicited: true, overtakes: false },
+                0x08_1234_18,
+                address,
+            ),
+            (
+                Frame::RequestToSend { envelope, len: 8, solicited: true, overtakes: true },
+                0x08_1234_1A,
+                address,
+            ),
+            (Frame::InOrder { id: 5 }, 0x1234_1B, [5, 0, 0, 0, 0]),
             (Frame::Unsolicit { slot: envelope.slot }, 0x1234_19, [0xA1, 41, 0x3_0000_0007, 0, 0]),
         ];
         for (frame, first, rest) in golden {

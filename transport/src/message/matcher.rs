@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::credit::{self, Account};
 use super::pool::Pool;
-use super::receives::ReceiveKey;
-use super::slot_queue::SlotQueue;
+use super::posted::{Posted, PostedQueue};
+use super::unexpected::{Entry, Unexpected};
 use super::zero_copy::CommitState;
 use crate::Sink;
 use crate::frame::{CallId, Envelope, Frame, Label, Slot};
@@ -14,18 +14,11 @@ use crate::outputs::Outputs;
 use crate::payload::{Destination, SinkCursor};
 use crate::wire::Malformed;
 
-/// A receive that waits for a message from this peer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Posted {
-    pub receive: ReceiveKey,
-    /// The peer's rank in the receive's group.
-    pub rank: usize,
-}
-
 /// A receive has all `len` bytes of its message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Delivery {
     pub posted: Posted,
+    pub tag: u32,
     pub len: usize,
 }
 
@@ -35,7 +28,7 @@ pub(crate) enum Arrival {
     /// Its bytes follow its header.
     Eager { zero_copy: bool },
     /// Its bytes wait at the sender.
-    Rendezvous { solicited: bool },
+    Rendezvous { solicited: bool, overtakes: bool },
 }
 
 /// A message that has begun to arrive, until a receive has all of it.
@@ -45,6 +38,9 @@ struct Inbound {
     len: usize,
     /// Its place among the messages of all peers.
     order: u64,
+    overtakes: bool,
+    /// Only a receive with this number may have it.
+    claim: Option<u64>,
     is_eager: bool,
     /// The credit that it holds.
     price: u32,
@@ -56,6 +52,12 @@ struct Inbound {
     commit: CommitState,
 }
 
+impl Inbound {
+    fn entry(&self, id: u64) -> Entry {
+        Entry { slot: self.envelope.slot, id, order: self.order, overtakes: self.overtakes }
+    }
+}
+
 #[derive(Debug)]
 struct Match {
     posted: Posted,
@@ -65,11 +67,9 @@ struct Match {
 #[derive(Debug)]
 pub(crate) struct Matcher {
     peer: usize,
-    posted: SlotQueue<Posted>,
-    /// The messages that have no receive. Their ids order them here, and the value is `order`.
-    unexpected: SlotQueue<u64>,
-    /// How many of those belong to collectives.
-    unexpected_of_collectives: usize,
+    posted: PostedQueue,
+    /// The messages that have neither a receive nor a claim.
+    unexpected: Unexpected,
     /// All unreceived messages, by id.
     inbound: BTreeMap<u64, Inbound>,
     /// The receives of those that have one.
@@ -78,10 +78,6 @@ pub(crate) struct Matcher {
     /// The message whose payload is being read. Nobody wants the payload if there is none.
     reading: Option<u64>,
     account: Account,
-    /// The peer has sends that cannot get credit, so it is told which receives are posted.
-    is_soliciting: bool,
-    /// How many `Solicit` frames the peer may still answer.
-    solicitations: u64,
     received: u64,
 }
 
@@ -90,16 +86,13 @@ impl Matcher {
     pub fn new(peer: usize) -> Self {
         Self {
             peer,
-            posted: SlotQueue::default(),
-            unexpected: SlotQueue::default(),
-            unexpected_of_collectives: 0,
+            posted: PostedQueue::new(peer),
+            unexpected: Unexpected::default(),
             inbound: BTreeMap::new(),
             matches: BTreeMap::new(),
             next_id: 0,
             reading: None,
             account: Account::new(peer),
-            is_soliciting: false,
-            solicitations: 0,
             received: 0,
         }
     }
@@ -118,7 +111,7 @@ impl Matcher {
 
     #[inline]
     pub fn has_unexpected_collectives(&self) -> bool {
-        self.unexpected_of_collectives > 0
+        self.unexpected.has_collectives()
     }
 
     /// Bytes of the messages that have been delivered.
@@ -129,14 +122,12 @@ impl Matcher {
     /// The place in the order, and the id, of the oldest unexpected message of `slot`.
     #[inline]
     pub fn peek(&self, slot: Slot) -> Option<(u64, u64)> {
-        self.unexpected.first(slot).map(|(id, order)| (order, id))
+        self.unexpected.first(slot)
     }
 
     /// The label of an unexpected message of this call.
     pub fn peek_label(&self, group: u64, call: CallId) -> Option<Label> {
-        self.has_unexpected_collectives().then_some(())?;
-        let (id, _) = self.unexpected.first_within(Slot::of_call(group, call))?;
-        Some(self.inbound[&id].envelope.label)
+        Some(self.inbound[&self.unexpected.find_of_call(group, call)?].envelope.label)
     }
 
     /// The envelope and length of message `id`, if it is unexpected.
@@ -148,26 +139,25 @@ impl Matcher {
     /// Lists a receive for which `peek` has found no message.
     #[inline]
     pub fn post(&mut self, slot: Slot, order: u64, posted: Posted, out: &mut Outputs) {
-        if self.is_soliciting && self.posted.first(slot).is_none() {
-            self.solicit(slot, out);
-        }
-        self.posted.insert(slot, order, posted);
+        self.posted.insert(slot, order, posted, out);
     }
 
     #[inline]
     pub fn unpost(&mut self, slot: Slot, order: u64, out: &mut Outputs) {
-        if self.posted.remove(slot, order)
-            && self.is_soliciting
-            && self.posted.first(slot).is_none()
-        {
-            out.send(self.peer, Frame::Unsolicit { slot });
-        }
+        self.posted.remove(slot, order, out);
     }
 
     /// The oldest receive that a message of `slot` would match.
     #[inline]
     pub fn posted_for(&self, slot: Slot) -> Option<Posted> {
-        self.posted.first(slot).map(|(_, posted)| posted)
+        self.posted.first(slot, false)
+    }
+
+    /// The oldest receive that message `id` matches, if that is unexpected and has no claim.
+    pub fn posted_for_message(&self, id: u64) -> Option<Posted> {
+        let inbound = self.inbound.get(&id).filter(|it| it.claim.is_none())?;
+        let posted = self.posted.first(inbound.envelope.slot, inbound.overtakes);
+        posted.filter(|_| !self.matches.contains_key(&id))
     }
 
     /// The posted receives of the groups that are `wanted`.
@@ -194,11 +184,9 @@ impl Matcher {
                 self.reading = Some(id);
                 credit::price(len)
             }
-            Arrival::Rendezvous { solicited: false } => credit::RECORD,
-            Arrival::Rendezvous { solicited: true } => {
-                let left = self.solicitations.checked_sub(1);
-                self.solicitations = left.ok_or(Malformed("it sent a message unsolicited"))?;
-                0
+            Arrival::Rendezvous { solicited: false, .. } => credit::RECORD,
+            Arrival::Rendezvous { solicited: true, .. } => {
+                self.posted.handle_answer().map(|()| 0)?
             }
         };
         if !self.account.allows(price) {
@@ -208,11 +196,59 @@ impl Matcher {
         self.next_id += 1;
         let (is_eager, filled, buffer, attempt) =
             (matches!(arrival, Arrival::Eager { .. }), 0, None, 0);
-        let inbound =
-            Inbound { envelope, len, order, is_eager, price, filled, buffer, attempt, commit };
+        let (overtakes, claim) =
+            (matches!(arrival, Arrival::Rendezvous { overtakes: true, .. }), None);
+        let inbound = Inbound {
+            envelope,
+            len,
+            order,
+            overtakes,
+            claim,
+            is_eager,
+            price,
+            filled,
+            buffer,
+            attempt,
+            commit,
+        };
+        self.unexpected.insert(inbound.entry(id));
         self.inbound.insert(id, inbound);
-        self.list_unexpected(envelope.slot, id, order);
         Ok(id)
+    }
+
+    /// Message `id` no longer overtakes others, and takes a new place in the order.
+    pub fn handle_in_order(&mut self, id: u64, order: u64) {
+        let Some(inbound) = self.inbound.get_mut(&id) else { return };
+        let was_listed = self.unexpected.remove(inbound.entry(id));
+        (inbound.order, inbound.overtakes) = (order, false);
+        if was_listed {
+            self.unexpected.insert(inbound.entry(id));
+        }
+    }
+
+    /// Keeps an unexpected message for the receive that brings the number `claim`.
+    pub fn claim(&mut self, id: u64, claim: u64, out: &mut Outputs) {
+        if let Some(inbound) = self.inbound.get_mut(&id) {
+            inbound.claim = Some(claim);
+            self.unexpected.remove(inbound.entry(id));
+            self.posted.solicit_again(inbound.envelope.slot, out);
+        }
+    }
+
+    /// Whether message `id` has this claim, and no receive.
+    pub fn is_claimed(&self, id: u64, claim: u64) -> bool {
+        self.inbound.get(&id).is_some_and(|it| it.claim == Some(claim))
+            && !self.matches.contains_key(&id)
+    }
+
+    /// Lets any receive have message `id` again, if it has this claim.
+    pub fn unclaim(&mut self, id: u64, claim: u64) {
+        if let Some(inbound) = self.inbound.get_mut(&id)
+            && inbound.claim.take_if(|its| *its == claim).is_some()
+            && !self.matches.contains_key(&id)
+        {
+            self.unexpected.insert(inbound.entry(id));
+        }
     }
 
     /// Gives an unexpected message to a receive that it fits, and that is no longer posted.
@@ -224,13 +260,13 @@ impl Matcher {
         out: &mut Outputs,
     ) -> Option<Delivery> {
         let inbound = self.inbound.get_mut(&id)?;
-        let slot = inbound.envelope.slot;
         if !inbound.is_eager && inbound.len > 0 {
             inbound.attempt += 1;
             out.send(self.peer, Frame::ClearToSend { id, attempt: inbound.attempt });
         }
-        self.unlist_unexpected(slot, id);
-        self.solicit_again(slot, out);
+        if self.unexpected.remove(inbound.entry(id)) {
+            self.posted.solicit_again(inbound.envelope.slot, out);
+        }
         self.matches.insert(id, Match { posted, cursor: SinkCursor::new(sink) });
         self.review(id, pool, out)
     }
@@ -252,14 +288,15 @@ impl Matcher {
             // A fold cannot be undone, but only a collective folds directly, and its group has ended.
             inbound.buffer.insert(pool.take_buffer(inbound.len)).extend_from_slice(filled);
         }
-        let (slot, order) = (inbound.envelope.slot, inbound.order);
-        self.list_unexpected(slot, id, order);
+        if inbound.claim.is_none() {
+            self.unexpected.insert(inbound.entry(id));
+        }
     }
 
     /// Forgets a message. Gives its receive, which must wait for another.
     pub fn discard(&mut self, id: u64, pool: &mut Pool, out: &mut Outputs) -> Option<Posted> {
         let inbound = self.inbound.remove(&id)?;
-        self.unlist_unexpected(inbound.envelope.slot, id);
+        self.unexpected.remove(inbound.entry(id));
         self.reading.take_if(|reading| *reading == id);
         self.account.release(inbound.price, pool.budget(), out);
         inbound.buffer.into_iter().for_each(|buffer| pool.keep_buffer(buffer));
@@ -280,16 +317,6 @@ impl Matcher {
         let ids: Vec<_> = all.map(|(&id, _)| id).collect();
         ids.into_iter().filter_map(|id| self.discard(id, pool, out)).collect()
     }
-
-    fn list_unexpected(&mut self, slot: Slot, id: u64, order: u64) {
-        self.unexpected.insert(slot, id, order);
-        self.unexpected_of_collectives += usize::from(slot.is_collective());
-    }
-
-    fn unlist_unexpected(&mut self, slot: Slot, id: u64) {
-        let was_listed = self.unexpected.remove(slot, id);
-        self.unexpected_of_collectives -= usize::from(was_listed && slot.is_collective());
-    }
 }
 
 /// Payloads.
@@ -300,7 +327,7 @@ impl Matcher {
     pub fn allows_express(&self, len: usize) -> bool {
         self.posted.is_empty()
             && self.inbound.is_empty()
-            && !self.is_soliciting
+            && !self.posted.is_soliciting()
             && self.has_credit_for(len)
     }
 
@@ -316,7 +343,7 @@ impl Matcher {
         self.account.hold(credit::price(len));
         self.next_id += 1;
         self.delivered(len, credit::price(len), pool, out);
-        self.solicit_again(slot, out);
+        self.posted.solicit_again(slot, out);
     }
 
     /// A `Chunk` frame's payload comes next.
@@ -393,7 +420,7 @@ impl Matcher {
             return None;
         }
         let Match { posted, mut cursor } = self.matches.remove(&id)?;
-        let Inbound { len, is_eager, price, buffer, .. } = self.inbound.remove(&id)?;
+        let Inbound { envelope, len, is_eager, price, buffer, .. } = self.inbound.remove(&id)?;
         if let Some(buffer) = buffer {
             cursor.absorb(&buffer);
             pool.keep_buffer(buffer);
@@ -402,7 +429,7 @@ impl Matcher {
             out.send(self.peer, Frame::Ack { id });
         }
         self.delivered(len, price, pool, out);
-        Some(Delivery { posted, len })
+        Some(Delivery { posted, tag: envelope.slot.tag, len })
     }
 
     /// Every way of receiving a message ends here.
@@ -420,7 +447,7 @@ impl Matcher {
     }
 
     pub fn handle_lost(&mut self, pool: &mut Pool, out: &mut Outputs) {
-        self.is_soliciting = false;
+        self.posted.end_soliciting();
         self.account.close(pool.budget(), out);
     }
 
@@ -441,11 +468,9 @@ impl Matcher {
     ) {
         let is_met = self.account.handle_request((least, most), pool.budget(), out);
         if least == 0 {
-            self.is_soliciting = false;
-        } else if !is_met && !std::mem::replace(&mut self.is_soliciting, true) {
-            let mut slots: Vec<_> = self.posted.iter().map(|(slot, _)| slot).collect();
-            slots.dedup();
-            slots.into_iter().for_each(|slot| self.solicit(slot, out));
+            self.posted.end_soliciting();
+        } else if !is_met {
+            self.posted.begin_soliciting(out);
         }
     }
 
@@ -465,19 +490,5 @@ impl Matcher {
         out: &mut Outputs,
     ) -> Result<(), Malformed> {
         self.account.handle_return(amount, pool.budget(), out)
-    }
-
-    /// A `Solicit` frame brings one message, so the slot's next receive needs another.
-    #[inline]
-    fn solicit_again(&mut self, slot: Slot, out: &mut Outputs) {
-        if self.is_soliciting && self.posted.first(slot).is_some() {
-            self.solicit(slot, out);
-        }
-    }
-
-    #[cold]
-    fn solicit(&mut self, slot: Slot, out: &mut Outputs) {
-        self.solicitations += 1;
-        out.send(self.peer, Frame::Solicit { slot });
     }
 }

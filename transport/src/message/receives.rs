@@ -1,19 +1,47 @@
 //! The table of receives, from their posting to their end.
 
+use std::collections::BTreeMap;
+
 use slab::Slab;
 
-use crate::Sink;
 use crate::frame::{Envelope, Label};
 use crate::outputs::Owner;
+use crate::{GrowingBuffer, Sink};
 
 /// Names a receive until it ends.
 pub(crate) type ReceiveKey = usize;
+
+/// What a receive does with the message that it matches.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Mode {
+    /// Takes it into its sink.
+    #[default]
+    Receive,
+    /// Takes it into this vector instead.
+    Grow(GrowingBuffer),
+    /// Reports it, and leaves it for other receives.
+    Probe,
+    /// Reports it, and keeps it under this number, which no other claim has had.
+    Claim(u64),
+    /// Takes the message that is kept under this number into its sink, and matches no other.
+    Claimed(u64),
+}
+
+/// How a receive of a tagged message differs from a plain one.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Wanted {
+    /// What it does with its message.
+    pub mode: Mode,
+    /// It fails once any of its sources has died, and not only once all are lost.
+    pub fails_on_loss: bool,
+}
 
 #[derive(Debug)]
 pub(crate) struct Receive {
     pub owner: Owner,
     pub envelope: Envelope,
     pub sink: Sink,
+    pub wanted: Wanted,
     /// Its place among all receives, which it keeps if its message is withdrawn.
     pub order: u64,
     /// The peer and id of the message that it has matched.
@@ -32,7 +60,7 @@ enum Sources {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Misfit {
     /// A tagged message is longer than the buffer.
-    TooLong,
+    TooLong { tag: u32 },
     /// The sender is in another collective call, with this label.
     OtherCall(Label),
     /// The sender is in the same call, but has sent another number of bytes.
@@ -52,7 +80,7 @@ impl Receive {
     #[inline]
     pub fn check(&self, theirs: &Envelope, len: usize) -> Result<(), Misfit> {
         match theirs.slot.is_collective() {
-            false if len > self.sink.capacity() => Err(Misfit::TooLong),
+            false if len > self.sink.capacity() => Err(Misfit::TooLong { tag: theirs.slot.tag }),
             true if self.envelope.label != theirs.label => Err(Misfit::OtherCall(theirs.label)),
             true if len != self.sink.capacity() => Err(Misfit::OtherLength),
             _ => Ok(()),
@@ -65,6 +93,8 @@ pub(crate) struct Receives {
     table: Slab<Receive>,
     /// Orders the receives among themselves, and the messages of all peers.
     ticks: u64,
+    /// The peer and id of each claimed message. It may have been withdrawn since.
+    claims: BTreeMap<u64, (usize, u64)>,
 }
 
 impl Receives {
@@ -80,12 +110,12 @@ impl Receives {
         owner: Owner,
         ranks: &[usize],
         envelope: Envelope,
-        sink: Sink,
+        (sink, wanted): (Sink, Wanted),
     ) -> ReceiveKey {
         let sources =
             if let [rank] = *ranks { Sources::One([rank]) } else { Sources::Any(ranks.into()) };
         let order = self.tick();
-        self.table.insert(Receive { owner, envelope, sink, order, matched: None, sources })
+        self.table.insert(Receive { owner, envelope, sink, wanted, order, matched: None, sources })
     }
 
     #[inline]
@@ -100,6 +130,26 @@ impl Receives {
 
     pub fn set_matched(&mut self, key: ReceiveKey, message: Option<(usize, u64)>) {
         self.table[key].matched = message;
+    }
+
+    /// Makes room for a message of `len` bytes, if the receive's buffer can grow.
+    pub fn fit(&mut self, key: ReceiveKey, len: usize) {
+        let receive = &mut self.table[key];
+        if let Mode::Grow(bytes) = receive.wanted.mode {
+            receive.sink = Sink::copy(bytes.resize(len));
+        }
+    }
+
+    pub fn claim(&mut self, claim: u64, message: (usize, u64)) {
+        self.claims.insert(claim, message);
+    }
+
+    pub fn claimed(&self, claim: u64) -> Option<(usize, u64)> {
+        self.claims.get(&claim).copied()
+    }
+
+    pub fn unclaim(&mut self, claim: u64) -> Option<(usize, u64)> {
+        self.claims.remove(&claim)
     }
 
     pub fn select(&self, wanted: impl Fn(&Owner) -> bool) -> Vec<ReceiveKey> {

@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::blocked::Blocked;
 use super::credit::{self, Balance};
-use super::slot_queue::SlotQueue;
 use super::zero_copy::{Purpose, ZeroCopy};
 use crate::UnboundBuffer;
 use crate::frame::{Envelope, Frame, MAX_PAYLOAD, Slot};
 use crate::outputs::{Action, Outputs, Owner, SendCompletion};
 use crate::payload::{BodyOwner, MAX_CHUNK, Outbound};
 use crate::wire::Malformed;
-
-/// The most slots that a peer may have solicited at once. Each stands for a receive that it holds.
-const MAX_SOLICITED: usize = 1 << 22;
 
 #[derive(Debug)]
 struct Send {
@@ -26,9 +23,12 @@ struct Send {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Stage {
     AwaitingCredit,
-    /// It may be written, because it is paid for or `solicited`.
-    Ready {
-        solicited: bool,
+    /// It may be written.
+    Paid,
+    /// It may be written, because the peer has a receive for this slot.
+    Solicited {
+        by: Slot,
+        overtakes: bool,
     },
     /// An eager message that finishes with the batch that it is in.
     Writing,
@@ -46,7 +46,7 @@ enum Stage {
 
 impl Send {
     fn is_eager(&self) -> bool {
-        self.source.len() <= MAX_PAYLOAD
+        self.source.len() <= MAX_PAYLOAD && self.purpose != Purpose::Synchronous
     }
 
     fn price(&self) -> u32 {
@@ -70,6 +70,7 @@ pub(crate) struct Sender {
     /// Every unfinished send, by its serial number.
     sends: BTreeMap<u64, Send>,
     next_serial: u64,
+    /// A send that has overtaken others is here a second time, for its `InOrder` frame.
     ready: VecDeque<u64>,
     /// `Commit` frames to write, each with the send that it finishes, if there is one.
     commits: VecDeque<(Frame, Option<u64>)>,
@@ -82,16 +83,6 @@ pub(crate) struct Sender {
     next_id: u64,
     balance: Balance,
     blocked: Blocked,
-}
-
-/// The sends that wait for credit.
-#[derive(Debug, Default)]
-struct Blocked {
-    oldest_first: BTreeSet<u64>,
-    by_slot: SlotQueue<()>,
-    total_price: u64,
-    /// Slots that the peer has a receive for, and that have no send yet.
-    solicited: BTreeSet<Slot>,
     asking: Asking,
 }
 
@@ -136,7 +127,7 @@ impl Sender {
 
     #[inline]
     fn is_blocked(&self) -> bool {
-        !self.blocked.oldest_first.is_empty()
+        !self.blocked.is_empty()
     }
 
     /// Pays for an eager message that the caller will write at once, if no send is ahead of it.
@@ -166,22 +157,19 @@ impl Sender {
         out: &mut Outputs,
     ) -> u64 {
         let mut send = Send { completion, envelope, source, purpose, stage: Stage::AwaitingCredit };
-        let (slot, price, is_blocked) = (envelope.slot, send.price(), self.is_blocked());
-        let blocked = &mut self.blocked;
-        // A send may pass the blocked sends of other groups and of other collectives.
-        let may_pass = !is_blocked || blocked.by_slot.first_within(slot.siblings()).is_none();
-        let is_paid = may_pass && self.balance.try_spend(price, is_blocked);
-        if is_paid || blocked.solicited.remove(&slot) {
-            send.stage = Stage::Ready { solicited: !is_paid };
-            self.ready.push_back(self.next_serial);
-            return self.insert(send);
+        let (slot, price, serial) = (envelope.slot, send.price(), self.next_serial);
+        if !self.blocked.holds_up(slot) && self.balance.try_spend(price, self.is_blocked()) {
+            send.stage = Stage::Paid;
+        } else if let Some(by) = self.blocked.take_solicited(slot) {
+            send.stage = Stage::Solicited { by, overtakes: self.blocked.overtake(serial, slot) };
+        } else {
+            self.blocked.insert(serial, slot, price);
+            self.insert(send);
+            self.spend_credit(out);
+            return serial;
         }
-        blocked.oldest_first.insert(self.next_serial);
-        blocked.by_slot.insert(slot, self.next_serial, ());
-        blocked.total_price += u64::from(price);
-        let serial = self.insert(send);
-        self.spend_credit(out);
-        serial
+        self.ready.push_back(serial);
+        self.insert(send)
     }
 
     fn insert(&mut self, send: Send) -> u64 {
@@ -214,13 +202,14 @@ impl Sender {
 
     fn retract(&mut self, serial: u64, out: &mut Outputs) -> Option<Retracted> {
         let send = self.sends.remove(&serial)?;
+        self.blocked.forget_overtaking(serial, send.envelope.slot);
         if self.ready.back() == Some(&serial) {
             self.ready.pop_back();
         }
         match send.stage {
-            Stage::AwaitingCredit => self.blocked.remove(serial, &send),
-            Stage::Ready { solicited: false } => self.balance.deposit(send.price()),
-            Stage::Ready { solicited: true } => self.pass_solicited(send.envelope.slot),
+            Stage::AwaitingCredit => self.remove_blocked(serial, send.envelope.slot, send.price()),
+            Stage::Paid => self.balance.deposit(send.price()),
+            Stage::Solicited { by, .. } => self.pass_solicited(by),
             Stage::Writing => self.release_body(serial, out),
             Stage::Committing => {}
             Stage::AwaitingReadAck(id) | Stage::Rendezvous { id, .. } => {
@@ -251,13 +240,17 @@ impl Sender {
         let serial =
             std::iter::from_fn(|| self.ready.pop_front()).find(|it| self.sends.contains_key(it))?;
         let send = self.sends.get_mut(&serial)?;
+        if let Stage::Rendezvous { id, .. } = send.stage {
+            return Some(Frame::InOrder { id }.into());
+        }
         let (id, envelope, len) = (self.next_id, send.envelope, send.source.len());
         self.next_id += 1;
-        let solicited = send.stage == Stage::Ready { solicited: true };
+        let solicited = send.stage != Stage::Paid;
+        let overtakes = matches!(send.stage, Stage::Solicited { overtakes: true, .. });
         if solicited || !send.is_eager() {
             send.stage = Stage::Rendezvous { id, attempt: 0, offset: 0 };
             self.unacknowledged.insert(id, serial);
-            return Some(Frame::RequestToSend { envelope, len, solicited }.into());
+            return Some(Frame::RequestToSend { envelope, len, solicited, overtakes }.into());
         }
         let (body, zero_copy) = zero_copy.offer_for(send.source, send.purpose);
         if zero_copy {
@@ -331,7 +324,10 @@ impl Sender {
         let Some(serial) = self.unacknowledged.remove(&id) else { return };
         self.cleared.remove(&id);
         self.release_body(serial, out);
-        out.events.extend(self.sends.remove(&serial).map(|send| send.completion.finished()));
+        if let Some(send) = self.sends.remove(&serial) {
+            self.blocked.forget_overtaking(serial, send.envelope.slot);
+            out.event(send.completion.finished());
+        }
     }
 }
 
@@ -349,7 +345,7 @@ impl Sender {
     pub fn handle_credit(&mut self, amount: u32, allowance: u32, out: &mut Outputs) {
         self.balance.set_allowance(allowance);
         self.balance.deposit(amount);
-        self.blocked.asking = match self.blocked.asking {
+        self.asking = match self.asking {
             Asking::NotYetLinked | Asking::No => Asking::No,
             Asking::Unanswered | Asking::Answered => Asking::Answered,
         };
@@ -363,63 +359,62 @@ impl Sender {
     }
 
     pub fn handle_solicit(&mut self, slot: Slot, out: &mut Outputs) -> Result<(), Malformed> {
-        if self.blocked.solicited.len() == MAX_SOLICITED {
-            return Err(Malformed("it solicited too many messages at once"));
-        }
+        self.blocked.check_room_to_solicit()?;
         self.pass_solicited(slot);
         self.spend_credit(out);
         Ok(())
     }
 
     pub fn handle_unsolicit(&mut self, slot: Slot) {
-        self.blocked.solicited.remove(&slot);
+        self.blocked.unsolicit(slot);
     }
 
     /// Lets the oldest blocked send of `slot` go without credit, or else the next to be posted.
     fn pass_solicited(&mut self, slot: Slot) {
-        match self.blocked.by_slot.first(slot) {
-            Some((serial, ())) => self.unblock(serial, true),
-            None if self.is_blocked() => _ = self.blocked.solicited.insert(slot),
+        match self.blocked.oldest_for(slot) {
+            Some(serial) => {
+                let overtakes = self.blocked.overtake(serial, slot);
+                self.unblock(serial, Stage::Solicited { by: slot, overtakes });
+            }
+            None if self.is_blocked() => self.blocked.solicit(slot),
             None => {}
         }
     }
 
     /// Pays for the blocked sends in order, and tells the peer what is still missing.
     fn spend_credit(&mut self, out: &mut Outputs) {
-        while let Some(&serial) = self.blocked.oldest_first.first() {
+        while let Some(serial) = self.blocked.oldest() {
             let price = self.sends[&serial].price();
             if self.balance.try_spend(price, false) {
-                self.unblock(serial, false);
+                self.unblock(serial, Stage::Paid);
                 continue;
             }
-            if matches!(self.blocked.asking, Asking::No | Asking::Answered) {
-                let total = self.blocked.total_price.try_into().unwrap_or(u32::MAX);
+            if matches!(self.asking, Asking::No | Asking::Answered) {
+                let total = self.blocked.total_price().try_into().unwrap_or(u32::MAX);
                 let (least, most) = (self.balance.shortfall(price), self.balance.shortfall(total));
                 out.send(self.peer, Frame::CreditRequest { least, most });
-                self.blocked.asking = Asking::Unanswered;
+                self.asking = Asking::Unanswered;
             }
             return;
         }
-        self.blocked.solicited.clear();
-        if matches!(self.blocked.asking, Asking::Unanswered | Asking::Answered) {
+        self.blocked.unsolicit_all();
+        if matches!(self.asking, Asking::Unanswered | Asking::Answered) {
             out.send(self.peer, Frame::CreditRequest { least: 0, most: 0 });
-            self.blocked.asking = Asking::No;
+            self.asking = Asking::No;
         }
     }
 
-    fn unblock(&mut self, serial: u64, solicited: bool) {
+    fn unblock(&mut self, serial: u64, stage: Stage) {
         if let Some(send) = self.sends.get_mut(&serial) {
-            send.stage = Stage::Ready { solicited };
-            self.blocked.remove(serial, send);
+            send.stage = stage;
+            let (slot, price) = (send.envelope.slot, send.price());
             self.ready.push_back(serial);
+            self.remove_blocked(serial, slot, price);
         }
     }
-}
 
-impl Blocked {
-    fn remove(&mut self, serial: u64, send: &Send) {
-        self.oldest_first.remove(&serial);
-        self.by_slot.remove(send.envelope.slot, serial);
-        self.total_price -= u64::from(send.price());
+    fn remove_blocked(&mut self, serial: u64, slot: Slot, price: u32) {
+        self.blocked.remove(serial, slot, price);
+        self.ready.extend(std::iter::from_fn(|| self.blocked.poll_in_order(slot)));
     }
 }

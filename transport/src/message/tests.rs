@@ -27,6 +27,7 @@ struct Rig {
     pool: Pool,
     zero_copy: ZeroCopy,
     sinks: Vec<Sink>,
+    ticks: Receives,
     deliveries: Vec<Delivery>,
     /// The senders' outputs, and the matchers'.
     near: Outputs,
@@ -37,9 +38,10 @@ impl Rig {
     fn new(peers: usize) -> Self {
         let (senders, matchers) = (0..peers).map(|it| (Sender::new(it), Matcher::new(it))).unzip();
         let pool = Pool::new(64 * MIB);
-        let (sinks, deliveries, near, far) = Default::default();
+        let (sinks, ticks, deliveries, near, far) = Default::default();
         let zero_copy = ZeroCopy::NEVER;
-        let mut rig = Self { senders, matchers, pool, zero_copy, sinks, deliveries, near, far };
+        let mut rig =
+            Self { senders, matchers, pool, zero_copy, sinks, ticks, deliveries, near, far };
         rig.matchers.iter_mut().for_each(|it| it.handle_linked(&mut rig.pool, &mut rig.far));
         rig.run();
         rig
@@ -141,9 +143,10 @@ impl Rig {
             Frame::Eager { envelope, len, zero_copy } => {
                 self.arrive(peer, envelope, len, Arrival::Eager { zero_copy })
             }
-            Frame::RequestToSend { envelope, len, solicited } => {
-                self.arrive(peer, envelope, len, Arrival::Rendezvous { solicited })
+            Frame::RequestToSend { envelope, len, solicited, overtakes } => {
+                self.arrive(peer, envelope, len, Arrival::Rendezvous { solicited, overtakes })
             }
+            Frame::InOrder { id } => matcher.handle_in_order(id, self.ticks.tick()),
             Frame::Chunk { id, attempt, offset, len, zero_copy } => {
                 matcher.handle_chunk((id, attempt), (offset, len), zero_copy).unwrap()
             }
@@ -176,8 +179,8 @@ impl Rig {
 
     fn arrive(&mut self, peer: usize, envelope: Envelope, len: usize, arrival: Arrival) {
         let matcher = &mut self.matchers[peer];
-        let id = matcher.arrive(envelope, len, arrival, 0).unwrap();
-        if let Some(posted) = matcher.posted_for(envelope.slot) {
+        let id = matcher.arrive(envelope, len, arrival, self.ticks.tick()).unwrap();
+        if let Some(posted) = matcher.posted_for_message(id) {
             matcher.unpost(envelope.slot, posted.receive as u64, &mut self.far);
             self.pair(id, posted);
         }
@@ -270,13 +273,31 @@ fn blocked_sends_hold_up_neither_a_posted_receive_nor_another_group() {
 }
 
 #[test]
+fn a_message_that_overtook_others_keeps_its_place_for_a_receive_of_any_tag() {
+    let (mut rig, mut bytes, mut got) = (Rig::new(1), vec![5; MIB], vec![0; MIB]);
+    assert!(rig.flood(0, 100, &mut bytes) < 80);
+    // A receive brings message 90 ahead of its turn, and is cancelled before that arrives.
+    let slot = envelope(0, 90).slot;
+    rig.receive(0, envelope(0, 90), &mut got);
+    rig.matchers[0].unpost(slot, 0, &mut rig.far);
+    rig.run();
+    assert!(rig.matchers[0].peek(slot).is_some());
+    let any = Envelope { slot: Slot::tagged(0, None), label: Label::default() };
+    for _ in 0..100 {
+        rig.receive(0, any, &mut got);
+        rig.run();
+    }
+    assert!(rig.deliveries.iter().map(|it| it.tag).eq(0..100));
+}
+
+#[test]
 fn a_peer_cannot_send_what_it_was_not_allowed_to() {
     let matcher = &mut Rig::new(1).matchers[0];
     let mut arrive = |len, arrival| matcher.arrive(envelope(0, 0), len, arrival, 0);
     let eager = (0..5).filter(|_| arrive(MIB, Arrival::Eager { zero_copy: false }).is_ok());
     assert_eq!(eager.count(), 3);
-    assert!(arrive(8, Arrival::Rendezvous { solicited: true }).is_err());
-    let id = arrive(8, Arrival::Rendezvous { solicited: false }).unwrap();
+    assert!(arrive(8, Arrival::Rendezvous { solicited: true, overtakes: false }).is_err());
+    let id = arrive(8, Arrival::Rendezvous { solicited: false, overtakes: false }).unwrap();
     for chunk in [(id, 1), (id + 1, 0)] {
         let expected = Malformed("a chunk came before it was asked for");
         assert_eq!(matcher.handle_chunk(chunk, (7, 1), false), Err(expected));
@@ -287,9 +308,12 @@ fn a_peer_cannot_send_what_it_was_not_allowed_to() {
 fn a_receive_of_a_collective_takes_only_its_own_label_and_length() {
     let (mut receives, mut ours) = (Receives::default(), envelope(0, 0));
     let (owner, mut bytes) = (Owner { token: 0, group: GroupKey(0) }, [0; 8]);
-    let sink = Sink::copy(unbound(&mut bytes));
+    let sink = (Sink::copy(unbound(&mut bytes)), Wanted::default());
     let key = receives.insert(owner, &[0], ours, sink);
-    assert_eq!([7, 9].map(|len| receives[key].check(&ours, len)), [Ok(()), Err(Misfit::TooLong)]);
+    assert_eq!(
+        [7, 9].map(|len| receives[key].check(&ours, len)),
+        [Ok(()), Err(Misfit::TooLong { tag: 0 })]
+    );
     ours.slot.sequence = 1;
     let (key, theirs) =
         (receives.insert(owner, &[0], ours, sink), Envelope { label: Label(1, 0), ..ours });

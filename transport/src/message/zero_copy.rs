@@ -12,11 +12,13 @@ use crate::UnboundBuffer;
 use crate::frame::Frame;
 use crate::payload::Body;
 
-/// What the sender expects the receiver to do with a message. It decides only the speed.
+/// What the sender expects the receiver to do with a message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     /// Copy it to a buffer, and soon. The send may wait for that, if it then takes fewer copies.
     Copy,
+    /// Copy it to a buffer before the send finishes.
+    Synchronous,
     /// Reduce it as it arrives, or anything else.
     Any,
 }
@@ -45,7 +47,7 @@ impl ZeroCopy {
 
     #[inline]
     fn suits_single_copy(self, len: usize, purpose: Purpose) -> bool {
-        len >= self.single_copy_from && purpose == Purpose::Copy
+        len >= self.single_copy_from && purpose != Purpose::Any
     }
 
     /// Like [`offer`](Self::offer), for a message.
