@@ -23,7 +23,7 @@ fn down(port: Port) -> Port {
 
 /// The route or the error, for a rank at `local`.
 fn choice(devices: &[(&'static str, Vec<Port>)], setting: &str, local: &str) -> String {
-    let adapter = |(name, ports): &(_, Vec<Port>)| -> Arc<dyn Adapter> {
+    let adapter = |(name, ports): &(&'static str, Vec<Port>)| -> Arc<dyn Adapter> {
         Arc::new(ModelAdapter { name, ports: ports.clone(), ..Network::new().adapter() })
     };
     let selector = RdmaSelector::parse(setting).unwrap();
