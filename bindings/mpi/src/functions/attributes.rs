@@ -1,0 +1,152 @@
+//! The attributes and the names of communicators and datatypes.
+
+use std::sync::Mutex;
+
+use super::prelude::*;
+use crate::attribute::{CopyFunction, DeleteFunction, Key};
+use crate::error::LAST_CLASS;
+
+/// The address of the value of an attribute that MPI defines. Some have none.
+fn predefined(key: Handle) -> Option<Option<Address>> {
+    let value: &'static c_int = match key.cast_signed() {
+        TAG_UB => &c_int::MAX,
+        HOST => &PROC_NULL,
+        IO => &ANY_SOURCE,
+        WTIME_IS_GLOBAL => &0,
+        LASTUSEDCODE => return Some(Some(Address::of(LAST_CLASS.as_ptr()))),
+        UNIVERSE_SIZE | APPNUM => return Some(None),
+        _ => return None,
+    };
+    Some(Some(Address::of(value)))
+}
+
+fn report(attribute: Option<Address>, value: Pointer<Address>, found: Pointer<c_int>) -> Result {
+    value.write(attribute)?;
+    found.set_flag(attribute.is_some())
+}
+
+fn set_name(name: &Mutex<Vec<u8>>, text: Pointer<c_char>) -> Result {
+    *lock(name) = text.text()?.trim_ascii_end().into();
+    Ok(())
+}
+
+fn report_name(name: &[u8], text: Pointer<c_char>, len: Pointer<c_int>) -> Result {
+    len.set_number(text.set_text(name, MAX_OBJECT_NAME)?)
+}
+
+export!(
+    /// A key is an `int` in both ABIs.
+    fn Comm_create_keyval(
+        copy: Option<CopyFunction>,
+        delete: Option<DeleteFunction>,
+        key: Pointer<Handle>,
+        state: Address,
+    ) -> Result {
+        key.set(Ref::insert(Key { copy, delete, state })?.handle())
+    }
+
+    fn Comm_free_keyval(key: Pointer<Handle>) -> Result {
+        Ref::<Key>::find(key.get()?)?.remove();
+        key.set(KEYVAL_INVALID.cast_unsigned())
+    }
+
+    fn Comm_set_attr(comm: Ref<Comm>, key: Ref<Key>, value: Address) -> Result {
+        comm.attributes.set(comm.handle(), key, value)
+    }
+
+    fn Comm_get_attr(
+        comm: Ref<Comm>,
+        key: Handle,
+        value: Pointer<Address>,
+        found: Pointer<c_int>,
+    ) -> Result {
+        match predefined(key) {
+            Some(attribute) => report(attribute, value, found),
+            None => report(comm.attributes.get(&Ref::find(key)?), value, found),
+        }
+    }
+
+    fn Comm_delete_attr(comm: Ref<Comm>, key: Ref<Key>) -> Result {
+        comm.attributes.delete(comm.handle(), &key)
+    }
+
+    fn Type_create_keyval(
+        copy: Option<CopyFunction>,
+        delete: Option<DeleteFunction>,
+        key: Pointer<Handle>,
+        state: Address,
+    ) -> Result {
+        Comm_create_keyval(copy, delete, key, state)
+    }
+
+    fn Type_free_keyval(key: Pointer<Handle>) -> Result {
+        Comm_free_keyval(key)
+    }
+
+    fn Type_set_attr(datatype: Ref<Datatype>, key: Ref<Key>, value: Address) -> Result {
+        datatype.attributes.set(datatype.handle(), key, value)
+    }
+
+    fn Type_get_attr(
+        datatype: Ref<Datatype>,
+        key: Ref<Key>,
+        value: Pointer<Address>,
+        found: Pointer<c_int>,
+    ) -> Result {
+        report(datatype.attributes.get(&key), value, found)
+    }
+
+    fn Type_delete_attr(datatype: Ref<Datatype>, key: Ref<Key>) -> Result {
+        datatype.attributes.delete(datatype.handle(), &key)
+    }
+
+    fn Keyval_create(
+        copy: Option<CopyFunction>,
+        delete: Option<DeleteFunction>,
+        key: Pointer<Handle>,
+        state: Address,
+    ) -> Result {
+        Comm_create_keyval(copy, delete, key, state)
+    }
+
+    fn Keyval_free(key: Pointer<Handle>) -> Result {
+        Comm_free_keyval(key)
+    }
+
+    fn Attr_put(comm: Ref<Comm>, key: Ref<Key>, value: Address) -> Result {
+        Comm_set_attr(comm, key, value)
+    }
+
+    fn Attr_get(
+        comm: Ref<Comm>,
+        key: Handle,
+        value: Pointer<Address>,
+        found: Pointer<c_int>,
+    ) -> Result {
+        Comm_get_attr(comm, key, value, found)
+    }
+
+    fn Attr_delete(comm: Ref<Comm>, key: Ref<Key>) -> Result {
+        Comm_delete_attr(comm, key)
+    }
+
+    fn Comm_set_name(comm: Ref<Comm>, text: Pointer<c_char>) -> Result {
+        set_name(&comm.name, text)
+    }
+
+    fn Comm_get_name(comm: Ref<Comm>, text: Pointer<c_char>, len: Pointer<c_int>) -> Result {
+        report_name(&lock(&comm.name), text, len)
+    }
+
+    fn Type_set_name(datatype: Ref<Datatype>, text: Pointer<c_char>) -> Result {
+        set_name(&datatype.name, text)
+    }
+
+    fn Type_get_name(
+        datatype: Ref<Datatype>,
+        text: Pointer<c_char>,
+        len: Pointer<c_int>,
+    ) -> Result {
+        report_name(&lock(&datatype.name), text, len)
+    }
+);
