@@ -67,4 +67,7 @@ pub mod fuzzing {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/gloo.md")]
+#[doc = include_str!("../docs/stores.md")]
+#[doc = include_str!("../docs/numerics.md")]
 struct Manual;
