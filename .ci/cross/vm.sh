@@ -43,6 +43,7 @@ chmod +x "$work/initramfs/init"
 # The first serial port carries the output, and the second the exit status.
 cat >"$work/initramfs/job" <<JOB
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+echo localhost >/proc/sys/kernel/hostname
 ip link set lo up
 cd ${PWD@Q} && ${@@Q}
 echo \$? >/dev/ttyS1

@@ -1,5 +1,5 @@
-//! Jobs over RDMA. `.ci/rdma` runs them one at a time, in a machine with two software devices: `rxe0`,
-//! and `rxe1`, whose port is down.
+//! Jobs over RDMA. `.ci/rdma` runs them one at a time, in a machine with three software devices. The
+//! jobs use `rxe0`. The port of `rxe1` is down, and `rxe2` reaches no other.
 
 use std::fs;
 use std::process::Command;
@@ -110,6 +110,24 @@ fn a_rank_that_cannot_lock_the_memory_of_a_later_link_has_its_limit_stated() {
     job.ranks[1].tell("send 2 1");
     job.ranks[1]
         .hear_error("each link locks 512 KiB and its queues, and this process may lock 800");
+}
+
+#[test]
+#[ignore = "needs the machine of .ci/rdma"]
+fn ports_that_do_not_reach_each_other_are_named() {
+    let venue = Venue::stand_alone();
+    let mut job =
+        start(2, &venue, &format!("ALLFOLD_PEER_TIMEOUT=2 ALLFOLD_RDMA_DEVICE=rxe2 {PLAINLY}"));
+    job.ask("connect");
+    job.tell("barrier");
+    let errors = job.ranks.iter_mut().map(|rank| rank.hear_error("barrier #1 failed").to_string());
+    let errors: String = errors.collect();
+    assert!(
+        errors.contains("RDMA through rxe") && errors.contains("ALLFOLD_RDMA_DEVICE"),
+        "{errors}"
+    );
+    println!("{errors}");
+    job.finish();
 }
 
 #[test]

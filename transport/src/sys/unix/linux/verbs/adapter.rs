@@ -50,6 +50,8 @@ pub fn open_adapters() -> io::Result<Vec<Arc<dyn Adapter>>> {
         }
         (library.ibv_free_device_list)(list);
     }
+    // The first of equal devices is the default, so their order must be the same on every host.
+    adapters.sort_by(|a, b| a.name().cmp(b.name()));
     refusal.filter(|_| adapters.is_empty()).map_or(Ok(adapters), Err)
 }
 
