@@ -33,6 +33,7 @@ mod context;
 mod dtype;
 mod error;
 mod execute;
+mod interrupt;
 #[cfg(feature = "nccl")]
 pub mod nccl;
 mod options;
@@ -42,6 +43,8 @@ mod simulation;
 pub mod store;
 mod tensor;
 
+#[doc(hidden)]
+pub use context::describe::{Objects as __Objects, Route as __Route};
 pub use context::{
     CallRecord, Context, InFlight, LinkKind, Message, Outcome, Pending, Request, Scope, Shrunk,
     TcpDevice, Traffic, Window, wait_any,
@@ -49,6 +52,8 @@ pub use context::{
 pub use dtype::{DType, Element, F8E4M3, F8E5M2, bf16, f16};
 pub use error::{Error, Operation, Peer, Result};
 pub use execute::{Filter, Received};
+#[doc(hidden)]
+pub use interrupt::__interruptible;
 #[doc(hidden)]
 pub use options::text as __text;
 pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport, ZeroCopy};

@@ -53,8 +53,8 @@ pub(crate) fn apply(
         let queued =
             QueuedRegistration { registration: registration.clone(), exit_order: 0, limit, left };
         let key = queue::push(&keyspace, session, &queued)?;
-        if let Some(announcement) = await_answer(&keyspace, session, registration.nonce, deadline)?
-        {
+        let answer = await_answer(&keyspace, session, registration.nonce, deadline);
+        if let Some(announcement) = answer.inspect_err(|_| drop(store.delete(&key)))? {
             if let Some(place @ 1..) = announcement.place(registration.nonce)
                 && let Err(error) = keyspace.leave(session, announcement.members.len(), place)
             {

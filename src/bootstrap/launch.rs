@@ -12,10 +12,10 @@ use super::address_table::{AddressTable, is_alone, out_of_range};
 use super::deadline::Deadline;
 use super::entry::{self, Listener, Notes};
 use super::keyspace::Keyspace;
+use super::pmi;
 use super::registration::timed_out;
 use super::rendezvous::{FAILURE_LINGER, PURPOSE, Participant, form};
 use super::store_location::{self, LOOPBACK, StoreLocation};
-use super::{pmi, sys};
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
 use crate::{Error, Options, Result, StoreUrl};
 
@@ -190,8 +190,11 @@ impl Startup<'_> {
 
     fn broadcast(&self, descriptor: i32, own: Option<SocketAddr>) -> Result<SocketAddr> {
         let own = own.map(|address| address.to_string());
-        let text = sys::inherited_socket(descriptor, self.deadline.left())
-            .and_then(|socket| pmi::broadcast(socket, own.as_deref()))
+        let text = pmi::Channel::open(descriptor, self.deadline)
+            .and_then(|channel| match self.options.launch.shares_pmi {
+                true => channel.broadcast_and_stay_open(own.as_deref()),
+                false => pmi::broadcast(channel, own.as_deref()),
+            })
             .map_err(|error| match error.kind() {
                 ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::rendezvous(format!(
                     "not every rank reached the launcher's barrier within {:?}",

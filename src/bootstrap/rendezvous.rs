@@ -26,7 +26,7 @@ use super::queue::{self, QueueReader, QueuedRegistration};
 use super::registration::{Outcome, Registration};
 use super::validator::Validator;
 use crate::store::Store;
-use crate::{Error, Options, Result};
+use crate::{Error, Operation, Options, Result, interrupt};
 
 pub(super) const PURPOSE: &str = "meet";
 /// How long a follower waits for a renewal of the lease: at first, and at most after doubling.
@@ -151,17 +151,27 @@ impl Member<'_> {
             let lease = self.keyspace.swap_lease(stale, own)?;
             let announcement = if lease == own {
                 self.replaced.extend(stale.map(|lease| lease.session));
-                self.lead(own)?
+                self.lead(own)
             } else if Some(lease.session) == dead {
                 continue;
             } else {
-                self.follow(lease, &mut lease_timeout)?
+                self.follow(lease, &mut lease_timeout)
             };
-            match announcement {
+            match announcement.inspect_err(|error| self.withdraw(lease.session, error))? {
                 Some(announcement) => return Ok((lease.session, announcement)),
                 None => dead = Some(lease.session),
             }
             log!(DEBUG, "the rendezvous's session is stale or has lost its leader");
+        }
+    }
+
+    /// A rank that is interrupted cancels its session, so that the others meet in a new one. In the
+    /// old one, its next attempt would be a second rank of the same number.
+    fn withdraw(&self, session: u128, error: &Error) {
+        if let Error::Cancelled { .. } = error
+            && let Err(error) = self.keyspace.cancel(session)
+        {
+            log!(DEBUG, "could not withdraw from the rendezvous: {error}");
         }
     }
 
@@ -257,6 +267,7 @@ impl Member<'_> {
     }
 
     fn check_overrun(&self) -> Result<()> {
+        interrupt::check(Operation::RENDEZVOUS)?;
         if self.deadline.overrun() < MAX_OVERRUN {
             return Ok(());
         }

@@ -1,8 +1,8 @@
 //! What differs between operating systems.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::net::TcpStream;
 use std::path::Path;
-use std::time::Duration;
 
 /// Tells this boot of this machine from every other, where the system offers that.
 pub(super) fn boot_id() -> Option<String> {
@@ -24,25 +24,33 @@ pub(super) fn is_private(_directory: &Path) -> bool {
     false
 }
 
-/// A copy of an inherited socket, whose reads give up after `timeout`.
+/// A copy of an inherited socket.
 #[cfg(unix)]
-pub(super) fn inherited_socket(number: i32, timeout: Duration) -> io::Result<impl Read + Write> {
+pub(super) fn inherited_socket(number: i32) -> io::Result<TcpStream> {
     use std::os::fd::BorrowedFd;
     // SAFETY: the launcher left this descriptor open for the life of the process, and it is only
     // borrowed to be duplicated. It is not -1, since the variable's parser refuses negative numbers.
     let inherited = unsafe { BorrowedFd::borrow_raw(number) };
     let socket = socket2::Socket::from(inherited.try_clone_to_owned()?);
     // This fails on anything but a socket, so a file that has taken the number is not written to.
-    socket.set_read_timeout(Some(
-        timeout.clamp(Duration::from_millis(1), Duration::from_secs(1 << 30)),
-    ))?;
+    socket.r#type()?;
     #[cfg(target_os = "macos")]
     socket.set_nosigpipe(true)?;
     // Unlike `Socket`, this type writes without raising SIGPIPE. It serves any stream socket.
-    Ok(std::net::TcpStream::from(socket))
+    Ok(TcpStream::from(socket))
 }
 
 #[cfg(not(unix))]
-pub(super) fn inherited_socket(_number: i32, _timeout: Duration) -> io::Result<impl Read + Write> {
-    Err::<socket2::Socket, _>(io::ErrorKind::Unsupported.into())
+pub(super) fn inherited_socket(_number: i32) -> io::Result<TcpStream> {
+    Err(io::ErrorKind::Unsupported.into())
 }
+
+/// Has `function` called when the process exits in order.
+#[cfg(unix)]
+pub(super) fn at_exit(function: extern "C" fn()) {
+    // SAFETY: it only records the function, which is safe to call.
+    unsafe { libc::atexit(function) };
+}
+
+#[cfg(not(unix))]
+pub(super) fn at_exit(_function: extern "C" fn()) {}

@@ -15,7 +15,7 @@ use super::device::{Endpoint, TcpDevice};
 use super::recovery::Unfinished;
 use crate::algorithm::Hosts;
 use crate::execute::{Group, Locked, RequestId};
-use crate::{Error, Operation, Received, Result};
+use crate::{Error, Operation, Received, Result, interrupt};
 
 /// How long a failed call tries to tell the peers the cause, in case the process exits next.
 const FINAL_NOTICES: Duration = Duration::from_millis(50);
@@ -99,6 +99,9 @@ impl Member {
     /// Waits for a blocking call's request, and forgets it, on a panic too.
     #[inline(never)]
     pub fn wait_to_the_end(&self, locked: Locked<'_>, id: RequestId) -> Result<Received> {
+        if interrupt::is_possible() {
+            return self.wait_in_slices(locked, id);
+        }
         let outcome = Blocking { locked, id }.locked.wait(id, None);
         let outcome = outcome.expect("a wait with no limit ends with its request");
         outcome.map_err(|error| self.report(*error))
@@ -108,6 +111,21 @@ impl Member {
     pub fn test_once(&self, locked: Locked<'_>, id: RequestId) -> Option<Result<Received>> {
         let outcome = Blocking { locked, id }.locked.wait(id, Some(Instant::now()))?;
         Some(outcome.map_err(|error| self.report(*error)))
+    }
+
+    /// The same, but the request is cancelled if this thread is interrupted.
+    #[inline(never)]
+    fn wait_in_slices(&self, locked: Locked<'_>, id: RequestId) -> Result<Received> {
+        let mut call = Blocking { locked, id };
+        let outcome = loop {
+            if let Some(outcome) = call.locked.wait(id, Some(Instant::now() + interrupt::SLICE)) {
+                break outcome;
+            } else if call.locked.without_lock(interrupt::is_due) {
+                call.locked.cancel(id);
+            }
+        };
+        drop(call);
+        outcome.map_err(|error| self.report(*error))
     }
 
     /// True the first time.

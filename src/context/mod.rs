@@ -12,6 +12,7 @@ mod operations;
 mod orphan;
 mod pending;
 mod probe;
+mod python;
 pub(crate) mod recovery;
 mod request;
 mod scope;

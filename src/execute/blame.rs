@@ -48,6 +48,7 @@ pub(super) fn lost(
     let peer = group.peer(rank);
     let cause = match loss {
         Loss::Left => "has left the group".to_owned(),
+        Loss::Quit { reason } => format!("has left the group: {reason}"),
         Loss::Closed => "closed its connection".to_owned(),
         Loss::Vanished { error } => format!("stopped answering: {error}"),
         Loss::Garbled { error } => format!("broke the protocol: {error}"),

@@ -134,6 +134,16 @@ impl Locked<'_> {
         self.0.release_before_waiting();
     }
 
+    /// Runs users' code, with the lock released for that long. A panic counts as `true`.
+    pub fn without_lock(&mut self, code: fn() -> bool) -> bool {
+        self.0.run_unlocked(|| allfold_transport::foreign::contain(code).unwrap_or(true))
+    }
+
+    pub fn give_reason_to_leave(&mut self, key: GroupKey, reason: &str) {
+        const LONGEST: usize = 512;
+        self.0.engine.give_reason_to_leave(key, reason.chars().take(LONGEST).collect());
+    }
+
     /// Makes progress until all control frames are written, or else until `limit`.
     pub fn flush(&mut self, limit: Instant) {
         self.0.wait_until(Some(limit), |core| core.engine.is_flushed().then_some(()));

@@ -27,6 +27,10 @@ macro_rules! methods {
                 }
             }
 
+            pub fn from_name(name: &str) -> Option<Self> {
+                [$(Self::$variant),*].into_iter().find(|method| method.name() == name)
+            }
+
             #[inline]
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
@@ -67,6 +71,11 @@ methods! {
     Grow                = 21, "grow",                  Nothing,      needs_all: false;
     Window              = 22, "window",                Nothing,      needs_all: true;
     Fence               = 23, "fence",                 Nothing,      needs_all: true;
+    BroadcastObject     = 24, "broadcast_object",      Root,         needs_all: false;
+    GatherObject        = 25, "gather_object",         Root,         needs_all: true;
+    AllGatherObject     = 26, "all_gather_object",     Nothing,      needs_all: true;
+    ScatterObject       = 27, "scatter_object",        Root,         needs_all: false;
+    ScatterWithoutOutput = 28, "scatter",              Root,         needs_all: false;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,6 +147,11 @@ impl Signature {
         Self { root: root.try_into().unwrap_or(u32::MAX), ..self }
     }
 
+    /// For a call that is refused before its arguments are understood.
+    pub fn without_arguments(self) -> Self {
+        Self { count: u64::MAX, ..Self::new(self.method) }
+    }
+
     /// Whether the call reduces with a user's function.
     #[inline]
     pub fn has_function(&self) -> bool {
@@ -180,6 +194,9 @@ impl Signature {
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.refused && self.dtype.is_none() && self.count == u64::MAX {
+            return write!(f, "{} with arguments that it refused", self.method.name());
+        }
         let detail = self.method.detail();
         let counted = matches!(detail, Detail::Count | Detail::CountAndRoot | Detail::Counts);
         let arguments = [

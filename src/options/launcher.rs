@@ -19,6 +19,8 @@ pub(crate) struct Launch {
     pub meeting: Meeting,
     /// Where it has put this process, if rank 0 need not be on the host that `meeting` names.
     pub placement: Option<Placement>,
+    /// An MPI library in this process may need PMI too.
+    pub shares_pmi: bool,
 }
 
 /// A process's host, and its number there.

@@ -188,6 +188,13 @@ impl Options {
         Ok(options)
     }
 
+    /// For the Python package: leaves MPICH's launcher's channel open until the process exits, so that
+    /// mpi4py can use it too.
+    #[doc(hidden)]
+    pub fn __share_launcher(&mut self) {
+        self.launch.shares_pmi = true;
+    }
+
     /// Whether the launcher has put its whole job on this host, and a group of `size` fits in that.
     pub(crate) fn is_one_host(&self, size: usize) -> bool {
         self.launch.local_size == Some(self.size) && size <= self.size

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::rules::{check_sizes, wait_result};
-use crate::Result;
+use super::rules::{OPERATION, check_sizes, wait_result};
+use crate::{Result, interrupt};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -35,7 +35,11 @@ pub(super) fn wait(
     check_sizes(keys, &[])?;
     let mut unseen = keys.iter().copied().peekable();
     // One missing key is reason enough to go on waiting, so a look stops there.
+    let start = Instant::now();
     until(timeout, || {
+        if start.elapsed() >= interrupt::SLICE {
+            interrupt::check(OPERATION)?;
+        }
         while let Some(key) = unseen.peek() {
             if !exists(key)? {
                 return Ok(false);

@@ -37,6 +37,11 @@ pub enum Loss {
         /// What was wrong.
         error: String,
     },
+    /// It left because of a failure of its own.
+    Quit {
+        /// Its words.
+        reason: String,
+    },
 }
 
 wire!(enum Loss {
@@ -46,6 +51,7 @@ wire!(enum Loss {
     3 => Refused { address, error },
     4 => Unreachable { address, error },
     5 => Garbled { error },
+    6 => Quit { reason },
 });
 
 impl Loss {
@@ -56,7 +62,7 @@ impl Loss {
 
     /// Whether the peer is known to be gone, rather than cut off.
     pub fn has_exited(&self) -> bool {
-        matches!(self, Self::Left | Self::Refused { .. })
+        matches!(self, Self::Left | Self::Quit { .. } | Self::Refused { .. })
     }
 }
 

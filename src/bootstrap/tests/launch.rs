@@ -118,13 +118,13 @@ fn pmi_is_spoken_on_an_inherited_socket() {
     use std::io::{Read, Write};
     use std::os::{fd::AsRawFd, unix::net::UnixStream};
 
-    use super::super::{pmi, sys};
+    use super::super::{deadline::Deadline, pmi};
 
     let converse = |answers: &str| {
         let (mut launcher, rank) = UnixStream::pair().unwrap();
         launcher.write_all(answers.as_bytes()).unwrap();
         launcher.shutdown(std::net::Shutdown::Write).unwrap();
-        let socket = sys::inherited_socket(rank.as_raw_fd(), Duration::MAX).unwrap();
+        let socket = pmi::Channel::open(rank.as_raw_fd(), Deadline::after(Duration::MAX)).unwrap();
         let value = pmi::broadcast(socket, Some("a:1")).map_err(|error| error.to_string());
         drop(rank);
         let mut requests = String::new();

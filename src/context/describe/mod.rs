@@ -3,11 +3,14 @@
 mod bytes;
 mod many;
 mod movement;
+mod objects;
 mod reductions;
 
 pub(crate) use self::bytes::{all_gather_bytes, broadcast_bytes};
 pub(crate) use self::many::all_reduce_many;
 pub(crate) use self::movement::*;
+pub(crate) use self::objects::move_objects;
+pub use self::objects::{Objects, Route};
 pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
 use crate::execute::{

@@ -88,12 +88,7 @@ pub(crate) fn gather_uneven<'a>(
     root: usize,
 ) -> Call<'a> {
     call(Signature::new(Method::GatherUneven).of(0, input.dtype()).rooted(root), || {
-        if group.rank == root {
-            return gathering(group, Collective::Gather, input, output, counts)?.rooted(root);
-        }
-        let output = (absent(input.dtype()), Blocks::uneven(&[]));
-        Stage::new(group, Collective::Gather, (input, Blocks::uneven(&[input.len()])), output)?
-            .rooted(root)
+        gather_blocks(group, input, output, counts, root)
     })
 }
 
@@ -127,15 +122,7 @@ pub(crate) fn scatter_uneven<'a>(
     root: usize,
 ) -> Call<'a> {
     call(Signature::new(Method::ScatterUneven).of(0, output.dtype()).rooted(root), || {
-        let input = if group.rank == root {
-            let blocks = cut("input", input.len(), counts, group)?;
-            check_len("output", output.len(), counts[root])?;
-            (input, blocks)
-        } else {
-            (absent(output.dtype()).into(), Blocks::uneven(&[]))
-        };
-        let own = Blocks::uneven(&[output.len()]);
-        Stage::new(group, Collective::Scatter, input, (output, own))?.rooted(root)
+        scatter_blocks(group, input, counts, output, root)
     })
 }
 
@@ -174,4 +161,39 @@ pub(super) fn gathering<'a>(
     let blocks = cut("output", output.len(), counts, group)?;
     check_len("input", input.len(), counts[group.rank])?;
     Stage::new(group, collective, (input, Blocks::uneven(&[input.len()])), (output, blocks))
+}
+
+/// The stage of an uneven gather. Only the root's `output` and `counts` are used.
+pub(super) fn gather_blocks<'a>(
+    group: &Group,
+    input: Tensor<'a>,
+    output: TensorMut<'a>,
+    counts: &[usize],
+    root: usize,
+) -> Checked<Stage<'a>> {
+    if group.rank == root {
+        return gathering(group, Collective::Gather, input, output, counts)?.rooted(root);
+    }
+    let output = (absent(input.dtype()), Blocks::uneven(&[]));
+    Stage::new(group, Collective::Gather, (input, Blocks::uneven(&[input.len()])), output)?
+        .rooted(root)
+}
+
+/// The stage of an uneven scatter. Only the root's `input` and `counts` are used.
+pub(super) fn scatter_blocks<'a>(
+    group: &Group,
+    input: Tensor<'a>,
+    counts: &[usize],
+    output: TensorMut<'a>,
+    root: usize,
+) -> Checked<Stage<'a>> {
+    let input = if group.rank == root {
+        let blocks = cut("input", input.len(), counts, group)?;
+        check_len("output", output.len(), counts[root])?;
+        (input, blocks)
+    } else {
+        (absent(output.dtype()).into(), Blocks::uneven(&[]))
+    };
+    let own = Blocks::uneven(&[output.len()]);
+    Stage::new(group, Collective::Scatter, input, (output, own))?.rooted(root)
 }

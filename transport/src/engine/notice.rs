@@ -33,6 +33,18 @@ impl Engine {
         queue_log!(self.out, WARN, group, rank, ?failure, "the group has failed");
     }
 
+    /// Tells the group's members why this rank is about to leave. The group goes on.
+    pub fn give_reason_to_leave(&mut self, key: GroupKey, reason: String) {
+        self.spread_reason_to_leave(key, self.groups[key].rank(), reason);
+        self.route();
+    }
+
+    fn spread_reason_to_leave(&mut self, key: GroupKey, rank: usize, reason: String) {
+        if self.failure(key).is_none() && self.groups[key].note_reason_to_leave(rank, &reason) {
+            self.announce(key, &Control::ReasonToLeave { rank, reason });
+        }
+    }
+
     /// Tells the neighbours, and everyone who would otherwise see only our connection close.
     pub(super) fn announce(&mut self, key: GroupKey, control: &Control) {
         let mut ranks = self.groups[key].neighbours();
@@ -106,6 +118,9 @@ impl Engine {
         let from = from.ok_or(Malformed("a control message names a rank outside its group"))?;
         match control {
             Control::Failed { failure } => self.end_group(key, failure),
+            Control::ReasonToLeave { rank, reason } => {
+                self.spread_reason_to_leave(key, rank, reason)
+            }
             Control::Left => {
                 self.peers[peer].handle_going(true, out);
                 self.groups[key].handle_departure(from);

@@ -147,7 +147,8 @@ impl Peers {
     /// Why nothing more will come from `rank` in `group`, if that is so.
     #[inline]
     pub fn loss<'a>(&'a self, group: &'a Group, rank: usize) -> Option<&'a Loss> {
-        group.loss(rank).or_else(|| self[group.peer(rank)].connection.loss())
+        let loss = group.loss(rank).or_else(|| self[group.peer(rank)].connection.loss())?;
+        Some(group.explain(rank, loss))
     }
 
     /// How the connection to `rank` stands. A rank that has left `group` counts as exited.

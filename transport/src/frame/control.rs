@@ -83,6 +83,8 @@ pub(crate) enum Control {
     Failed { failure: Failure },
     /// The sender has dropped the group, and will send nothing more in it.
     Left,
+    /// `rank` is about to leave, because of a failure of its own.
+    ReasonToLeave { rank: usize, reason: String },
     /// `caller` has waited a while in this call, and asks whether the others made the same one.
     MismatchQuery { call: CallId, caller: Caller },
     /// No rank can finish this call before all have entered it, and one is lost. A rank that has
@@ -102,6 +104,7 @@ pub(crate) enum Control {
 wire!(enum Control {
     0 => Failed { failure },
     1 => Left {},
+    16 => ReasonToLeave { rank, reason },
     2 => MismatchQuery { call, caller },
     3 => PeerLostBeforeEntry { call, failure },
     4 => StragglerQuery { call, entered, answered },
@@ -118,6 +121,7 @@ impl Control {
                 failure.is_within(size)
             }
             Self::Left | Self::Severed => true,
+            Self::ReasonToLeave { rank, .. } => *rank < size,
             Self::MismatchQuery { caller, .. } => caller.rank < size,
             Self::StragglerQuery { entered, answered, .. } => {
                 entered.is_within(size) && answered.is_within(size)

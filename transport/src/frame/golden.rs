@@ -7,6 +7,10 @@ const FAILURES: &[(&str, &str)] = &[
     ("00 01000000 02000000 00", "Lost { rank: 1, witness: 2, loss: Left }"),
     ("00 01000000 02000000 01", "Lost { rank: 1, witness: 2, loss: Closed }"),
     (
+        "00 01000000 02000000 06 01000000 72",
+        r#"Lost { rank: 1, witness: 2, loss: Quit { reason: "r" } }"#,
+    ),
+    (
         "00 01000000 02000000 02 01000000 65",
         r#"Lost { rank: 1, witness: 2, loss: Vanished { error: "e" } }"#,
     ),
@@ -104,6 +108,10 @@ fn every_vote_has_its_golden_bytes() {
 #[test]
 fn every_other_control_message_has_its_golden_bytes() {
     let ((call_bytes, call), (decision_bytes, decision)) = (CALL, DECISION);
+    assert_golden::<Control>(
+        "10 03000000 01000000 72",
+        r#"ReasonToLeave { rank: 3, reason: "r" }"#,
+    );
     assert_golden::<Control>("01", "Left");
     assert_golden::<Control>("07", "Severed");
     assert_golden::<Control>(

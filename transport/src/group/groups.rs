@@ -25,6 +25,8 @@ pub(crate) struct Group {
     departed: RankSet,
     /// The ranks that were lost while the group existed. They stay lost in it, whatever links follow.
     severed: BTreeMap<usize, Loss>,
+    /// What the loss of a rank will be, if it has said why it leaves.
+    quitting: BTreeMap<usize, Loss>,
     failure: Option<Failure>,
     calls: CallLog,
 }
@@ -76,6 +78,18 @@ impl Group {
         } else {
             self.severed.get(&rank)
         }
+    }
+
+    /// The loss of `rank`, in its own words if it has given any.
+    pub fn explain<'a>(&'a self, rank: usize, loss: &'a Loss) -> &'a Loss {
+        self.quitting.get(&rank).unwrap_or(loss)
+    }
+
+    /// Keeps a rank's first reason. True if this is it.
+    pub fn note_reason_to_leave(&mut self, rank: usize, reason: &str) -> bool {
+        let is_first = !self.quitting.contains_key(&rank);
+        self.quitting.entry(rank).or_insert_with(|| Loss::Quit { reason: reason.to_owned() });
+        is_first
     }
 
     pub fn sever(&mut self, rank: usize, loss: Loss) {
@@ -142,6 +156,7 @@ impl Groups {
             members,
             departed,
             severed,
+            quitting: BTreeMap::new(),
             failure,
             calls,
         }));

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{io, mem};
 
 use tokio::runtime::{Builder, Handle};
@@ -60,11 +61,29 @@ impl<S> RuntimeThread<S> {
     where
         F: Future<Output: Send> + Send + 'static,
     {
+        self.block_on_until(Duration::MAX, || false, task)
+    }
+
+    /// The same, but after each `slice` it asks whether to `give_up`, which ends the task.
+    pub fn block_on_until<F>(
+        &self,
+        slice: Duration,
+        give_up: impl Fn() -> bool,
+        task: impl FnOnce(Arc<S>) -> F,
+    ) -> Option<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
         let running = self.in_this_process()?;
         let (sender, result) = mpsc::sync_channel(1);
         let task = task(running.state.clone());
-        running.handle.spawn(async move { sender.send(task.await) });
-        result.recv().ok()
+        let task = running.handle.spawn(async move { sender.send(task.await) });
+        loop {
+            match result.recv_timeout(slice) {
+                Err(mpsc::RecvTimeoutError::Timeout) if !give_up() => {}
+                outcome => return outcome.inspect_err(|_| task.abort()).ok(),
+            }
+        }
     }
 
     /// The shared state, or `None` in a forked child.

@@ -162,7 +162,8 @@ impl<S: Scheduler> Guard<'_, S> {
         }
     }
 
-    fn run_unlocked<T>(&mut self, code: impl FnOnce() -> T) -> T {
+    /// Runs users' code, with the lock released for that long.
+    pub fn run_unlocked<T>(&mut self, code: impl FnOnce() -> T) -> T {
         self.notify_others(false);
         self.core = None;
         let result = code();

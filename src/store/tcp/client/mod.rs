@@ -19,7 +19,7 @@ use super::host::Host;
 use super::protocol::{Dialect, KEY_PREFIX, MAX_KEYS, MAX_MESSAGE, Request, Shape};
 use crate::store::rules::{MAX_KEY, OPERATION, check_limit, check_sizes, wait_result};
 use crate::store::{Store, limit};
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 use link::Route;
 use pool::Pool;
 
@@ -94,7 +94,10 @@ fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
             tokio::time::timeout(limit, task).await.unwrap_or_else(silent)
         }
     };
-    runtime.block_on(in_time).unwrap_or(Err(Error::Cancelled { operation: OPERATION }))
+    let slice = if interrupt::is_possible() { interrupt::SLICE } else { Duration::MAX };
+    runtime
+        .block_on_until(slice, interrupt::is_due, in_time)
+        .unwrap_or(Err(Error::Cancelled { operation: OPERATION }))
 }
 
 impl Store for TcpStore {

@@ -1,0 +1,43 @@
+//! What only the Python package needs of a context. None of it is part of the stable interface.
+
+use std::time::{Duration, Instant};
+
+use super::describe::{self, Objects};
+use super::{Context, Request, Scope};
+use crate::execute::{Call, Method, Signature};
+use crate::{Operation, Result};
+
+/// How long a rank tries to reach its neighbours, to tell them why it leaves.
+const TELLING: Duration = Duration::from_millis(500);
+
+#[doc(hidden)]
+impl Context {
+    /// Takes the turn of the collective `name`, whose arguments Python has refused. A rank that waits
+    /// for it then gets an error, and not the next call's data. Any other name takes no turn.
+    pub fn __refuse(&self, name: &str) {
+        if let Some(method) = Method::from_name(name) {
+            let signature = Signature::new(method).without_arguments();
+            self.run(Call::Collective(signature, Box::new(Err(String::new())))).ok();
+        }
+    }
+
+    /// Tells the other ranks that this one is about to leave because of a failure. The group goes on,
+    /// and their errors show the `reason` once they have lost this rank.
+    pub fn __give_reason_to_leave(&self, reason: &str) {
+        if let Ok(mut locked) = self.member.lock(Operation::named("close")) {
+            locked.give_reason_to_leave(self.member.key, reason);
+            locked.flush(Instant::now() + TELLING);
+        }
+    }
+
+    pub fn __move_objects(&self, objects: Objects<'_>) -> Result<()> {
+        self.run(describe::move_objects(&self.member.group, objects)).map(drop)
+    }
+}
+
+#[doc(hidden)]
+impl<'scope, 'a> Scope<'scope, 'a> {
+    pub fn __move_objects(&self, objects: Objects<'a>) -> Request<'scope> {
+        self.start(describe::move_objects(&self.context().member.group, objects))
+    }
+}
