@@ -13,15 +13,26 @@ pub use tracing::{Level, event};
 pub type Fallback = fn(Level, &str, &str);
 
 static FALLBACK: OnceLock<(Level, Fallback)> = OnceLock::new();
+static DEFAULT: OnceLock<(Level, Fallback)> = OnceLock::new();
 
 /// Sets the fallback for events of `level` and above. Only a process's first call counts.
 pub fn set_fallback(level: Level, fallback: Fallback) {
     FALLBACK.get_or_init(|| (level, fallback));
 }
 
+/// Sets the fallback that serves until [`set_fallback`] is called. Only a process's first call counts.
+pub fn set_default(level: Level, fallback: Fallback) {
+    DEFAULT.get_or_init(|| (level, fallback));
+}
+
+#[inline]
+fn chosen() -> Option<&'static (Level, Fallback)> {
+    FALLBACK.get().or_else(|| DEFAULT.get())
+}
+
 /// The fallback, if an event of `level` on this thread belongs there.
 pub fn fallback(level: Level) -> Option<Fallback> {
-    let &(least, fallback) = FALLBACK.get()?;
+    let &(least, fallback) = chosen()?;
     (level <= least && tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>()))
         .then_some(fallback)
 }
@@ -29,7 +40,7 @@ pub fn fallback(level: Level) -> Option<Fallback> {
 /// Whether anything may want events of `level`. It runs none of the program's code.
 #[inline]
 pub fn is_enabled(level: Level) -> bool {
-    level <= LevelFilter::current() || FALLBACK.get().is_some_and(|(least, _)| level <= *least)
+    level <= LevelFilter::current() || chosen().is_some_and(|(least, _)| level <= *least)
 }
 
 /// Logs an event. After the level come any fields, written as for `tracing`, and then the message.

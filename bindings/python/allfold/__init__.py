@@ -5,15 +5,19 @@ PyTorch needs no import of this package: `torch.distributed.init_process_group("
 
 from allfold import _native
 from allfold._context import Context, Nonblocking, Shrunk
+from allfold._diagnostics import CallRecord, Traffic
 from allfold._errors import (
     AbortedError,
     CancelledError,
     ClosedError,
     Error,
     EvictedError,
+    LimitError,
     MessageSizeError,
     MismatchError,
     NoMajorityError,
+    OperatingSystemError,
+    Peer,
     PeerLostError,
     RefusedError,
     RendezvousError,
@@ -23,22 +27,28 @@ from allfold._errors import (
     UnfinishedError,
     UnreachableError,
 )
-from allfold._native import Reduction, View
-from allfold._request import Received, Request
+from allfold._native import Message, Reduction, View
+from allfold._request import Received, Request, wait_any
+from allfold._window import Window
 
 __version__ = _native.VERSION
 
 __all__ = [
     "AbortedError",
+    "CallRecord",
     "CancelledError",
     "ClosedError",
     "Context",
     "Error",
     "EvictedError",
+    "LimitError",
+    "Message",
     "MessageSizeError",
     "MismatchError",
     "NoMajorityError",
     "Nonblocking",
+    "OperatingSystemError",
+    "Peer",
     "PeerLostError",
     "Received",
     "Reduction",
@@ -49,7 +59,10 @@ __all__ = [
     "Shrunk",
     "StoreError",
     "TimedOutError",
+    "Traffic",
     "UnfinishedError",
     "UnreachableError",
     "View",
+    "Window",
+    "wait_any",
 ]

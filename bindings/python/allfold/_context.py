@@ -3,78 +3,92 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from allfold import _native
-from allfold._errors import BAD_ARGUMENT, Error, refusal
-from allfold._in_flight import InFlight
+from allfold import _log, _native, _settings
+from allfold._calls import Convert, Membership
+from allfold._diagnostics import CallRecord, Traffic
+from allfold._errors import Error, in_a_line
+from allfold._messages import Sources, as_received
+from allfold._native import Message
 from allfold._operations import Operations
 from allfold._request import Received, Request
-
-_LAUNCHER_VARIABLES = {
-    "rank": "RANK",
-    "size": "WORLD_SIZE",
-    "world_size": "WORLD_SIZE",
-    "master_addr": "MASTER_ADDR",
-    "master_port": "MASTER_PORT",
-}
+from allfold._steps import Steps, Time
+from allfold._watcher import watcher
+from allfold._window import Window, element_of, refusing
 
 
-@contextmanager
-def _refusing(operation: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except BAD_ARGUMENT as error:
-        raise refusal(operation, error) from error
+class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]], Request[Any]]):
+    """A context's calls, which here only start. Leave their arrays alone until they finish.
+
+    A call that makes no sense raises `RefusedError` at once. Every other failure comes from its `Request`.
+    """
+
+    def __init__(self, group: _native.Group, membership: Membership) -> None:
+        super().__init__(group, membership, blocks=False)
+
+    def _follow(self, made: Any, convert: Convert) -> Request[Any]:
+        return Request(made, convert, self._membership.in_flight)
+
+    def _follow_steps(self, steps: Steps, convert: Callable[[Any], Any]) -> Request[Any]:
+        request = self._follow(steps, convert)
+        # The other rank may be blocked until the next step starts.
+        watcher.when_done(steps, lambda: None)
+        return request
 
 
-class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]]]):
-    """A context's calls, which here only start. Leave their arrays alone until they finish."""
-
-    def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]]) -> None:
-        super().__init__(group, blocks=False)
-        self._in_flight = in_flight
-
-    def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Request[Any]:
-        return Request(request, convert, self._in_flight)
-
-
-class Context(Operations[None, Received, bytes, list[bytes]]):
+class Context(Operations[None, Received, bytes, list[bytes], Any]):
     """One rank's handle on a group of processes. Make one with `from_env`, and use it from any thread.
 
     All ranks must make the same collective calls in the same order. A collective that fails after it has
     started, or is interrupted, ends the group on every rank, and `shrink` makes the next.
     """
 
-    def __init__(self, group: _native.Group, in_flight: InFlight[_native.Request[Any]] | None = None) -> None:
-        super().__init__(group, blocks=True)
-        self._in_flight = in_flight or InFlight()
+    def __init__(self, group: _native.Group, membership: Membership | None = None) -> None:
+        super().__init__(group, membership or Membership(group, {}), blocks=True)
 
     @classmethod
     def from_env(cls, **settings: object) -> Self:
         """Joins the job that a launcher's variables describe. With no launcher, it is a world of one.
 
-        A keyword stands in for a variable: `rank`, `size`, `master_addr`, `master_port`, and the rest of any
-        name that starts with `ALLFOLD_`, as in `timeout=60` or `store="file:///shared/job"`. `None` is no
-        limit for a timeout, and otherwise the same as no keyword.
+        A keyword stands in for a variable: `rank`, `size`, `master_addr`, `master_port`, or the name of an `ALLFOLD_`
+        variable without that prefix, as in `timeout=60` or `store=Path("/shared/job")`. A time may be a `timedelta`.
+        `None` is no limit for a time, and otherwise the same as no keyword.
 
         It raises `SettingError`, `RendezvousError`, `StoreError` or `TimedOutError`, and `TypeError` for an
-        unknown keyword.
+        unknown keyword. After Ctrl-C it may be called again.
         """
-        overrides = {
-            _LAUNCHER_VARIABLES.get(name, f"ALLFOLD_{name.upper()}"): (
-                os.fsdecode(value) if isinstance(value, bytes) else str(value)
-            )
-            for name, value in settings.items()
-            if value is not None or name.endswith("timeout")
-        }
-        return cls(_native.from_env(overrides))
+        return cls._meet(_native.from_env, settings, _settings.may_use_mpi4py())
+
+    @classmethod
+    def from_all_gather(
+        cls, rank: int, size: int, all_gather: Callable[[bytes], Sequence[bytes]], **settings: object
+    ) -> Self:
+        """Meets the other ranks through your own all-gather, such as mpi4py's `comm.allgather`, with no store.
+
+        It is called once, with bytes of one length on every rank, and returns every rank's in order. `settings` are as
+        for `from_env`.
+        """
+        return cls._meet(_native.from_all_gather, settings, rank, size, all_gather)
+
+    @classmethod
+    def join(cls, store: str | os.PathLike[str] | None = None, **settings: object) -> Self:
+        """Waits in `store` until a running group admits this process with `grow`. `settings` are as for `from_env`.
+
+        It raises `RendezvousError` if no group does in time, or if the settings differ from the group's.
+        """
+        return cls._meet(_native.join, settings | {"store": store})
+
+    @classmethod
+    def _meet(cls, meet: Callable[..., _native.Group], settings: dict[str, object], *arguments: object) -> Self:
+        variables = _settings.variables(settings)
+        _log.forward(variables)
+        group = meet(variables, *arguments)
+        group.close_at_exit()
+        return cls(group, Membership(group, variables))
 
     @property
     def rank(self) -> int:
@@ -97,6 +111,11 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         return self._group.local_size
 
     @property
+    def hosts(self) -> list[int]:
+        """For each rank, the number of its host. `split(hosts[rank])` makes a group for each host."""
+        return self._group.hosts
+
+    @property
     def timeout(self) -> float | None:
         """How many seconds a call may take, or `None` for no limit."""
         return self._group.timeout
@@ -109,41 +128,77 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
     @cached_property
     def nonblocking(self) -> Nonblocking:
         """The same calls, each of which returns a `Request` at once."""
-        return Nonblocking(self._group, self._in_flight)
+        return Nonblocking(self._group, self._membership)
 
-    def with_timeout(self, seconds: float | None) -> Context:
+    def with_timeout(self, seconds: Time) -> Context:
         """A handle on the same group with another time limit, which groups made through it start with."""
-        with _refusing("with_timeout"):
-            return Context(self._group.with_timeout(seconds), self._in_flight)
+        return Context(refusing("with_timeout", self._group.with_timeout, seconds), self._membership)
 
     def with_precision(self, precision: str) -> Context:
         """A handle on the same group with another `precision`. All ranks must make a call with the same one."""
-        return Context(self._group.with_precision(precision), self._in_flight)
+        return Context(self._group.with_precision(precision), self._membership)
 
     def with_tag(self, tag: int) -> Context:
         """A handle whose collectives are ordered only among those under `tag`, for use by one more thread."""
-        with _refusing("with_tag"):
-            return Context(self._group.with_tag(tag), self._in_flight)
+        return Context(refusing("with_tag", self._group.with_tag, tag), self._membership)
+
+    def barrier(self) -> None:
+        """Returns once every rank has entered it."""
+        self._operations.barrier()
+        # A staged result reaches its array only when somebody looks at the call, and its request may have been dropped.
+        self._membership.in_flight.unfinished()
+
+    def try_probe(self, source: Sources = None, tag: int | None = 0, *, fail_on_loss: bool = False) -> Received | None:
+        """Like `probe`, but gives `None` at once if there is no such message."""
+        facts = refusing("probe", self._operations.try_probe, source, tag, fail_on_loss)
+        return as_received(facts) if facts else None
+
+    def claim(self, source: Sources = None, tag: int | None = 0, *, fail_on_loss: bool = False) -> Message:
+        """Waits for a message and sets it aside, so that only a receive that is given the `Message` can take it."""
+        message: Message = refusing("claim", self._operations.claim, source, tag, fail_on_loss, True)
+        return message
+
+    def try_claim(self, source: Sources = None, tag: int | None = 0, *, fail_on_loss: bool = False) -> Message | None:
+        """Like `claim`, but gives `None` at once if there is no such message."""
+        message: Message | None = refusing("claim", self._operations.claim, source, tag, fail_on_loss, False)
+        return message
+
+    def window(self, length: int, dtype: object, signals: int = 0) -> Window:
+        """Allocates a `Window` in which this rank has `length` elements and so many `signals`, all zero.
+
+        All ranks must call it with one `dtype`: a name such as `"f32"`, or NumPy's or PyTorch's. The rest may differ.
+        """
+        window = self._prepared("window", lambda: self._group.window(length, element_of(dtype), signals))
+        return Window(window, self.timeout, self._membership.in_flight)
 
     def subgroup(self, ranks: Sequence[int]) -> Context:
         """The group of `ranks`, numbered in that order. Only they call it, and it takes no communication.
 
         It raises `RefusedError` unless they are distinct ranks of this group, and this rank is one.
         """
-        with _refusing("subgroup"):
-            return Context(self._group.subgroup(ranks))
+        return self._offspring(refusing("subgroup", self._group.subgroup, ranks))
 
     def split(self, color: int | None, key: int = 0) -> Context | None:
         """Groups the ranks that give the same `color`, ordered by `key`. All must call it.
 
         `None` or a negative `color` joins no group. It raises what any collective does.
         """
-        group = self._group.split(None if color is None or color < 0 else color, key)
-        return Context(group) if group else None
+        group = self._prepared("split", lambda: self._group.split(None if color is None or color < 0 else color, key))
+        return self._offspring(group) if group else None
+
+    def grow(self, count: int, store: str | os.PathLike[str] | None = None) -> Context:
+        """A larger group: these ranks, with the same numbers, and then `count` processes that call `join` on `store`.
+
+        All ranks must call it, and only rank 0's arguments are used. `store` defaults to the context's own setting. It
+        raises `RendezvousError` if too few come in time. This group stays as it is.
+        """
+        variables = self._membership.variables | _settings.variables({"store": store})
+        return self._offspring(self._prepared("grow", self._group.grow, count, variables))
 
     def abort(self, reason: str) -> None:
         """Ends the group. Every call in it, here and on the other ranks, raises `AbortedError`."""
         self._group.abort(reason)
+        self._membership.parts.abort(reason)
 
     def shrink(self, gone: Sequence[int] = ()) -> Shrunk:
         """Ends the group if it has not failed, and agrees with the other survivors on the next one.
@@ -152,20 +207,38 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
         The ranks in `gone` count as having exited. The caller vouches that they will never run again: one that is only
         cut off may carry on in a second group.
         """
-        group, ranks, completed = self._group.shrink(list(gone))
-        return Shrunk(Context(group), ranks, completed)
+        group, ranks, completed = refusing("shrink", self._group.shrink, list(gone))
+        return Shrunk(self._offspring(group), ranks, completed)
+
+    def traffic(self) -> list[Traffic]:
+        """What has passed between this process and each rank, this one included. Empty once the context is closed."""
+        return _native.traffic(self._group)
+
+    def recent_calls(self) -> list[CallRecord]:
+        """This rank's unfinished collectives and the 64 or so before them, oldest first, even after a failure."""
+        return _native.recent_calls(self._group)
+
+    def explain(self) -> list[tuple[str, str]]:
+        """What was detected and chosen for this rank and its links, and why: topics and sentences for people."""
+        return _native.explain(self._group)
 
     def close(self) -> None:
         """Closes the group for all its handles here, and fails unfinished requests.
 
         It raises a failure of the group that no call here has raised.
         """
-        self._group.close()
+        self._membership.parts.close()
+        try:
+            self._group.close()
+        finally:
+            self._membership.in_flight.unfinished()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None = None, *_: object) -> None:
+        if error is not None and _is_failure(error):
+            self._membership.give_reason_to_leave(f"it raised {in_a_line(error)}")
         try:
             self.close()
         except Error:
@@ -175,14 +248,24 @@ class Context(Operations[None, Received, bytes, list[bytes]]):
     def __repr__(self) -> str:
         return f"<allfold.Context rank {self.rank} of {self.size}>"
 
-    def _follow(self, request: _native.Request[Any], convert: Callable[[Any], Any] | None) -> Any:
+    def _offspring(self, group: _native.Group) -> Context:
+        return Context(group, self._membership.child(group))
+
+    def _follow(self, made: Any, convert: Convert) -> Any:
+        return convert(made) if convert else made
+
+    def _follow_steps(self, steps: Steps, convert: Callable[[Any], Any]) -> Any:
         try:
-            value = request.wait()
+            values = steps.wait()
         except BaseException:
-            # The traceback keeps the request alive, and with it the caller's arrays in use.
-            request.cancel()
+            steps.cancel()
+            self._membership.in_flight.add(steps)
             raise
-        return convert(value) if convert else value
+        return convert(values)
+
+
+def _is_failure(error: BaseException) -> bool:
+    return error.code not in (0, None) if isinstance(error, SystemExit) else not isinstance(error, GeneratorExit)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,30 +4,70 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 
-use allfold::{Context, Options, TcpDevice};
+use allfold::{Context, Error, Options, TcpDevice};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use crate::error::raise;
 use crate::group::Group;
-use crate::interrupt::{Detached, on_a_thread};
-use crate::store::PythonStore;
+use crate::interrupt::{Detached, attend};
+use crate::python_store::PythonStore;
+use crate::store;
 
-type Variables = HashMap<String, OsString>;
+pub type Variables = HashMap<String, OsString>;
 
-/// Joins the job that the environment describes, with `overrides` in place of its variables.
-#[pyfunction]
-pub fn from_env(py: Python<'_>, overrides: Variables) -> PyResult<Group> {
+/// The environment's settings, with `overrides` in place of its variables.
+pub fn options(overrides: &Variables) -> PyResult<Options> {
     let unread = RefCell::new(overrides.keys().map(String::as_str).collect::<BTreeSet<_>>());
     let options = Options::from_variables(|name| {
         unread.borrow_mut().remove(name);
         overrides.get(name).cloned().or_else(|| std::env::var_os(name))
     })
     .map_err(raise)?;
-    if let Some(name) = unread.borrow().first() {
-        return Err(PyTypeError::new_err(format!("there is no setting {name}")));
+    match unread.into_inner().first() {
+        Some(name) => Err(PyTypeError::new_err(format!("there is no setting {name}"))),
+        None => Ok(options),
     }
-    on_a_thread(py, move || Context::from_options(&options)).map(Group::from)
+}
+
+/// Joins the job that the environment describes. With `beside_mpi`, mpi4py may need the launcher too.
+#[pyfunction]
+pub fn from_env(py: Python<'_>, overrides: Variables, beside_mpi: bool) -> PyResult<Group> {
+    let mut options = options(&overrides)?;
+    if beside_mpi {
+        options.__share_launcher();
+    }
+    attend(py, || Context::from_options(&options).map(Group::from))
+}
+
+/// Waits in the settings' store until a group admits this process.
+#[pyfunction]
+pub fn join(py: Python<'_>, overrides: Variables) -> PyResult<Group> {
+    let options = options(&overrides)?;
+    attend(py, || {
+        Context::join(&store::open(&options)?, &TcpDevice::new(&options)?).map(Group::from)
+    })
+}
+
+#[pyfunction]
+pub fn from_all_gather(
+    py: Python<'_>,
+    overrides: Variables,
+    rank: usize,
+    size: usize,
+    all_gather: Py<PyAny>,
+) -> PyResult<Group> {
+    let (options, mut raised) = (options(&overrides)?, None);
+    let context = py.detach(|| {
+        Context::from_all_gather(&TcpDevice::new(&options)?, rank, size, |own| {
+            let all = Python::attach(|py| all_gather.bind(py).call1((own,))?.extract());
+            all.map_err(|error: PyErr| {
+                raised = Some(error);
+                Error::rendezvous("the all-gather raised")
+            })
+        })
+    });
+    raised.map_or_else(|| context.map(Group::from).map_err(raise), Err)
 }
 
 /// Connections and threads for groups that meet in the caller's store.

@@ -1,18 +1,22 @@
 //! A context, and what it does besides moving data.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use allfold::Context;
+use allfold::{Context, Error};
 use pyo3::prelude::*;
 
+use crate::call::Caller;
+use crate::device::{Variables, options};
 use crate::error::raise;
-use crate::interrupt::{Detached, Seconds, on_a_thread};
+use crate::interrupt::{Detached, Seconds, attend, on_a_thread, seconds};
+use crate::memory::Element;
 use crate::operations::Operations;
+use crate::store::{self, Unopened};
+use crate::window::Window;
 
 /// A handle on a group.
 #[pyclass(frozen, module = "allfold._native")]
-pub struct Group(Arc<Detached<Context>>);
+pub struct Group(pub Arc<Detached<Context>>);
 
 impl From<Context> for Group {
     fn from(context: Context) -> Self {
@@ -44,7 +48,7 @@ impl Group {
 
     #[getter]
     fn timeout(&self) -> Option<f64> {
-        (self.0.timeout() != Duration::MAX).then(|| self.0.timeout().as_secs_f64())
+        seconds(Seconds(self.0.timeout()))
     }
 
     #[getter]
@@ -52,9 +56,30 @@ impl Group {
         self.0.precision().name()
     }
 
-    /// A caller that `blocks` waits for each request as soon as it has started it.
+    #[getter]
+    fn hosts(&self) -> Vec<usize> {
+        self.0.hosts().to_vec()
+    }
+
+    /// Calls that return requests. A caller that `blocks` waits for each as soon as it has started it.
     fn operations(&self, blocks: bool) -> Operations {
-        Operations(if blocks { self.0.__attended() } else { Context::clone(&self.0) }.into())
+        let context = if blocks { self.0.__attended() } else { Context::clone(&self.0) };
+        Operations(Caller { context: context.into(), gives_requests: true })
+    }
+
+    /// Calls that block, and return their values.
+    fn blocking_operations(&self) -> Operations {
+        Operations(Caller { context: Context::clone(&self.0).into(), gives_requests: false })
+    }
+
+    fn window(
+        &self,
+        py: Python<'_>,
+        len: usize,
+        element: Element,
+        signals: usize,
+    ) -> PyResult<Window> {
+        Window::new(py, &self.0, len, element, signals)
     }
 
     fn with_timeout(&self, timeout: Seconds) -> Self {
@@ -74,13 +99,19 @@ impl Group {
     }
 
     fn split(&self, py: Python<'_>, colour: Option<u64>, key: i64) -> PyResult<Option<Self>> {
-        let context = Context::clone(&self.0);
-        let made = on_a_thread(py, move || context.split(colour, key)).inspect_err(|error| {
-            if !error.is_instance_of::<pyo3::exceptions::PyException>(py) {
-                self.abort(py, "its split was interrupted");
-            }
-        });
-        Ok(made?.map(Self::from))
+        attend(py, || Ok(self.0.split(colour, key)?.map(Self::from)))
+    }
+
+    /// Only rank 0 opens the store that `overrides` or the environment name.
+    fn grow(&self, py: Python<'_>, count: usize, overrides: Variables) -> PyResult<Self> {
+        let mut options = options(&overrides)?;
+        options.timeout = self.0.timeout();
+        attend(py, || {
+            let unused = || Err(Error::rendezvous("only rank 0 uses the store"));
+            let store = if self.0.rank() == 0 { store::open(&options) } else { unused() };
+            let store = store.unwrap_or_else(|error| Box::new(Unopened(error)));
+            self.0.grow(&store, count).map(Self::from)
+        })
     }
 
     fn shrink(&self, py: Python<'_>, gone: Vec<usize>) -> PyResult<(Self, Vec<usize>, u64)> {
@@ -96,6 +127,10 @@ impl Group {
     /// Why the group has ended, if it has.
     fn failure(&self, py: Python<'_>) -> Option<PyErr> {
         py.detach(|| self.0.failure()).map(raise)
+    }
+
+    fn give_reason_to_leave(&self, py: Python<'_>, reason: &str) {
+        py.detach(|| self.0.__give_reason_to_leave(reason));
     }
 
     /// The bytes that have passed between this process and the group's ranks, in any group.

@@ -3,18 +3,25 @@
 //! It is private to the Python package, which gives it a public face and a PyTorch backend. Every
 //! call that may block lets go of the GIL, and nothing that holds a lock of ours waits for the GIL.
 
+mod call;
 mod device;
+mod diagnostics;
 mod error;
 mod exit;
 mod group;
 mod interrupt;
 mod lightgbm;
+mod log;
 mod memory;
+mod message;
 mod operations;
+mod python_store;
 mod reduction;
 mod request;
 mod store;
+mod visit;
 mod watch;
+mod window;
 
 // The Python package relies on the GIL, so a free-threaded Python must turn it on for this module.
 #[pyo3::pymodule(gil_used = true)]
@@ -25,24 +32,24 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        device::{Device, from_env},
+        device::{Device, from_all_gather, from_env, join},
+        diagnostics::{explain, recent_calls, traffic},
         group::Group,
+        interrupt::seconds,
         lightgbm::lightgbm_callbacks,
-        memory::{Element, Span, View},
+        log::{forward_log, log},
+        memory::{Element, Memory, Span, View, measure, packed},
+        message::Message,
         operations::Operations,
         reduction::Reduction,
-        request::Request,
+        request::{Request, wait_any},
+        visit::end_visits,
         watch::Completions,
+        window::Window,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-    /// Logs at the level `info`, beside the library's own events.
-    #[pyfunction]
-    fn log(message: &str) {
-        allfold_transport::log!(INFO, "{message}");
-    }
 
     /// Runs the `allfold` program, which the command `itself` would start again.
     #[pyfunction]

@@ -5,28 +5,24 @@ use std::sync::{PoisonError, RwLock};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use allfold::{Outcome, Pending, Result};
+use allfold::{Error, InFlight, Outcome, Pending};
 use pyo3::prelude::*;
 
-use crate::error::raise;
+use crate::call::Value;
+use crate::error::Failure;
 use crate::interrupt::{Detached, Seconds, in_slices};
+use crate::memory::Buffers;
 
 pyo3::import_exception!(allfold._errors, UnfinishedError);
 
-/// What a finished call gives Python.
-#[derive(Clone, IntoPyObject)]
-pub enum Value {
-    /// The source, the whole elements and the bytes.
-    Received((usize, usize, usize)),
-    Bytes(Vec<u8>),
-    BytesOfEachRank(Vec<Vec<u8>>),
-}
+type Ending = Result<Option<Value>, Failure>;
 
 /// A [`Pending`], whatever its buffers.
 trait Call: Send + Sync {
     fn finishes_within(&self, limit: Duration) -> bool;
     fn cancel(&self);
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<Option<Value>>>;
+    fn in_flight(&self) -> &dyn InFlight;
+    fn poll(&mut self, waker: &Waker) -> Poll<Ending>;
 }
 
 struct Started<B, T> {
@@ -34,7 +30,7 @@ struct Started<B, T> {
     value: fn(B, T) -> Option<Value>,
 }
 
-impl<B: Send, T: Outcome> Call for Started<B, T> {
+impl<B: Buffers, T: Outcome> Call for Started<B, T> {
     fn finishes_within(&self, limit: Duration) -> bool {
         self.pending.wait_for(limit).is_some()
     }
@@ -43,16 +39,24 @@ impl<B: Send, T: Outcome> Call for Started<B, T> {
         self.pending.cancel();
     }
 
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<Option<Value>>> {
+    fn in_flight(&self) -> &dyn InFlight {
+        &self.pending
+    }
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Ending> {
         let poll = Pin::new(&mut self.pending).poll(&mut task::Context::from_waker(waker));
-        poll.map_ok(|(buffers, outcome)| (self.value)(buffers, outcome))
+        poll.map(|ending| {
+            let (mut buffers, outcome) = ending?;
+            buffers.write_back()?;
+            Ok((self.value)(buffers, outcome))
+        })
     }
 }
 
 enum State {
     Running(Box<dyn Call>),
     /// The buffers have been let go.
-    Finished(Result<Option<Value>>),
+    Finished(Ending),
 }
 
 /// Dropping it cancels its call. Its lock is taken only without the GIL.
@@ -60,7 +64,7 @@ enum State {
 pub struct Request(RwLock<State>);
 
 impl Request {
-    pub fn new<B: Send + 'static, T: Outcome + 'static>(
+    pub fn new<B: Buffers, T: Outcome + 'static>(
         pending: Pending<B, T>,
         value: fn(B, T) -> Option<Value>,
     ) -> Self {
@@ -68,18 +72,21 @@ impl Request {
     }
 
     /// The outcome if there is one. If not, `waker` is woken when there is.
-    pub fn poll(&self, waker: &Waker) -> Option<Result<Option<Value>>> {
+    pub fn poll(&self, waker: &Waker) -> Option<Ending> {
         let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
         let outcome = match &mut *state {
             State::Finished(outcome) => return Some(outcome.clone()),
             State::Running(call) => call.poll(waker),
         };
         let Poll::Ready(outcome) = outcome else { return None };
-        *state = State::Finished(outcome.clone());
+        let call = std::mem::replace(&mut *state, State::Finished(outcome.clone()));
+        // Dropping its buffers may wait for the GIL.
+        drop(state);
+        drop(call);
         Some(outcome)
     }
 
-    fn outcome_within(&self, limit: Duration) -> Option<Result<Option<Value>>> {
+    fn outcome_within(&self, limit: Duration) -> Option<Ending> {
         let is_finished = self.if_running(|call| call.finishes_within(limit)).unwrap_or(true);
         is_finished.then(|| self.poll(Waker::noop()))?
     }
@@ -110,7 +117,19 @@ impl Request {
         let Seconds(limit) = timeout;
         let outcome = in_slices(py, limit, |slice| self.outcome_within(slice))?;
         let late = || UnfinishedError::new_err(format!("the call is unfinished after {limit:?}"));
-        outcome.ok_or_else(late)?.map_err(raise)
+        Ok(outcome.ok_or_else(late)??)
+    }
+
+    /// Raises now if the library has refused the call, which it does before the call starts.
+    fn raise_refusal(&self, py: Python<'_>) -> PyResult<()> {
+        match py.detach(|| self.poll(Waker::noop())) {
+            Some(Err(Failure::Library(error)))
+                if matches!(*error, Error::Refused { .. } | Error::Limit { .. }) =>
+            {
+                Err(Failure::Library(error).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     fn done(&self, py: Python<'_>) -> bool {
@@ -120,4 +139,24 @@ impl Request {
     fn cancel(&self, py: Python<'_>) {
         py.detach(|| self.if_running(|call| call.cancel()));
     }
+}
+
+/// Waits until one of `requests` has finished, and says whether that was within `timeout`.
+#[pyfunction]
+pub fn wait_any(py: Python<'_>, requests: Vec<Py<Request>>, timeout: Seconds) -> PyResult<bool> {
+    // All threads take the locks in one order, and each only once.
+    let mut requests: Vec<&Request> = requests.iter().map(Py::get).collect();
+    requests.sort_by_key(|&request| std::ptr::from_ref(request));
+    requests.dedup_by_key(|request| std::ptr::from_ref(*request));
+    let any_finishes = |slice| {
+        let states = requests.iter().map(|it| it.0.read().unwrap_or_else(PoisonError::into_inner));
+        let states: Vec<_> = states.collect();
+        let running = states.iter().map(|state| match &**state {
+            State::Running(call) => Some(call.in_flight()),
+            State::Finished(_) => None,
+        });
+        let running: Option<Vec<_>> = running.collect();
+        running.map_or(Some(0), |running| allfold::wait_any(&running, slice))
+    };
+    Ok(in_slices(py, timeout.0, any_finishes)?.is_some())
 }

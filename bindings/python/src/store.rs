@@ -1,90 +1,49 @@
-//! A store whose methods are Python's.
+//! The store in which a group grows.
 
-use std::net::IpAddr;
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use allfold::store::{Bytes, Store};
-use allfold::{Error, Result};
-use pyo3::call::PyCallArgs;
-use pyo3::exceptions::PyException;
-use pyo3::prelude::*;
+use allfold::store::{Bytes, FileStore, Store, TcpStore};
+use allfold::{Error, Options, Result, StoreUrl};
 
-/// Wraps an object with the methods of `allfold._torch.store.Store`.
-pub struct PythonStore {
-    object: Py<PyAny>,
-    name: String,
-    /// This host's end of the route to the store, and the store's.
-    route: Option<(IpAddr, IpAddr)>,
-    /// A `KeyboardInterrupt` or the like, which must reach the caller as it is.
-    interruption: OnceLock<PyErr>,
-}
-
-impl PythonStore {
-    pub fn new(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self {
-            name: object.to_string(),
-            route: object.call_method0("route")?.extract()?,
-            object: object.clone().unbind(),
-            interruption: OnceLock::new(),
-        })
-    }
-
-    pub fn into_interruption(self) -> Option<PyErr> {
-        self.interruption.into_inner()
-    }
-
-    fn call<T>(&self, method: &str, arguments: impl for<'py> PyCallArgs<'py>) -> Result<T>
-    where
-        T: for<'py> FromPyObjectOwned<'py>,
-    {
-        if self.interruption.get().is_some() {
-            return Err(Error::store(&self.name, "interrupted"));
+pub fn open(options: &Options) -> Result<Box<dyn Store>> {
+    let missing = "a group grows through a store: give `store`, or set ALLFOLD_STORE";
+    let url = options.store.as_ref().ok_or_else(|| Error::rendezvous(missing))?;
+    Ok(match url {
+        StoreUrl::Tcp { host, port, .. } => {
+            Box::new(TcpStore::connect(host, *port, &options.into())?)
         }
-        Python::attach(|py| {
-            let value = self.object.bind(py).call_method1(method, arguments);
-            value.and_then(|value| value.extract().map_err(Into::into)).map_err(|error| {
-                let failure = Error::store(&self.name, &error);
-                if !error.is_instance_of::<PyException>(py) {
-                    self.interruption.get_or_init(|| error);
-                }
-                failure
-            })
-        })
-    }
+        StoreUrl::File(directory) => Box::new(FileStore::open(directory)?),
+        #[cfg(feature = "redis")]
+        StoreUrl::Redis(url) => Box::new(allfold::store::RedisStore::connect(url)?),
+        _ => return Err(Error::store(url, "it needs the feature `redis`")),
+    })
 }
 
-impl Store for PythonStore {
-    fn set(&self, key: &str, value: &[u8]) -> Result<()> {
-        self.call::<Py<PyAny>>("set", (key, value)).map(drop)
+/// Stands for a store that could not be opened, so that `grow` tells every rank why.
+pub struct Unopened(pub Error);
+
+impl Store for Unopened {
+    fn set(&self, _: &str, _: &[u8]) -> Result<()> {
+        Err(self.0.clone())
     }
 
-    fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        Ok(self.call::<Option<Vec<u8>>>("get", (key,))?.map(Bytes::from))
+    fn get(&self, _: &str) -> Result<Option<Bytes>> {
+        Err(self.0.clone())
     }
 
-    fn wait(&self, keys: &[&str], timeout: Duration) -> Result<()> {
-        let missing: Vec<String> = self.call("wait", (keys, timeout.as_secs_f64()))?;
-        if missing.is_empty() { Ok(()) } else { Err(Error::store_timed_out(missing, timeout)) }
+    fn wait(&self, _: &[&str], _: Duration) -> Result<()> {
+        Err(self.0.clone())
     }
 
-    fn add(&self, key: &str, amount: i64) -> Result<i64> {
-        self.call("add", (key, amount))
+    fn add(&self, _: &str, _: i64) -> Result<i64> {
+        Err(self.0.clone())
     }
 
-    fn compare_set(&self, key: &str, expected: &[u8], desired: &[u8]) -> Result<Bytes> {
-        self.call::<Vec<u8>>("compare_set", (key, expected, desired)).map(Bytes::from)
+    fn compare_set(&self, _: &str, _: &[u8], _: &[u8]) -> Result<Bytes> {
+        Err(self.0.clone())
     }
 
-    fn delete(&self, key: &str) -> Result<bool> {
-        self.call("delete", (key,))
-    }
-
-    fn local_address(&self) -> Option<IpAddr> {
-        self.route.map(|(local, _)| local)
-    }
-
-    fn server_address(&self) -> Option<IpAddr> {
-        self.route.map(|(_, server)| server)
+    fn delete(&self, _: &str) -> Result<bool> {
+        Err(self.0.clone())
     }
 }

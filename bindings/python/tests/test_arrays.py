@@ -69,16 +69,12 @@ def read_only(values):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: np.zeros(8)[::2], "not contiguous"),
-        (lambda: np.zeros((2, 3)).T, "not contiguous"),
-        (lambda: OnlyDLPack(np.zeros((2, 3)).T), "not contiguous"),
-        (lambda: torch.zeros(1).expand(4), "not contiguous"),
         (lambda: read_only(np.zeros(4)), "read-only"),
         (lambda: OnlyDLPack(read_only(np.zeros(4))), "read-only"),
         (lambda: b"1234", "read-only"),
-        (lambda: np.zeros(4, np.dtype("f4").newbyteorder()), "byte order"),
         (lambda: np.array([None]), "not numbers"),
-        (lambda: np.frombuffer(bytearray(17), "f8", offset=1), "not aligned"),
+        (lambda: memoryview(np.array([None])), "not numbers"),
+        (lambda: np.zeros(1, [("Ox", "f4"), ("held", "O")]), "not numbers"),
         (lambda: [1.0, 2.0], "not list"),
     ],
 )

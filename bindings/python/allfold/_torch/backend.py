@@ -16,7 +16,6 @@ from torch._C._distributed_c10d import DebugLevel, Store, get_debug_level
 
 from allfold import _native
 from allfold._errors import BAD_ARGUMENT, Error, MessageSizeError, PeerLostError, TimedOutError, refusal
-from allfold._operations import other_ranks
 from allfold._torch import patches, rendezvous, versions
 from allfold._torch.call import Call
 from allfold._torch.collectives import Collectives, Tensors
@@ -165,17 +164,19 @@ class Backend(Collectives):
         return self._follow_message(self._receive(tensors, [srcRank], tag), RECV, (srcRank,))
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        sources = other_ranks(self._group)
+        # With this rank among its sources, a receive would outlive all the others.
+        sources = [rank for rank in range(self._size) if rank != self._rank] or [self._rank]
         return self._follow_message(self._receive(tensors, sources, tag), RECV_ANY, tuple(sources))
 
     def _receive(self, tensors: Tensors, sources: list[int], tag: int) -> Call:
         def check_filled() -> None:
-            source, _, length = request.wait()
+            source, _, length, _ = request.wait()
             if length != capacity:
                 error = MessageSizeError(
                     f"recv failed: the message from rank {source} has {length} bytes, but the tensor has {capacity}"
                 )
                 error.ranks, error.operation = (source,), "recv"
+                error.rank, error.tag, error.length, error.capacity = source, tag, length, capacity
                 raise error
 
         call = Call(is_message=True)

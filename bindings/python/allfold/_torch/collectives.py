@@ -14,12 +14,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from allfold import _native
-from allfold._errors import BAD_ARGUMENT, Error, TimedOutError, refusal
+from allfold._errors import BAD_ARGUMENT, Error, TimedOutError, is_from_the_call, refusal
 from allfold._native import Operations, Reduction, Span
+from allfold._tensors import element_of
 from allfold._torch import profiler, sparse, versions
 from allfold._torch.call import Call, explained
 from allfold._torch.methods import COLLECTIVES, OTHER, Method, Options, tensors_in
-from allfold._torch.tensors import element_of, host_copy, is_plain, lengths, only, overlap, split_lengths
+from allfold._torch.tensors import host_copy, is_plain, lengths, only, overlap, split_lengths
 from allfold._torch.work import Work
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def _collective(start: Callable[..., Requests]) -> Callable[..., Work]:
         try:
             call.requests = start(self, call, on, *arguments)
         except BAD_ARGUMENT as error:
-            on.forfeit()
+            on.forfeit(method.title)
             work.run()
             raise refusal(name, error) from error
         if blocks:
@@ -104,6 +105,7 @@ class Collectives(versions.BackendBase):
         self._group: _native.Group = unconnected
         self._blocking: Operations = unconnected
         self._nonblocking: Operations = unconnected
+        self._direct: Operations[Any] = unconnected
         self._in_flight: dict[Call, None] = {}
         self._batch: list[Call] | None = None
         self._sequence = 0
@@ -135,6 +137,7 @@ class Collectives(versions.BackendBase):
     def _use(self, group: _native.Group) -> None:
         self._group, self._rank, self._size = group, group.rank, group.size
         self._blocking, self._nonblocking = self._within(self._timeout, True), self._within(self._timeout, False)
+        self._direct = group.with_timeout(self._timeout.total_seconds()).blocking_operations()
 
     def _within(self, timeout: timedelta, blocks: bool) -> Operations:
         return self._group.with_timeout(timeout.total_seconds()).operations(blocks)
@@ -179,17 +182,17 @@ class Collectives(versions.BackendBase):
             return self._allreduce(*arguments, **named)
         [tensor], options = arguments
         reduction = _REDUCTIONS.get(hash(options.reduceOp))
-        if not reduction or not versions.blocks(options) or not is_plain(tensor, refuses=False):
+        if not reduction or not versions.blocks(options) or not is_plain(tensor):
             return self._allreduce(*arguments)
         self._sequence += 1
         try:
-            self._blocking.all_reduce_at(tensor.data_ptr(), tensor.nbytes, element_of(tensor.dtype), reduction)
+            self._direct.all_reduce_at(tensor.data_ptr(), tensor.nbytes, element_of(tensor.dtype), reduction)
         except TimedOutError as error:
             raise explained(error) from None
         except BAD_ARGUMENT as error:
-            if isinstance(error, Error):
+            if is_from_the_call(error):
                 raise
-            self._blocking.forfeit()
+            self._direct.forfeit("all_reduce")
             raise refusal("allreduce", error) from error
         return versions.FINISHED
 

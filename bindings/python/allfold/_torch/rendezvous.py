@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
-from allfold import _native
+from allfold import _log, _native
 from allfold._errors import SettingError
 from allfold._torch import store as stores
 
@@ -45,6 +45,7 @@ class Meeting:
         variables = self._variables | {"ALLFOLD_TIMEOUT": f"{timeout.total_seconds():f}"}
         if _is_torchrun_s_world_on_one_host(self.store, rank, size):
             variables |= {"RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
+        _log.forward(variables)
         key = (frozenset(variables.items()), store.route())
         self._device = _devices[key] = _devices.get(key) or _native.Device(variables)
         return self._device.connect(store, rank, size)

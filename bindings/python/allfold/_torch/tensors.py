@@ -1,17 +1,18 @@
-"""Lends tensors to a call: as they are if the library can use their memory, else through a copy."""
+"""Lends tensors to a call.
+
+The library stages any layout itself. PyTorch copies only to join a list, or where the host's memory lacks the values.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from allfold._errors import Error
-from allfold._native import Element, Span
-
-_STRIDED = torch.strided
+from allfold._native import Span
+from allfold._tensors import element_of, holds_its_values, span
 
 
 class CallTensors:
@@ -30,27 +31,27 @@ class CallTensors:
         self._cuda_events: dict[torch.device, torch.cuda.Event] = {}
 
     def read(self, tensor: Tensor) -> Span:
-        return _span(tensor if is_plain(tensor) else host_copy(tensor))
+        return span(tensor if _is_lendable(tensor) else host_copy(tensor))
 
     def update(self, tensor: Tensor, *, writes: bool = True, copies: bool = False) -> Span:
         """For the call's result, which it reads, and on this rank also `writes`."""
         self.add_outputs([tensor])
-        if is_plain(tensor) and not copies:
-            return _span(tensor)
+        if _is_lendable(tensor) and not copies:
+            return span(tensor)
         staged = host_copy(tensor)
         if writes:
             self.assign_later([tensor], [staged])
-        return _span(staged)
+        return span(staged)
 
     def read_all(self, tensors: Sequence[Tensor]) -> Span:
         """The tensors' elements, one tensor after another."""
-        if span := _joined(tensors):
-            return span
+        if joined := _joined(tensors):
+            return joined
         staged, blocks = _staging(tensors)
         with torch.inference_mode():
             for block, tensor in zip(blocks, tensors, strict=True):
                 block.copy_(tensor)
-        return _span(staged)
+        return span(staged)
 
     def write(self, tensor: Tensor) -> Span:
         return self.write_all((tensor,))
@@ -58,11 +59,11 @@ class CallTensors:
     def write_all(self, tensors: Sequence[Tensor]) -> Span:
         """Room for the tensors' elements, all of which the call writes."""
         self.add_outputs(tensors)
-        if span := _joined(tensors):
-            return span
+        if joined := _joined(tensors):
+            return joined
         staged, blocks = _staging(tensors)
         self.assign_later(tensors, blocks)
-        return _span(staged)
+        return span(staged)
 
     def add_outputs(self, tensors: Sequence[Tensor]) -> None:
         self.outputs.extend(tensors)
@@ -124,32 +125,18 @@ def split_lengths(tensor: Tensor, rows: Sequence[int], ranks: int) -> list[int]:
     return [count * width for count in rows or [total // ranks] * ranks]
 
 
-@cache
-def element_of(dtype: torch.dtype) -> Element:
-    try:
-        return Element(str(dtype))
-    except ValueError:
-        return Element.opaque(dtype.itemsize)
+def _is_lendable(tensor: Tensor) -> bool:
+    """Whether the library can reach its values. One that not even a copy would make usable is a `ValueError`."""
+    if holds_its_values(tensor):
+        return True
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        raise ValueError(f"it does not take a tensor of layout {tensor.layout} on {tensor.device}")
+    return False
 
 
-def _span(tensor: Tensor) -> Span:
-    # The storage is held, since the tensor can be given another.
-    return Span(tensor.data_ptr(), tensor.nbytes, element_of(tensor.dtype), tensor.untyped_storage())
-
-
-def is_plain(tensor: Tensor, refuses: bool = True) -> bool:
-    """Whether its memory is the host's, is aligned, and is just its elements, in order.
-
-    If it `refuses`, a tensor that not even a copy would make usable is a `ValueError`.
-    """
-    if not tensor.is_cpu or tensor.layout is not _STRIDED:
-        if refuses and not (tensor.is_cuda and tensor.layout is _STRIDED):
-            raise ValueError(f"it does not take a tensor of layout {tensor.layout} on {tensor.device}")
-        return False
-    if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        return False  # Such a subclass may keep its elements anywhere.
-    is_aligned = not tensor.data_ptr() % tensor.itemsize
-    return is_aligned and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory is the host's, and is just its elements, in order."""
+    return holds_its_values(tensor) and tensor.is_contiguous()
 
 
 def overlap(tensors: Sequence[Tensor]) -> bool:
@@ -159,16 +146,18 @@ def overlap(tensors: Sequence[Tensor]) -> bool:
 
 
 def _joined(tensors: Sequence[Tensor]) -> Span | None:
-    """One span for plain tensors that lie end to end, as the chunks of one tensor do."""
+    """One span for a single tensor, or for plain ones that lie end to end, as the chunks of one tensor do."""
     if not tensors:
         raise ValueError("its list of tensors is empty")
     first = tensors[0]
+    if len(tensors) == 1:
+        return span(first) if _is_lendable(first) else None
     start = end = 0
     is_joined = True
     for tensor in tensors:
         if tensor.dtype is not first.dtype:
             raise ValueError(f"its list mixes {first.dtype} and {tensor.dtype}")
-        is_joined &= is_plain(tensor)
+        is_joined &= _is_lendable(tensor) and tensor.is_contiguous()
         if is_joined and tensor.nbytes:
             if start == end:
                 start = end = tensor.data_ptr()

@@ -139,7 +139,7 @@ class Work(dist.Work):
         self.result()
         for request in self._call.requests:
             match request.wait():
-                case (int(source), _, _):
+                case (int(source), *_):
                     return source
         raise Error("only a receive has a source rank")
 

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
 use super::element::{Element, FLOATS, SIGNED, UNSIGNED};
-use super::region::{Region, strided};
+use super::region::Region;
 
 const MAJOR_VERSION: u32 = 1;
 /// Ordinary memory, and memory that CUDA or ROCm has pinned.
@@ -65,13 +65,10 @@ pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
             "allfold does not know the array's dtype: DLPack code {code}, {lanes} x {bits} bits"
         ))
     })?;
-    Ok(Region {
-        address: tensor.data.expose_provenance() + tensor.byte_offset as usize,
-        bytes: tensor.contiguous_len().ok_or_else(strided)? * element.size(),
-        element,
-        is_writable: flags & NOT_WRITABLE == 0,
-        owner: Some(capsule.into_any().unbind()),
-    })
+    let address = tensor.data.expose_provenance() + tensor.byte_offset as usize;
+    let region = Region::strided(address, element, tensor.axes(element).into_iter(), Vec::new())?;
+    let owner = Some(capsule.into_any().unbind());
+    Ok(Region { is_writable: flags & NOT_WRITABLE == 0, owner, ..region })
 }
 
 fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
@@ -106,18 +103,21 @@ impl Tensor {
         Element::sized(family, size).map(Element::number)
     }
 
-    /// The number of elements, if they lie in row-major order with no gaps.
-    fn contiguous_len(&self) -> Option<usize> {
-        let (mut len, mut is_contiguous) = (1i64, true);
-        for axis in (0..self.dimensions.max(0) as usize).rev() {
+    /// Each axis's extent, and its stride in bytes.
+    fn axes(&self, element: Element) -> Vec<(usize, isize)> {
+        let mut row_major = 1i64;
+        let axis = |axis| {
             // SAFETY: the shape, and the strides unless they are null, have an entry for each axis.
             let (extent, stride) = unsafe {
-                let stride = if self.strides.is_null() { len } else { *self.strides.add(axis) };
+                let stride =
+                    if self.strides.is_null() { row_major } else { *self.strides.add(axis) };
                 (*self.shape.add(axis), stride)
             };
-            is_contiguous &= extent == 1 || stride == len;
-            len = len.saturating_mul(extent);
-        }
-        usize::try_from(len).ok().filter(|&len| is_contiguous || len == 0)
+            row_major = row_major.saturating_mul(extent);
+            (extent as usize, (stride as isize).saturating_mul(element.size() as isize))
+        };
+        let mut axes: Vec<_> = (0..self.dimensions.max(0) as usize).rev().map(axis).collect();
+        axes.reverse();
+        axes
     }
 }

@@ -39,8 +39,18 @@ impl Element {
     }
 
     #[staticmethod]
-    fn opaque(size: std::num::NonZeroUsize) -> Self {
+    pub fn opaque(size: std::num::NonZeroUsize) -> Self {
         Self { dtype: DType::U8, parts: size.get(), meaning: Meaning::Opaque }
+    }
+
+    /// As in `f32`, `complex64` or `records of 12 bytes`.
+    #[getter]
+    pub fn name(&self) -> String {
+        match self.meaning {
+            Meaning::Number => self.dtype.to_string(),
+            Meaning::Complex => format!("complex{}", 8 * self.size()),
+            Meaning::Opaque => format!("records of {} bytes", self.size()),
+        }
     }
 }
 

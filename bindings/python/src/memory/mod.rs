@@ -6,16 +6,20 @@
 mod buffer;
 mod dlpack;
 mod element;
+mod layout;
+mod lent;
+mod owned;
 mod region;
 
-use std::ops::Deref;
-
-use allfold::{Tensor, TensorMut};
-use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyBytes;
 
 pub use self::element::{Element, Meaning};
+pub use self::lent::{Buffers, Lent, Unstorable, Use, check_disjoint};
+pub use self::owned::Memory;
 use self::region::Region;
 
 /// Memory that the caller describes, and promises that `owner` keeps alive.
@@ -27,6 +31,27 @@ impl Span {
     #[new]
     fn new(address: usize, bytes: usize, element: Element, owner: Py<PyAny>) -> PyResult<Self> {
         Ok(Self(Region { owner: Some(owner), ..Region::at(address, bytes, element)? }))
+    }
+
+    /// `axes` has an extent and a stride in bytes for each. `swaps` has the offset and length of each
+    /// of an element's numbers that has the other byte order.
+    #[staticmethod]
+    fn strided(
+        address: usize,
+        axes: Vec<(usize, isize)>,
+        element: Element,
+        owner: Py<PyAny>,
+        is_writable: bool,
+        swaps: Vec<(usize, usize)>,
+    ) -> PyResult<Self> {
+        let region = Region::strided(address, element, axes.into_iter(), swaps)?;
+        Ok(Self(Region { owner: Some(owner), is_writable, ..region }))
+    }
+
+    /// For an array that is a copy of the user's, so that no result is lost in it.
+    #[staticmethod]
+    fn read_only(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Region { is_writable: false, ..borrow_region(array)? }))
     }
 }
 
@@ -49,136 +74,62 @@ impl View {
     }
 }
 
+/// The number of an array's elements, and their type.
+#[pyfunction]
+pub fn measure(array: &Bound<'_, PyAny>) -> PyResult<(usize, Element)> {
+    borrow_region(array).map(|region| (region.bytes / region.element.size(), region.element))
+}
+
+/// An array's elements, in row-major order and this machine's byte order.
+#[pyfunction]
+pub fn packed<'py>(array: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    Ok(PyBytes::new(array.py(), lend(array, Use::Read)?.bytes()))
+}
+
+#[inline]
+pub fn lend(array: &Bound<'_, PyAny>, usage: Use) -> PyResult<Lent> {
+    Lent::new(array.py(), borrow_region(array)?, usage)
+}
+
+/// Memory that the caller keeps alive for as long as it is lent.
+pub fn lend_at(py: Python<'_>, address: usize, bytes: usize, element: Element) -> PyResult<Lent> {
+    Lent::new(py, Region::at(address, bytes, element)?, Use::Update)
+}
+
+/// Both sides of a call, which may overlap.
+pub fn lend_pair(input: &Bound<'_, PyAny>, output: &Bound<'_, PyAny>) -> PyResult<(Lent, Lent)> {
+    let (py, input, output) = (input.py(), lend(input, Use::Read)?, lend(output, Use::Write)?);
+    Ok((input.apart_from(py, &output)?, output))
+}
+
+#[inline]
 fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+    // SAFETY: it is a live object's type.
+    let flags = unsafe { ffi::PyType_GetFlags(ffi::Py_TYPE(object.as_ptr())) };
+    // Only a type that C has defined is sure to keep its values in its buffer: a masked array does not.
+    if flags & ffi::Py_TPFLAGS_HEAPTYPE == 0
+        && buffer::is_exported_by(object)
+        && let Ok(region) = buffer::borrow_region(object)
+        && region.element.meaning != Meaning::Opaque
+    {
+        return Ok(region);
+    }
+    borrow_unusual_region(object)
+}
+
+fn borrow_unusual_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+    static DESCRIBE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = object.py();
     if let Ok(span) = object.cast_exact::<Span>() {
-        Ok(span.get().0.clone_ref(py))
+        return Ok(span.get().0.clone_ref(py));
     } else if let Ok(view) = object.cast_exact::<View>() {
-        Ok(view.get().0.clone_ref(py))
-    } else if buffer::is_exported_by(object) {
-        buffer::borrow_region(object)
-    } else if object.hasattr(intern!(py, "__dlpack__"))? {
-        dlpack::borrow_region(object)
-    } else {
-        let name = object.get_type().name()?;
-        Err(PyTypeError::new_err(format!(
-            "expected an array with the buffer protocol or DLPack, not {name}"
-        )))
+        return Ok(view.get().0.clone_ref(py));
     }
-}
-
-/// An array that a call reads.
-pub struct Input {
-    region: Region,
-    /// What the call reads instead, in words so that it is aligned for any dtype.
-    copy: Option<Vec<u64>>,
-}
-
-impl Input {
-    pub fn empty(element: Element) -> Self {
-        Self { region: Region::empty(element), copy: None }
-    }
-
-    /// This input, or a copy of it if writing `output` would change it.
-    pub fn apart_from(mut self, output: &Output) -> Self {
-        if self.overlaps(output) {
-            let mut copy = vec![0u64; self.bytes.div_ceil(size_of::<u64>())];
-            // SAFETY: the region is readable, and the copy is new and at least as long.
-            unsafe { self.start().copy_to_nonoverlapping(copy.as_mut_ptr().cast(), self.bytes) };
-            self.copy = Some(copy);
-        }
-        self
-    }
-
-    /// Whether it is exactly the `index`th of `count` equal blocks of `output`.
-    pub fn is_block_of(&self, output: &Output, index: usize, count: usize) -> bool {
-        self.element == output.element
-            && self.bytes.checked_mul(count) == Some(output.bytes)
-            && self.address == output.address + index * self.bytes
-    }
-
-    pub fn to_vec(&self) -> Vec<u8> {
-        if self.bytes == 0 {
-            return Vec::new();
-        }
-        // SAFETY: the region is readable while we hold its owner.
-        unsafe { std::slice::from_raw_parts(self.start(), self.bytes) }.to_vec()
-    }
-}
-
-impl FromPyObject<'_, '_> for Input {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self { region: borrow_region(&object)?, copy: None })
-    }
-}
-
-impl Deref for Input {
-    type Target = Region;
-
-    fn deref(&self) -> &Region {
-        &self.region
-    }
-}
-
-impl<'a> From<&'a Input> for Tensor<'a> {
-    fn from(input: &'a Input) -> Self {
-        let start =
-            input.copy.as_ref().map_or(input.start().cast_const(), |copy| copy.as_ptr().cast());
-        // SAFETY: the input holds the memory's owner or the copy, and the call's output is elsewhere.
-        unsafe { Self::from_raw_parts(start, input.parts(), input.element.dtype) }
-    }
-}
-
-/// An array that a call writes.
-pub struct Output(Region);
-
-impl Output {
-    pub fn empty(element: Element) -> Self {
-        Self(Region::empty(element))
-    }
-
-    /// Memory that the caller keeps alive for as long as this.
-    pub fn at(address: usize, bytes: usize, element: Element) -> PyResult<Self> {
-        Region::at(address, bytes, element).map(Self)
-    }
-}
-
-impl FromPyObject<'_, '_> for Output {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let region = borrow_region(&object)?;
-        if !region.is_writable {
-            return Err(PyValueError::new_err("the array is read-only, and the call writes to it"));
-        }
-        Ok(Self(region))
-    }
-}
-
-impl Deref for Output {
-    type Target = Region;
-
-    fn deref(&self) -> &Region {
-        &self.0
-    }
-}
-
-impl<'a> From<&'a mut Output> for TensorMut<'a> {
-    fn from(output: &'a mut Output) -> Self {
-        // SAFETY: the output holds the owner of writable memory, which no other buffer of its call overlaps.
-        unsafe { Self::from_raw_parts(output.start(), output.parts(), output.element.dtype) }
-    }
-}
-
-pub fn check_disjoint(outputs: &[Output]) -> PyResult<()> {
-    let mut sorted: Vec<_> = outputs.iter().enumerate().filter(|(_, it)| it.bytes > 0).collect();
-    sorted.sort_by_key(|(_, output)| output.address);
-    match sorted.windows(2).find(|pair| pair[0].1.overlaps(pair[1].1)) {
-        Some([(one, _), (other, _)]) => {
-            Err(PyValueError::new_err(format!("arrays {one} and {other} share memory")))
-        }
-        _ => Ok(()),
+    let exports = buffer::is_exported_by(object);
+    let span = DESCRIBE.import(py, "allfold._arrays", "describe")?.call1((object, exports))?;
+    match span.cast_exact::<Span>() {
+        Ok(span) => Ok(span.get().0.clone_ref(py)),
+        Err(_) if exports => buffer::borrow_region(object),
+        Err(_) => dlpack::borrow_region(object),
     }
 }

@@ -1,17 +1,22 @@
 //! Memory, and the object that keeps it alive.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::Element;
+use super::layout::Layout;
 
-/// Elements in one piece, in row-major order.
+/// An array's elements.
 pub struct Region {
+    /// Where the first lies.
     pub address: usize,
+    /// The length of them all, without any gaps.
     pub bytes: usize,
     pub element: Element,
+    /// `None` if they are in one piece, in row-major order and this machine's byte order.
+    pub layout: Option<Arc<Layout>>,
     pub is_writable: bool,
     /// The memory stays where it is while this lives.
     pub owner: Option<Py<PyAny>>,
@@ -19,7 +24,7 @@ pub struct Region {
 
 impl Region {
     pub fn empty(element: Element) -> Self {
-        Self { address: 0, bytes: 0, element, is_writable: true, owner: None }
+        Self { address: 0, bytes: 0, element, layout: None, is_writable: true, owner: None }
     }
 
     pub fn at(address: usize, bytes: usize, element: Element) -> PyResult<Self> {
@@ -29,32 +34,41 @@ impl Region {
         Ok(Self { address, bytes, ..Self::empty(element) })
     }
 
+    /// From each axis's extent and stride in bytes, and the swaps of a [`Layout`].
+    pub fn strided(
+        address: usize,
+        element: Element,
+        axes: impl DoubleEndedIterator<Item = (usize, isize)> + Clone,
+        swaps: Vec<(usize, usize)>,
+    ) -> PyResult<Self> {
+        let bytes = axes.clone().fold(element.size(), |bytes, axis| bytes.saturating_mul(axis.0));
+        if bytes > isize::MAX as usize {
+            return Err(PyValueError::new_err("the array has more elements than memory can hold"));
+        }
+        let layout = Layout::new(element.size(), axes, swaps).map(Arc::new);
+        Ok(Self { layout, ..Self::at(address, bytes, element)? })
+    }
+
     pub fn clone_ref(&self, py: Python<'_>) -> Self {
-        Self { owner: self.owner.as_ref().map(|owner| owner.clone_ref(py)), ..*self }
+        let owner = self.owner.as_ref().map(|owner| owner.clone_ref(py));
+        Self { owner, layout: self.layout.clone(), ..*self }
     }
 
     pub fn start(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.address)
     }
 
-    pub fn range(&self) -> Range<usize> {
-        self.address..self.address.saturating_add(self.bytes)
+    /// Whether the library can work on the memory as it is.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.layout.is_none() && self.address & (self.element.dtype.size() - 1) == 0
     }
 
-    /// How many of the library's elements it holds.
-    pub fn parts(&self) -> usize {
-        self.bytes / self.element.dtype.size()
-    }
-
+    /// Whether both are plain, and share memory. The library never sees the memory of any other region.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (one, other) = (self.range(), other.range());
-        one.start.max(other.start) < one.end.min(other.end)
+        let end = |region: &Self| region.address.saturating_add(region.bytes);
+        self.address.max(other.address) < end(self).min(end(other))
+            && self.is_plain()
+            && other.is_plain()
     }
-}
-
-pub fn strided() -> PyErr {
-    PyValueError::new_err(
-        "the array is not contiguous in row-major order. Pass a copy that is, such as \
-         numpy.ascontiguousarray(array)",
-    )
 }

@@ -1,0 +1,158 @@
+"""The arrays that calls make when they are given no `out`, and scalars.
+
+A new array is a tensor if the input is one, and otherwise NumPy's. Blocks are joined and cut along the first axis.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+from allfold import _native
+from allfold._arrays import as_array, is_numpy, is_torch
+from allfold._native import Reduction, View
+
+
+class _Scalars(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        numpy = sys.modules.get("numpy")
+        self[kind] = issubclass(kind, int | float | complex) or numpy is not None and issubclass(kind, numpy.generic)
+        return self[kind]
+
+
+IS_SCALAR = _Scalars()
+"""By type, since a lookup costs a small call less than `isinstance` would."""
+
+
+def boxed(scalar: Any, op: str | Reduction) -> tuple[Any, Callable[[], Any]]:
+    """An array to reduce in place of `scalar`, and how to read the result from it.
+
+    As in Python's own arithmetic, a sum of `bool`s counts them, and an average of integers is a float.
+    """
+    name = (Reduction(op) if isinstance(op, str) else op)._name if isinstance(op, str | Reduction) else None
+    kind = scalar.dtype.kind if is_numpy(scalar) else {bool: "b", int: "i"}.get(type(scalar), "")
+    if name == Reduction("avg")._name and kind in ("b", "i", "u"):
+        scalar = float(scalar)
+    elif name == "sum" and kind == "b":
+        scalar = int(scalar)
+    if is_numpy(scalar):
+        array = sys.modules["numpy"].array([scalar])
+        return array, lambda: array[0]
+    box = as_array(scalar)
+    if isinstance(box, View):
+        return box, lambda: complex(*memoryview(_native.packed(box)).cast("d"))
+    return box, lambda: box[0]
+
+
+def _numpy() -> Any:
+    try:
+        return importlib.import_module("numpy")
+    except ImportError:
+        raise ValueError("it needs NumPy to make an array") from None
+
+
+def as_known(array: Any) -> Any:
+    """The array as a tensor or as NumPy's, so that it has a dtype and a shape."""
+    if is_torch(array):
+        return array
+    if isinstance(array, View):
+        raise ValueError("it cannot make an array like a View: give `out`")  # noqa: TRY004 - the argument is valid elsewhere
+    _native.measure(array)
+    numpy = _numpy()
+    if not hasattr(array, "__array__") and hasattr(array, "__dlpack__"):
+        return numpy.from_dlpack(array)
+    return numpy.asarray(memoryview(array) if isinstance(array, bytes) else array)
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """A library's name, and one of its dtypes."""
+
+    library: str
+    dtype: Any
+
+    @classmethod
+    def of(cls, known: Any) -> Kind:
+        if is_torch(known):
+            return cls("torch", known.dtype)
+        is_ours = known.dtype.isbuiltin != _ANOTHER_PACKAGE
+        return cls("numpy", known.dtype.newbyteorder("=") if is_ours else known.dtype)
+
+    def empty(self, shape: Sequence[int]) -> Any:
+        place = {"device": "cpu"} if self.library == "torch" else {}
+        return sys.modules[self.library].empty(tuple(shape), dtype=self.dtype, **place)
+
+    def over(self, memory: Any, shape: Sequence[int]) -> Any:
+        """An array that uses `memory`."""
+        if not memoryview(memory).nbytes:
+            return self.empty(shape)
+        return sys.modules[self.library].frombuffer(memory, dtype=self.dtype).reshape(tuple(shape))
+
+    def in_words(self) -> tuple[str, object]:
+        if self.library == "torch":
+            return "torch", str(self.dtype).removeprefix("torch.")
+        if self.dtype.isbuiltin == _ANOTHER_PACKAGE:
+            return "ml_dtypes", self.dtype.name
+        return "numpy", _numpy().lib.format.dtype_to_descr(self.dtype)
+
+    @classmethod
+    def from_words(cls, library: str, dtype: Any) -> Kind:
+        if library == "torch":
+            return cls("torch", getattr(importlib.import_module("torch"), dtype))
+        if library == "ml_dtypes":
+            return cls("numpy", _numpy().dtype(getattr(importlib.import_module("ml_dtypes"), dtype)))
+        return cls("numpy", _numpy().lib.format.descr_to_dtype(dtype))
+
+
+_ANOTHER_PACKAGE = 2
+"""What `isbuiltin` is for a dtype that NumPy has not defined itself."""
+
+
+def _rows(shape: Sequence[int], count: int) -> tuple[int, ...]:
+    """The shape of `count` elements: in rows like those of `shape` if they fill them, and else flat."""
+    width = math.prod(shape[1:])
+    return (count // width, *shape[1:]) if width and not count % width else (count,)
+
+
+def new(array: Any, count: Callable[[int], int]) -> Any:
+    """An array like `array`, whose number of elements `count` finds from `array`'s."""
+    known = as_known(array)
+    return Kind.of(known).empty(_rows(known.shape, count(math.prod(known.shape))))
+
+
+def block_lengths(total: int, counts: Sequence[int] | None, size: int) -> Sequence[int]:
+    if counts is None:
+        if total % size:
+            raise ValueError(f"the input has {total} elements, which do not divide among {size} ranks")
+        return [total // size] * size
+    if len(counts) != size:
+        raise ValueError(f"there are {len(counts)} counts for the input, but {size} ranks")
+    if sum(counts) != total or min(counts) < 0:
+        raise ValueError(f"the input has {total} elements, but its counts are {list(counts)}")
+    return counts
+
+
+def described_blocks(array: Any, counts: Sequence[int] | None, size: int, large: int) -> list[list[Any]]:
+    """Each rank's block, behind a line that says what it is. A `large` block is a part of its own."""
+    known = as_known(array)
+    words, flat = Kind.of(known).in_words(), known.reshape(-1)
+    lengths = block_lengths(len(flat), counts, size)
+    blocks = []
+    for start, end in pairwise(accumulate(map(int, lengths), initial=0)):
+        line, block = ascii((words, _rows(tuple(known.shape), end - start))).encode() + b"\n", flat[start:end]
+        blocks.append([line, block] if block.nbytes >= large else [line + _native.packed(block)])
+    return blocks
+
+
+def from_described(head: Any, part: Any = None) -> Any:
+    line, _, data = bytes(head).partition(b"\n")
+    words, shape = ast.literal_eval(line.decode())
+    if not isinstance(part, _native.Memory):
+        part = bytearray(data if part is None else _native.packed(part))
+    return Kind.from_words(*words).over(part, shape)
