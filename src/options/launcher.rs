@@ -129,6 +129,11 @@ fn paddle(variables: &Variables, size: usize) -> Result<Option<Launch>> {
 }
 
 fn open_mpi(variables: &Variables, _size: usize) -> Result<Option<Launch>> {
+    // `allfold mpi` has set them for JAX, under MPICH's launcher.
+    let is_ours = variables.text("OMPI_MCA_orte_hnp_uri")?.is_some_and(|it| it == "allfold");
+    if is_ours && variables.has("MPI_LOCALNRANKS") && variables.has("PMI_RANK") {
+        return Ok(None);
+    }
     // The job's directory holds each rank's. It is private even where the server's, above it, is not.
     let own = variables.text("OMPI_FILE_LOCATION")?;
     let jobs = own.and_then(|own| Path::new(&own).parent().map(PathBuf::from));
