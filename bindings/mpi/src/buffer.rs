@@ -154,7 +154,7 @@ pub struct Bytes {
 
 struct PackedCopy {
     _memory: Scratch,
-    /// None if the bytes belong to no buffer of the caller's.
+    /// Empty if the bytes belong to no buffer of the caller's.
     buffers: Vec<Buffer>,
 }
 

@@ -145,7 +145,7 @@ impl Collective {
         Ok(Self { kind, dtype: DType::U8, input: None, output: data })
     }
 
-    /// A barrier that matches no other call. It is a communicator's last.
+    /// The barrier in `MPI_Comm_free` and `MPI_Finalize`. It matches no other call.
     pub fn last() -> Result<Self> {
         let kind = Kind::AllReduce { op: ReduceOp::Max.into() };
         Ok(Self { kind, dtype: LAST_CALL_DTYPE, input: None, output: Bytes::scratch(1)? })

@@ -1,59 +1,19 @@
-//! Communicators, their groups and their error handlers.
+//! Communicators.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 use allfold::Context;
 
 use crate::attribute::Attributes;
 use crate::constants::*;
 use crate::error::{Result, fail, lock};
+use crate::group::Group;
 use crate::handle::{Ref, object};
+use crate::handler::ErrorHandler;
 use crate::topology::Topology;
-
-/// An ordered set of processes, each by its rank in `MPI_COMM_WORLD`.
-#[derive(Clone, Default)]
-pub struct Group(pub Arc<[usize]>);
-
-static EMPTY: LazyLock<Group> = LazyLock::new(Group::default);
-
-object!(Group, "group", GROUP_NULL, ERR_GROUP, |handle| (handle == GROUP_EMPTY).then(|| &*EMPTY));
-
-impl Group {
-    /// This group's rank for each of `other`'s.
-    pub fn ranks_of(&self, other: &Self) -> Vec<Option<usize>> {
-        let mut ranks = vec![None; self.0.iter().max().map_or(0, |last| last + 1)];
-        self.0.iter().enumerate().for_each(|(rank, &process)| ranks[process] = Some(rank));
-        other.0.iter().map(|&process| ranks.get(process).copied().flatten()).collect()
-    }
-
-    pub fn compare(&self, other: &Self) -> c_int {
-        if self.0 == other.0 {
-            IDENT
-        } else if self.0.len() == other.0.len() && !self.ranks_of(other).contains(&None) {
-            SIMILAR
-        } else {
-            UNEQUAL
-        }
-    }
-}
-
-/// It may throw a C++ exception through us.
-pub type HandlerFunction = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
-
-pub enum ErrorHandler {
-    Fatal,
-    Return,
-    Custom(HandlerFunction),
-}
-
-object!(ErrorHandler, "error handler", ERRHANDLER_NULL, ERR_ARG, |handle| match handle {
-    ERRORS_ARE_FATAL | ERRORS_ABORT => Some(&ErrorHandler::Fatal),
-    ERRORS_RETURN => Some(&ErrorHandler::Return),
-    _ => None,
-});
 
 /// A communicator: a group of allfold's, with what MPI attaches to it.
 pub struct Comm {

@@ -1,11 +1,12 @@
 //! Errors, and the codes by which a program asks for their texts.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::fmt::Display;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::constants::*;
 
@@ -23,6 +24,8 @@ struct Details {
     ranks: Vec<usize>,
     /// The communicator whose handler gets the error, if the call has none among its arguments.
     comm: Option<Handle>,
+    /// What keeps that communicator alive, if the program has freed it.
+    _owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// Returns an error of a class, with a formatted text.
@@ -37,7 +40,13 @@ pub(crate) use fail;
 impl Error {
     #[cold]
     pub fn new(class: c_int, text: impl Display) -> Self {
-        Self(Box::new(Details { class, text: text.to_string(), ranks: Vec::new(), comm: None }))
+        Self(Box::new(Details {
+            class,
+            text: text.to_string(),
+            ranks: Vec::new(),
+            comm: None,
+            _owner: None,
+        }))
     }
 
     /// Checks what one of the program's own callbacks has returned.
@@ -52,6 +61,12 @@ impl Error {
     pub fn on(mut self, comm: Handle) -> Self {
         self.0.comm = Some(comm);
         self
+    }
+
+    /// Like [`on`](Self::on), for a communicator that may live only as long as `owner`.
+    pub fn on_owned(mut self, comm: Handle, owner: Arc<dyn Any + Send + Sync>) -> Self {
+        self.0._owner = Some(owner);
+        self.on(comm)
     }
 
     pub fn with_class(mut self, class: c_int) -> Self {
@@ -78,9 +93,10 @@ impl Error {
             // The program's own class has no room for a serial number.
             return *class;
         }
+        let serial = ERRORS.fetch_add(1, Relaxed).rem_euclid(SERIAL_NUMBERS) + 1;
+        // Programs compare a code with `MPI_ERR_IN_STATUS` itself.
+        let code = if *class == ERR_IN_STATUS { *class } else { serial << CLASS_BITS | class };
         let mut recent = lock(&RECENT);
-        let last = recent.back().map_or(0, |(code, _)| code >> CLASS_BITS);
-        let code = (last % SERIAL_NUMBERS + 1) << CLASS_BITS | class;
         if recent.len() == TEXTS_KEPT {
             recent.pop_front();
         }
@@ -109,7 +125,7 @@ impl From<allfold::Error> for Error {
             Refused { .. } => ERR_ARG,
             _ => ERR_OTHER,
         };
-        Self(Box::new(Details { class, text, ranks: error.ranks(), comm: None }))
+        Self(Box::new(Details { class, text, ranks: error.ranks(), comm: None, _owner: None }))
     }
 }
 
@@ -117,6 +133,9 @@ impl From<allfold::Error> for Error {
 const CLASS_BITS: u32 = 8;
 const SERIAL_NUMBERS: c_int = 1 << 20;
 const TEXTS_KEPT: usize = 1024;
+
+/// How many there have been.
+static ERRORS: AtomicI32 = AtomicI32::new(0);
 
 /// The latest errors' codes and texts.
 static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
@@ -143,7 +162,7 @@ pub fn class_of(code: c_int) -> Option<c_int> {
 pub fn text_of(code: c_int) -> Vec<u8> {
     if let Some((_, text)) = added_index(code).and_then(|index| lock(&ADDED).get(index).cloned()) {
         return text;
-    } else if let Some((_, text)) = lock(&RECENT).iter().find(|(recent, _)| *recent == code) {
+    } else if let Some((_, text)) = lock(&RECENT).iter().rfind(|(recent, _)| *recent == code) {
         return text.clone().into();
     }
     match CLASS_NAMES.iter().find(|(class, _)| Some(*class) == class_of(code)) {

@@ -1,9 +1,9 @@
 //! The objects behind handles.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, Weak};
 
 use crate::constants::Handle;
 use crate::error::{Error, Result, fail};
@@ -43,15 +43,20 @@ macro_rules! object {
 
 pub(crate) use object;
 
-/// The objects of one kind that the program has made, and has not freed.
+/// The objects of one kind that the program has made.
 pub struct Table<T> {
     objects: BTreeMap<Handle, Arc<T>>,
+    /// Freed objects that a call may still use. Its callbacks and its errors need their handles.
+    freed: BTreeMap<Handle, Weak<T>>,
+    /// The length at which to prune `freed`. It doubles, to keep the cost linear.
+    freed_limit: usize,
     /// Numbers are not reused until they wrap, so that the use of a freed handle is an error.
     last_number: Handle,
 }
 
 impl<T> Table<T> {
-    pub const EMPTY: Self = Self { objects: BTreeMap::new(), last_number: 0 };
+    pub const EMPTY: Self =
+        Self { objects: BTreeMap::new(), freed: BTreeMap::new(), freed_limit: 0, last_number: 0 };
 }
 
 /// As in MPICH, a handle is two bits that no predefined one has, its kind's null handle, and a number.
@@ -81,8 +86,8 @@ impl<T: Object> Ref<T> {
         loop {
             table.last_number = (table.last_number + 1) % NUMBERS;
             let handle = MADE | T::NULL | table.last_number;
-            if !table.objects.contains_key(&handle) {
-                table.objects.insert(handle, object.clone());
+            if let Entry::Vacant(entry) = table.objects.entry(handle) {
+                entry.insert(object.clone());
                 return Ok(Self { handle, place: Place::Made(object) });
             }
         }
@@ -98,8 +103,9 @@ impl<T: Object> Ref<T> {
 
     fn find_made(handle: Handle) -> Result<Self> {
         let table = T::table().read().unwrap_or_else(PoisonError::into_inner);
-        let text = match table.objects.get(&handle) {
-            Some(object) => return Ok(Self { handle, place: Place::Made(object.clone()) }),
+        let freed = || table.freed.get(&handle)?.upgrade();
+        let text = match table.objects.get(&handle).cloned().or_else(freed) {
+            Some(object) => return Ok(Self { handle, place: Place::Made(object) }),
             None if handle == T::NULL => format!("the {} is the null handle", T::NOUN),
             None => format!("{handle:#x} is no {}, or has been freed", T::NOUN),
         };
@@ -115,7 +121,24 @@ impl<T: Object> Ref<T> {
             .collect()
     }
 
-    /// Ends the handle.
+    /// Ends the handle once nothing uses the object.
+    pub fn free(&self) -> Result {
+        let mut table = T::table().write().unwrap_or_else(PoisonError::into_inner);
+        let Some(object) = table.objects.remove(&self.handle) else {
+            return Err(Error::new(
+                T::CLASS,
+                format_args!("the {} has been freed already", T::NOUN),
+            ));
+        };
+        if table.freed.len() >= table.freed_limit {
+            table.freed.retain(|_, object| object.strong_count() > 0);
+            table.freed_limit = 2 * table.freed.len();
+        }
+        table.freed.insert(self.handle, Arc::downgrade(&object));
+        Ok(())
+    }
+
+    /// Ends the handle now.
     pub fn remove(&self) {
         T::table().write().unwrap_or_else(PoisonError::into_inner).objects.remove(&self.handle);
     }

@@ -59,6 +59,10 @@ impl<const PRECISION: u32> LongDouble<PRECISION> {
         LongDouble::encode(self.is_negative(), self.magnitude())
     }
 
+    fn negated(self) -> Self {
+        Self(self.0 ^ Self::SIGN)
+    }
+
     fn is_negative(self) -> bool {
         self.0 & Self::SIGN != 0
     }
@@ -145,7 +149,7 @@ impl<const PRECISION: u32> Sub for LongDouble<PRECISION> {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        self.add(Self(other.0 ^ Self::SIGN))
+        self.add(other.negated())
     }
 }
 

@@ -69,10 +69,14 @@ impl Outgoing {
         Ok(Self { data, to, tag: check_tag(tag)?, mode })
     }
 
-    /// A standard send of what the buffer holds now.
+    /// Reads the caller's buffer, for [`snapshot`](Self::snapshot) or [`start`](Self::start).
+    pub fn load(&self) {
+        self.data.load();
+    }
+
+    /// A standard send of a copy of the data.
     pub fn snapshot(&self) -> Result<Self> {
         let data = Bytes::scratch(self.data.len())?;
-        self.data.load();
         data.fill_from(&self.data);
         Ok(Self { data, to: self.to, tag: self.tag, mode: Mode::Standard })
     }
@@ -94,7 +98,6 @@ impl Outgoing {
     /// `self` outlives the result.
     pub unsafe fn start(&self, context: &Context) -> Option<Pending<()>> {
         let to = self.to?;
-        self.data.load();
         // SAFETY: the caller's promise.
         let data = unsafe { self.data.tensor(DType::U8) };
         Some(context.start((), |scope, ()| match self.mode {

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use super::Abi;
 use crate::constants::{Handle, IN_PLACE};
-use crate::error::{Result, fail};
+use crate::error::{Error, Result, fail};
 use crate::handle::{Object, Ref};
 
 /// The address of a buffer, or a value that only the program understands.
@@ -154,16 +154,14 @@ impl Handles {
         let object = self.find::<T>()?;
         if object.is_predefined() {
             let text = format_args!("a predefined {} cannot be freed", T::NOUN);
-            return Err(crate::error::Error::new(T::CLASS, text));
+            return Err(Error::new(T::CLASS, text));
         }
         Ok(object)
     }
 
     /// Ends the caller's handle, and sets it to null.
-    pub fn free<T: Object>(self) -> Result<Ref<T>> {
-        let object = self.find_to_free::<T>()?;
-        object.remove();
-        self.set(T::NULL)?;
-        Ok(object)
+    pub fn free<T: Object>(self) -> Result {
+        self.find_to_free::<T>()?.free()?;
+        self.set(T::NULL)
     }
 }

@@ -25,9 +25,9 @@ pub struct Layout {
     pub alignment: usize,
     /// The data fills `true_bounds`, in order.
     is_dense: bool,
-    /// The program has set the bounds, so they get no padding.
+    /// The program has set the bounds, so they count even if there is no data.
     is_resized: bool,
-    /// None for a basic datatype.
+    /// Empty for a basic datatype.
     blocks: Vec<Block>,
 }
 
@@ -144,12 +144,11 @@ impl Layout {
         Some(Self { bounds: bounds.unwrap_or(0..0), true_bounds: data.unwrap_or(0..0), ..all })
     }
 
-    /// Rounds the extent up to the alignment, as C does for a struct.
+    /// Rounds the extent up to the alignment, as C does for a struct. MPICH does so even if a field
+    /// has been resized.
     pub fn padded(mut self) -> Self {
-        if !self.is_resized {
-            let padding = self.extent().wrapping_neg().rem_euclid(self.alignment as isize);
-            self.bounds.end = self.bounds.end.saturating_add(padding);
-        }
+        let padding = self.extent().wrapping_neg().rem_euclid(self.alignment as isize);
+        self.bounds.end = self.bounds.end.saturating_add(padding);
         self
     }
 

@@ -16,7 +16,7 @@ use crate::handle::{Ref, object};
 
 pub struct Datatype {
     pub layout: Arc<Layout>,
-    pub recipe: Recipe,
+    pub contents: Contents,
     pub name: Mutex<Vec<u8>>,
     pub attributes: Attributes,
 }
@@ -25,14 +25,14 @@ object!(Datatype, "datatype", DATATYPE_NULL, ERR_TYPE, predefined::find);
 
 /// The constructor that made a datatype, and its arguments as `MPI_Type_get_contents` lists them.
 #[derive(Clone)]
-pub struct Recipe {
+pub struct Contents {
     pub combiner: c_int,
     pub integers: Vec<c_int>,
     pub addresses: Vec<isize>,
     pub datatypes: Vec<Ref<Datatype>>,
 }
 
-impl Recipe {
+impl Contents {
     pub fn new(
         combiner: c_int,
         integers: &[&[c_int]],
@@ -57,10 +57,10 @@ impl Recipe {
 }
 
 impl Datatype {
-    pub fn new(layout: impl Into<Arc<Layout>>, recipe: Recipe) -> Self {
+    pub fn new(layout: impl Into<Arc<Layout>>, contents: Contents) -> Self {
         Self {
             layout: layout.into(),
-            recipe,
+            contents,
             name: Mutex::default(),
             attributes: Attributes::default(),
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use self::Element::{Complex, Logical, Number, Pair};
 use self::Scalar::*;
-use super::{Datatype, Layout, Recipe};
+use super::{Contents, Datatype, Layout};
 use crate::constants::{COMBINER_NAMED, Handle, variable};
 use crate::error::lock;
 
@@ -181,7 +181,7 @@ static DATATYPES: LazyLock<Vec<Option<(Handle, Datatype)>>> = LazyLock::new(|| {
             }
             _ => Layout::basic(element, external),
         };
-        let datatype = Datatype::new(layout, Recipe::new(COMBINER_NAMED, &[], &[], &[]));
+        let datatype = Datatype::new(layout, Contents::new(COMBINER_NAMED, &[], &[], &[]));
         *lock(&datatype.name) = name.into();
         datatypes[index(handle)] = Some((handle, datatype));
     }

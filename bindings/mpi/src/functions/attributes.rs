@@ -1,6 +1,4 @@
-//! The attributes and the names of communicators and datatypes.
-
-use std::sync::Mutex;
+//! The attributes of communicators and datatypes.
 
 use super::prelude::*;
 use crate::attribute::{CopyFunction, DeleteFunction, Key};
@@ -23,15 +21,6 @@ fn predefined(key: Handle) -> Option<Option<Address>> {
 fn report(attribute: Option<Address>, value: Pointer<Address>, found: Pointer<c_int>) -> Result {
     value.write(attribute)?;
     found.set_flag(attribute.is_some())
-}
-
-fn set_name(name: &Mutex<Vec<u8>>, text: Pointer<c_char>) -> Result {
-    *lock(name) = text.text()?.trim_ascii_end().into();
-    Ok(())
-}
-
-fn report_name(name: &[u8], text: Pointer<c_char>, len: Pointer<c_int>) -> Result {
-    len.set_number(text.set_text(name, MAX_OBJECT_NAME)?)
 }
 
 export!(
@@ -98,55 +87,5 @@ export!(
 
     fn Type_delete_attr(datatype: Ref<Datatype>, key: Ref<Key>) -> Result {
         datatype.attributes.delete(datatype.handle(), &key)
-    }
-
-    fn Keyval_create(
-        copy: Option<CopyFunction>,
-        delete: Option<DeleteFunction>,
-        key: Pointer<Handle>,
-        state: Address,
-    ) -> Result {
-        Comm_create_keyval(copy, delete, key, state)
-    }
-
-    fn Keyval_free(key: Pointer<Handle>) -> Result {
-        Comm_free_keyval(key)
-    }
-
-    fn Attr_put(comm: Ref<Comm>, key: Ref<Key>, value: Address) -> Result {
-        Comm_set_attr(comm, key, value)
-    }
-
-    fn Attr_get(
-        comm: Ref<Comm>,
-        key: Handle,
-        value: Pointer<Address>,
-        found: Pointer<c_int>,
-    ) -> Result {
-        Comm_get_attr(comm, key, value, found)
-    }
-
-    fn Attr_delete(comm: Ref<Comm>, key: Ref<Key>) -> Result {
-        Comm_delete_attr(comm, key)
-    }
-
-    fn Comm_set_name(comm: Ref<Comm>, text: Pointer<c_char>) -> Result {
-        set_name(&comm.name, text)
-    }
-
-    fn Comm_get_name(comm: Ref<Comm>, text: Pointer<c_char>, len: Pointer<c_int>) -> Result {
-        report_name(&lock(&comm.name), text, len)
-    }
-
-    fn Type_set_name(datatype: Ref<Datatype>, text: Pointer<c_char>) -> Result {
-        set_name(&datatype.name, text)
-    }
-
-    fn Type_get_name(
-        datatype: Ref<Datatype>,
-        text: Pointer<c_char>,
-        len: Pointer<c_int>,
-    ) -> Result {
-        report_name(&lock(&datatype.name), text, len)
     }
 );

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::collective::Collective;
-use crate::comm::Group;
+use crate::group::Group;
 use crate::message::check_tag;
 use crate::request::{Operation, Request, detached};
 

@@ -31,12 +31,12 @@ fn set_empty(status: Statuses) {
 fn complete(request: &Ref<Request>, requests: Handles, index: usize, status: Statuses) -> Result {
     let (received, result) = request.outcome();
     status.set(received);
-    let (is_over, retired) = request.retire();
+    let (is_over, deactivated) = request.deactivate();
     if is_over {
         request.remove();
         requests.set_at(index, REQUEST_NULL)?;
     }
-    result.and(retired)
+    result.and(deactivated)
 }
 
 /// The first error of a function that completes several requests.

@@ -4,11 +4,11 @@ use std::sync::Mutex;
 
 use super::prelude::*;
 use crate::datatype::array::{self, Dimension};
-use crate::datatype::{Block, Layout, Recipe, named};
+use crate::datatype::{Block, Contents, Layout, named};
 use crate::topology::Grid;
 
-fn give(blocks: Vec<Block>, recipe: Recipe, new: Handles) -> Result {
-    new.give(Datatype::new(Layout::new(blocks)?, recipe))
+fn give(blocks: Vec<Block>, contents: Contents, new: Handles) -> Result {
+    new.give(Datatype::new(Layout::new(blocks)?, contents))
 }
 
 /// The bytes that `items` of `old` take up.
@@ -41,13 +41,13 @@ fn give_kind(combiner: c_int, arguments: &[c_int], name: Option<&str>, new: Hand
     };
     let mut kinds = lock(&KINDS);
     let is_same = |kind: &&Ref<Datatype>| {
-        kind.recipe.combiner == combiner && kind.recipe.integers == arguments
+        kind.contents.combiner == combiner && kind.contents.integers == arguments
     };
     if let Some(kind) = kinds.iter().find(is_same) {
         return new.set(kind.handle());
     }
     let layout = Ref::<Datatype>::find(handle)?.layout.clone();
-    let kind = Ref::insert(Datatype::new(layout, Recipe::new(combiner, &[arguments], &[], &[])))?;
+    let kind = Ref::insert(Datatype::new(layout, Contents::new(combiner, &[arguments], &[], &[])))?;
     kinds.push(kind.clone());
     new.set(kind.handle())
 }
@@ -63,13 +63,13 @@ export!(
         let (layout, attributes) = (old.layout.clone(), old.attributes.duplicate(old.handle())?);
         new.give(Datatype {
             attributes,
-            ..Datatype::new(layout, Recipe::new(COMBINER_DUP, &[], &[], &[old]))
+            ..Datatype::new(layout, Contents::new(COMBINER_DUP, &[], &[], &[old]))
         })
     }
 
     fn Type_contiguous(count: usize, old: Ref<Datatype>, new: Handles) -> Result {
         let blocks = strided(1, count, 0, &old);
-        give(blocks, Recipe::new(COMBINER_CONTIGUOUS, &[&[count as c_int]], &[], &[old]), new)
+        give(blocks, Contents::new(COMBINER_CONTIGUOUS, &[&[count as c_int]], &[], &[old]), new)
     }
 
     fn Type_vector(
@@ -82,7 +82,7 @@ export!(
         let blocks = strided(count, len, bytes(stride, &old)?, &old);
         give(
             blocks,
-            Recipe::new(COMBINER_VECTOR, &[&[count as c_int, len as c_int, stride]], &[], &[old]),
+            Contents::new(COMBINER_VECTOR, &[&[count as c_int, len as c_int, stride]], &[], &[old]),
             new,
         )
     }
@@ -97,7 +97,7 @@ export!(
         let blocks = strided(count, len, stride, &old);
         give(
             blocks,
-            Recipe::new(COMBINER_HVECTOR, &[&[count as c_int, len as c_int]], &[stride], &[old]),
+            Contents::new(COMBINER_HVECTOR, &[&[count as c_int, len as c_int]], &[stride], &[old]),
             new,
         )
     }
@@ -113,7 +113,7 @@ export!(
         let blocks = indexed(lens, &offsets_of(indices, &old)?, &old)?;
         give(
             blocks,
-            Recipe::new(COMBINER_INDEXED, &[&[count as c_int], lens, indices], &[], &[old]),
+            Contents::new(COMBINER_INDEXED, &[&[count as c_int], lens, indices], &[], &[old]),
             new,
         )
     }
@@ -129,7 +129,7 @@ export!(
         let blocks = indexed(lens, offsets, &old)?;
         give(
             blocks,
-            Recipe::new(COMBINER_HINDEXED, &[&[count as c_int], lens], offsets, &[old]),
+            Contents::new(COMBINER_HINDEXED, &[&[count as c_int], lens], offsets, &[old]),
             new,
         )
     }
@@ -145,7 +145,7 @@ export!(
         let blocks = indexed(&[len], &offsets_of(indices, &old)?, &old)?;
         give(
             blocks,
-            Recipe::new(COMBINER_INDEXED_BLOCK, &[&[count as c_int, len], indices], &[], &[old]),
+            Contents::new(COMBINER_INDEXED_BLOCK, &[&[count as c_int, len], indices], &[], &[old]),
             new,
         )
     }
@@ -161,7 +161,7 @@ export!(
         let blocks = indexed(&[len], offsets, &old)?;
         give(
             blocks,
-            Recipe::new(COMBINER_HINDEXED_BLOCK, &[&[count as c_int, len]], offsets, &[old]),
+            Contents::new(COMBINER_HINDEXED_BLOCK, &[&[count as c_int, len]], offsets, &[old]),
             new,
         )
     }
@@ -183,18 +183,8 @@ export!(
         let layout = Layout::new((0..count).map(block).collect::<Result<_>>()?)?.padded();
         new.give(Datatype::new(
             layout,
-            Recipe::new(COMBINER_STRUCT, &[&[count as c_int], lens], offsets, &fields),
+            Contents::new(COMBINER_STRUCT, &[&[count as c_int], lens], offsets, &fields),
         ))
-    }
-
-    fn Type_struct(
-        count: usize,
-        lens: Pointer<c_int>,
-        offsets: Pointer<isize>,
-        fields: Handles,
-        new: Handles,
-    ) -> Result {
-        Type_create_struct(count, lens, offsets, fields, new)
     }
 
     fn Type_create_resized(
@@ -206,7 +196,7 @@ export!(
         let layout = Layout::new(strided(1, 1, 0, &old))?.resized(lower, extent)?;
         new.give(Datatype::new(
             layout,
-            Recipe::new(COMBINER_RESIZED, &[], &[lower, extent], &[old]),
+            Contents::new(COMBINER_RESIZED, &[], &[lower, extent], &[old]),
         ))
     }
 
@@ -224,7 +214,7 @@ export!(
             (0..count).map(|index| Dimension::range(sizes[index], starts[index], lens[index]));
         let layout = array::layout(dimensions.collect::<Result<_>>()?, order, &old.layout)?;
         let integers = [&[count as c_int], sizes, lens, starts, &[order]];
-        new.give(Datatype::new(layout, Recipe::new(COMBINER_SUBARRAY, &integers, &[], &[old])))
+        new.give(Datatype::new(layout, Contents::new(COMBINER_SUBARRAY, &integers, &[], &[old])))
     }
 
     fn Type_create_darray(
@@ -258,7 +248,7 @@ export!(
         let layout = array::layout(dimensions.collect::<Result<_>>()?, order, &old.layout)?;
         let counts = [ranks, rank, count].map(|number| number as c_int);
         let integers = [&counts[..], sizes, distributions, blocks, processes, &[order]];
-        new.give(Datatype::new(layout, Recipe::new(COMBINER_DARRAY, &integers, &[], &[old])))
+        new.give(Datatype::new(layout, Contents::new(COMBINER_DARRAY, &integers, &[], &[old])))
     }
 
     fn Type_create_f90_integer(digits: c_int, new: Handles) -> Result {

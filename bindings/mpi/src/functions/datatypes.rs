@@ -47,11 +47,11 @@ export!(
 
     fn Type_free(handle: Handles) -> Result {
         let datatype = handle.find::<Datatype>()?;
-        if datatype.recipe.is_permanent() {
+        if datatype.contents.is_permanent() {
             fail!(ERR_TYPE, "a predefined datatype cannot be freed");
         }
         datatype.attributes.clear(datatype.handle())?;
-        handle.free::<Datatype>().map(drop)
+        handle.free::<Datatype>()
     }
 
     fn Type_size(datatype: Ref<Datatype>, size: Pointer<c_int>) -> Result {
@@ -101,11 +101,11 @@ export!(
         datatypes: Pointer<c_int>,
         combiner: Pointer<c_int>,
     ) -> Result {
-        let recipe = &datatype.recipe;
-        integers.set_number(recipe.integers.len())?;
-        addresses.set_number(recipe.addresses.len())?;
-        datatypes.set_number(recipe.datatypes.len())?;
-        combiner.set(recipe.combiner)
+        let contents = &datatype.contents;
+        integers.set_number(contents.integers.len())?;
+        addresses.set_number(contents.addresses.len())?;
+        datatypes.set_number(contents.datatypes.len())?;
+        combiner.set(contents.combiner)
     }
 
     fn Type_get_contents(
@@ -117,23 +117,23 @@ export!(
         addresses: Pointer<isize>,
         datatypes: Handles,
     ) -> Result {
-        let recipe = &datatype.recipe;
-        if recipe.combiner == COMBINER_NAMED {
+        let contents = &datatype.contents;
+        if contents.combiner == COMBINER_NAMED {
             fail!(ERR_TYPE, "a predefined datatype has no contents");
-        } else if integer_room < recipe.integers.len()
-            || address_room < recipe.addresses.len()
-            || datatype_room < recipe.datatypes.len()
+        } else if integer_room < contents.integers.len()
+            || address_room < contents.addresses.len()
+            || datatype_room < contents.datatypes.len()
         {
             fail!(ERR_ARG, "an array is shorter than MPI_Type_get_envelope asks for");
         }
-        integers.write(recipe.integers.iter().copied())?;
-        addresses.write(recipe.addresses.iter().copied())?;
-        recipe.datatypes.iter().enumerate().try_for_each(|(index, old)| {
+        integers.write(contents.integers.iter().copied())?;
+        addresses.write(contents.addresses.iter().copied())?;
+        contents.datatypes.iter().enumerate().try_for_each(|(index, old)| {
             // The program frees those that it can, so each gets a handle of its own.
-            let copy = || Ref::insert(Datatype::new(old.layout.clone(), old.recipe.clone()));
+            let copy = || Ref::insert(Datatype::new(old.layout.clone(), old.contents.clone()));
             datatypes.set_at(
                 index,
-                if old.recipe.is_permanent() { old.handle() } else { copy()?.handle() },
+                if old.contents.is_permanent() { old.handle() } else { copy()?.handle() },
             )
         })
     }

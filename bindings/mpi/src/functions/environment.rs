@@ -1,11 +1,12 @@
-//! Starting and ending, threads, time, memory, and Fortran's handles.
+//! Starting and ending the job, and what a program can ask about the library and its host.
 
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use super::export::export_values;
+use super::export::export_plain;
 use super::prelude::*;
 use crate::abi::Abi;
+use crate::raise::abort;
 use crate::world;
 
 export!(
@@ -36,7 +37,7 @@ export!(
     }
 
     fn Abort(_comm: Handle, code: c_int) -> Result {
-        world::abort(&format!("MPI_Abort was called with the code {code}"), code)
+        abort(&format!("MPI_Abort was called with the code {code}"), code)
     }
 
     fn Query_thread(provided: Pointer<c_int>) -> Result {
@@ -69,41 +70,11 @@ export!(
     fn Pcontrol(_level: c_int) -> Result {
         Ok(())
     }
-
-    fn Alloc_mem(size: isize, _info: Handle, memory: Pointer<Address>) -> Result {
-        let Ok(size) = usize::try_from(size) else { fail!(ERR_ARG, "the size {size} is negative") };
-        // SAFETY: it takes any size.
-        match Address::of(unsafe { libc::malloc(size.max(1)) }) {
-            Address::NULL => fail!(ERR_NO_MEM, "there is no memory for {size} bytes"),
-            start => memory.set(start),
-        }
-    }
-
-    fn Free_mem(memory: Address) -> Result {
-        // SAFETY: the program had it from `Alloc_mem`.
-        unsafe { libc::free(memory.as_ptr().cast()) };
-        Ok(())
-    }
-
-    fn Get_address(location: Address, address: Pointer<Address>) -> Result {
-        address.set(location)
-    }
-
-    /// Fortran's status has C's layout.
-    fn Status_c2f(from: Statuses, to: Statuses) -> Result {
-        to.set(from.get()?);
-        to.set_error(from.error()?);
-        Ok(())
-    }
-
-    fn Status_f2c(from: Statuses, to: Statuses) -> Result {
-        Status_c2f(from, to)
-    }
 );
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-export_values!(
+export_plain!(
     fn Wtime() -> f64 {
         EPOCH.elapsed().as_secs_f64()
     }
@@ -111,46 +82,4 @@ export_values!(
     fn Wtick() -> f64 {
         1e-9
     }
-
-    fn Aint_add(base: isize, offset: isize) -> isize {
-        base.wrapping_add(offset)
-    }
-
-    fn Aint_diff(first: isize, second: isize) -> isize {
-        first.wrapping_sub(second)
-    }
 );
-
-/// Fortran's handles are C's.
-macro_rules! conversions {
-    ($($name:ident)*) => {
-        export_values! { $(fn $name(handle: Handle) -> usize { handle as usize })* }
-    };
-}
-
-conversions! {
-    Comm_c2f Comm_f2c Errhandler_c2f Errhandler_f2c File_c2f File_f2c Group_c2f Group_f2c Info_c2f
-    Info_f2c Message_c2f Message_f2c Op_c2f Op_f2c Request_c2f Request_f2c Type_c2f Type_f2c Win_c2f
-    Win_f2c
-}
-
-/// MPItrampoline calls it once it has loaded us.
-#[unsafe(no_mangle)]
-extern "C" fn mpiwrapper_export_fortran_constants_() {}
-
-/// Whether a buffer may be in the memory of that kind of GPU.
-macro_rules! no_gpus {
-    ($($name:literal)*) => {$(
-        const _: () = {
-            #[unsafe(export_name = $name)]
-            extern "C" fn is_supported() -> c_int {
-                0
-            }
-        };
-    )*};
-}
-
-no_gpus! {
-    "MPIX_Query_cuda_support" "MPIX_Query_hip_support" "MPIX_Query_ze_support"
-    "MPIXABI_Query_cuda_support" "MPIXABI_Query_hip_support" "MPIXABI_Query_ze_support"
-}

@@ -1,8 +1,10 @@
 //! Error codes and error handlers.
 
+use super::export::export_plain;
 use super::prelude::*;
-use crate::comm::{ErrorHandler, HandlerFunction};
-use crate::{error, world};
+use crate::error;
+use crate::handler::{ErrorHandler, HandlerFunction};
+use crate::raise::{call_handler, raise};
 
 fn class_of(code: c_int) -> Result<c_int> {
     let Some(class) = error::class_of(code) else { fail!(ERR_ARG, "{code} is not an error code") };
@@ -53,9 +55,15 @@ export!(
     fn Comm_get_errhandler(comm: Ref<Comm>, handler: Handles) -> Result {
         handler.set(lock(&comm.handler).handle())
     }
+);
 
-    fn Comm_call_errhandler(comm: Ref<Comm>, code: c_int) -> Result {
-        world::call_handler(&comm, code);
-        Ok(())
+export_plain!(
+    /// It catches no panic, so that the handler can throw a C++ exception through it.
+    fn Comm_call_errhandler(comm: Handle, code: c_int) -> c_int {
+        match Ref::find(comm) {
+            Ok(comm) => call_handler(&comm, code),
+            Err(error) => return raise(error, "MPI_Comm_call_errhandler", None),
+        }
+        SUCCESS
     }
 );

@@ -1,4 +1,4 @@
-//! Turns a Rust function into the two symbols that programs call.
+//! Turns a Rust function into the symbols that programs call.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,8 +8,8 @@ use crate::buffer::check_count;
 use crate::constants::{COMM_NULL, ERR_INTERN, Handle, SUCCESS};
 use crate::error::{Error, Result};
 use crate::handle::{Object, Ref};
+use crate::raise::raise;
 use crate::request::detached;
-use crate::world;
 
 /// A type that an exported function takes.
 pub trait Argument: Sized {
@@ -92,10 +92,28 @@ pub fn guard(
         Ok(Err(error)) => error,
         Err(_) => Error::new(ERR_INTERN, "allfold has panicked, which is a bug"),
     };
-    world::raise(error, function, comm())
+    raise(error, function, comm())
 }
 
-/// Defines each function `Name`, and exports it as `MPI_Name` and `MPIABI_Name`.
+/// Exports one body as `MPI_Name`, as `PMPI_Name` for profilers, and as `MPIABI_Name`.
+macro_rules! symbols {
+    ($name:ident, |$abi:pat_param| $arguments:tt -> $output:ty $body:block) => {
+        symbols!(@one "MPI_", Mpich, $name, $abi, $arguments, $output, $body);
+        symbols!(@one "PMPI_", Mpich, $name, $abi, $arguments, $output, $body);
+        symbols!(@one "MPIABI_", Trampoline, $name, $abi, $arguments, $output, $body);
+    };
+    (@one $prefix:literal, $which:ident, $name:ident, $abi:pat_param, $arguments:tt, $output:ty, $body:block) => {
+        const _: () = {
+            #[unsafe(export_name = concat!($prefix, stringify!($name)))]
+            unsafe extern "C-unwind" fn symbol $arguments -> $output {
+                let $abi = $crate::abi::Abi::$which;
+                $body
+            }
+        };
+    };
+}
+
+/// Defines each function, and exports it with its arguments converted and its errors raised.
 macro_rules! export {
     ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> Result $body:block)*) => {$(
         $(#[$doc])*
@@ -115,30 +133,20 @@ macro_rules! export {
                 )
             }
 
-            #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
-            unsafe extern "C-unwind" fn mpich($($argument: <$type as Argument>::Raw),*) -> c_int {
-                call(Abi::Mpich, $($argument),*)
-            }
-
-            #[unsafe(export_name = concat!("MPIABI_", stringify!($name)))]
-            unsafe extern "C-unwind" fn trampoline($($argument: <$type as Argument>::Raw),*) -> c_int {
-                call(Abi::Trampoline, $($argument),*)
-            }
+            symbols!($name, |abi| ($($argument: <$type as Argument>::Raw),*) -> c_int { call(abi, $($argument),*) });
         };
     )*};
 }
 
-/// Like [`export`], for functions that return a value and cannot fail.
-macro_rules! export_values {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
+/// Exports each function just as it is written.
+macro_rules! export_plain {
+    ($($(#[$doc:meta])* fn $name:ident $arguments:tt -> $output:ty $body:block)*) => {$(
         const _: () = {
-            #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
-            extern "C" fn mpich($($argument: $type),*) -> $output $body
+            use $crate::functions::export::symbols;
 
-            #[unsafe(export_name = concat!("MPIABI_", stringify!($name)))]
-            extern "C" fn trampoline($($argument: $type),*) -> $output $body
+            symbols!($name, |_| $arguments -> $output $body);
         };
     )*};
 }
 
-pub(crate) use {export, export_values};
+pub(crate) use {export, export_plain, symbols};

@@ -1,7 +1,8 @@
 //! Groups, which are only lists of processes.
 
 use super::prelude::*;
-use crate::comm::{Group, WORLD, check_rank};
+use crate::comm::{WORLD, check_rank};
+use crate::group::Group;
 
 fn give(processes: impl Iterator<Item = usize>, new: Handles) -> Result {
     let group = Group(processes.collect());

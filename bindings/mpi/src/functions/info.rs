@@ -29,7 +29,7 @@ export!(
     }
 
     fn Info_free(info: Handles) -> Result {
-        info.free::<Info>().map(drop)
+        info.free::<Info>()
     }
 
     fn Info_set(info: Ref<Info>, key: Pointer<c_char>, value: Pointer<c_char>) -> Result {

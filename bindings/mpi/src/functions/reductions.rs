@@ -147,7 +147,7 @@ export!(
     }
 
     fn Op_free(op: Handles) -> Result {
-        op.free::<Op>().map(drop)
+        op.free::<Op>()
     }
 
     fn Op_commutative(op: Ref<Op>, flag: Pointer<c_int>) -> Result {

@@ -67,5 +67,5 @@ macro_rules! extensions {
 
 extensions! {
     "MPII_Keyval_set_proxy" "MPIX_Comm_create_errhandler_x" "MPIX_File_create_errhandler_x"
-    "MPIX_Win_create_errhandler_x" "MPIX_Op_create_x" "PMPI_Type_set_name"
+    "MPIX_Win_create_errhandler_x" "MPIX_Op_create_x"
 }

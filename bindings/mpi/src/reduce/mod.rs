@@ -3,7 +3,9 @@
 mod built_in;
 mod custom;
 
-use allfold::{DType, ReduceOp, Reduction};
+use std::slice;
+
+use allfold::{DType, Element, ReduceOp, Reduction};
 
 pub use self::custom::{Custom, UserFunction};
 use crate::constants::*;
@@ -29,16 +31,34 @@ pub type Combine = Box<dyn Fn(&mut [u8], &[u8]) + Send + Sync>;
 pub fn reduction(op: &Ref<Op>, datatype: &Ref<Datatype>) -> Result<(Reduction, DType)> {
     match datatype.layout.element.and_then(|element| built_in::native(op.handle(), element)) {
         Some((op, dtype)) => Ok((op.into(), dtype)),
-        None => Ok((over_records(op, datatype)?, DType::U8)),
+        None => over_records(op, datatype),
     }
 }
 
-fn over_records(op: &Ref<Op>, datatype: &Ref<Datatype>) -> Result<Reduction> {
-    if datatype.layout.size == 0 {
-        return Ok(ReduceOp::Sum.into());
-    }
-    let reduction = Reduction::custom(combine(op, datatype)?).with_record_len(datatype.layout.size);
-    Ok(if is_commutative(op) { reduction } else { reduction.non_commutative() })
+/// Each item is a record. The widest elements make the longest records possible.
+fn over_records(op: &Ref<Op>, datatype: &Ref<Datatype>) -> Result<(Reduction, DType)> {
+    let (reduction, dtype) = match datatype.layout.size {
+        0 => return Ok((ReduceOp::Sum.into(), DType::U8)),
+        size if size.is_multiple_of(8) => over_bytes_of::<u64>(combine(op, datatype)?),
+        size if size.is_multiple_of(4) => over_bytes_of::<u32>(combine(op, datatype)?),
+        _ => over_bytes_of::<u8>(combine(op, datatype)?),
+    };
+    let reduction = reduction.with_record_len(datatype.layout.size / dtype.size());
+    Ok((if is_commutative(op) { reduction } else { reduction.non_commutative() }, dtype))
+}
+
+fn over_bytes_of<T: Element + Into<u64>>(combine: Combine) -> (Reduction, DType) {
+    let function = move |left: &mut [T], right: &[T]| {
+        let len = size_of_val(right);
+        // SAFETY: both have that many bytes, and any bytes are an unsigned integer.
+        unsafe {
+            combine(
+                slice::from_raw_parts_mut(left.as_mut_ptr().cast(), len),
+                slice::from_raw_parts(right.as_ptr().cast(), len),
+            )
+        };
+    };
+    (Reduction::custom(function), T::DTYPE)
 }
 
 pub fn combine(op: &Ref<Op>, datatype: &Ref<Datatype>) -> Result<Combine> {

@@ -52,6 +52,7 @@ impl Operation {
     }
 }
 
+/// An operation that has started. MPI calls a request active from then until a wait reports it.
 pub struct Active {
     /// One for each of the operation's receives. The calls are declared first, so that they end
     /// before the operation's buffers are freed.
@@ -80,6 +81,8 @@ impl Active {
             operation,
         };
         let Operation { comm, context, receives, sends, collective } = &*active.operation;
+        // First, since a receive may overwrite the same buffer as soon as it starts.
+        sends.iter().for_each(Outgoing::load);
         for incoming in receives {
             // SAFETY: `active` drops its calls before its operation.
             let call = unsafe { incoming.start(context) };
@@ -129,13 +132,16 @@ impl Active {
 
     /// The outcome of one that has finished.
     pub fn outcome(&self) -> Outcome {
+        let comm = &self.operation.comm;
         let received = || self.receives.iter().filter_map(|receive| receive.outcome.get());
         let status = received().next().map_or(Status::EMPTY, |outcome| outcome.0);
         let failure =
             received().find_map(|outcome| outcome.1.as_ref().err()).or(self.failure.get());
         (
             status,
-            failure.map_or(Ok(()), |error| Err(error.clone().on(self.operation.comm.handle()))),
+            failure.map_or(Ok(()), |error| {
+                Err(error.clone().on_owned(comm.handle(), Arc::new(comm.clone())))
+            }),
         )
     }
 

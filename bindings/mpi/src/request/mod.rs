@@ -88,7 +88,7 @@ impl Request {
     }
 
     /// Ends one that has finished. Returns whether its handle ends too.
-    pub fn retire(&self) -> (bool, Result) {
+    pub fn deactivate(&self) -> (bool, Result) {
         match self {
             Self::Once(_) => (true, Ok(())),
             Self::Persistent { active, .. } => {
