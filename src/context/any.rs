@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::handle::{RequestHandle, have_ended};
 
+/// A request has room for one waker, and another thread that waits for it may replace ours.
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
 /// A [`Request`](super::Request) or a [`Pending`](super::Pending), for [`wait_any`].
 pub trait InFlight: sealed::Calls {}
 
@@ -58,10 +61,9 @@ pub fn wait_any(requests: &[&dyn InFlight], patience: Duration) -> Option<usize>
         if let Some(index) = lists().position(|list| have_ended(list, |it| it.watch(&waker))) {
             return Some(index);
         }
-        match limit {
-            Some(limit) => thread::park_timeout(limit.checked_duration_since(Instant::now())?),
-            None => thread::park(),
-        }
+        let left =
+            limit.map_or(Some(LOOK_AGAIN), |it| it.checked_duration_since(Instant::now()))?;
+        thread::park_timeout(left.min(LOOK_AGAIN));
     }
 }
 

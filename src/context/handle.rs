@@ -17,6 +17,7 @@ use crate::{Error, Operation, Received, Result};
 pub(super) struct RequestHandle {
     member: Arc<Member>,
     operation: Operation,
+    is_receive: bool,
     /// An error if the call could not start.
     id: Result<RequestId, Box<Error>>,
     /// Its owner has seen how it ended, or has cancelled it.
@@ -59,6 +60,10 @@ impl RequestHandle {
         let outcome = self.lock().map(|(mut locked, id)| locked.poll(id, &mut waker));
         contain(|| drop(waker));
         outcome.map_or(Some(false), |outcome| Some(outcome?.is_ok()))
+    }
+
+    pub fn is_receive(&self) -> bool {
+        self.is_receive
     }
 
     pub fn shares_device(&self, other: &Self) -> bool {
@@ -139,6 +144,7 @@ impl Ledger {
         call: Call<'_>,
     ) -> Option<Arc<RequestHandle>> {
         let (operation, function) = (Operation::named(call.name()), Mutex::new(call.function()));
+        let is_receive = matches!(call, Call::Receive(..));
         let id = member.lock(operation).map_err(Box::new).map(|mut locked| {
             // SAFETY: the caller's promise, and the handle gets the function.
             let id = unsafe { locked.begin(terms, call) };
@@ -148,7 +154,8 @@ impl Ledger {
             id
         });
         let (id, member, settled) = (id.transpose()?, member.clone(), false.into());
-        let handle = Arc::new(RequestHandle { member, operation, id, settled, function });
+        let handle =
+            Arc::new(RequestHandle { member, operation, is_receive, id, settled, function });
         let mut handles = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if handles.len() == handles.capacity() {
             // A long-lived scope holds only what is outstanding.

@@ -2,6 +2,7 @@
 
 mod any;
 pub(crate) mod describe;
+mod detached;
 mod device;
 mod diagnostics;
 mod error_file;
@@ -9,7 +10,6 @@ mod groups;
 mod handle;
 mod member;
 mod operations;
-mod orphan;
 mod pending;
 mod probe;
 mod python;
@@ -140,7 +140,7 @@ impl Context {
         Self { tag, ..self.clone() }
     }
 
-    /// For the Python package, whose blocking calls are requests, so that it can look for signals
+    /// For bindings whose blocking calls are requests, as Python's are so that it can look for signals
     /// between waits. Requests through this handle wake no thread, which would cost more than a
     /// small call does. One that is not waited for at once advances only some milliseconds later.
     #[doc(hidden)]

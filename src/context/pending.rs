@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::Context;
 use super::any::InFlight;
 use super::any::sealed::{Calls, Handles};
+use super::detached::Detached;
 use super::handle::{Ledger, RequestHandle};
-use super::orphan::Orphan;
 use super::request::{Outcome, Request};
 use super::scope::Scope;
 use crate::{Received, Result};
@@ -29,7 +29,7 @@ pub struct Pending<B, T = ()> {
     handles: Vec<Arc<RequestHandle>>,
     buffers: AliasedBox<B>,
     /// Takes over the calls and their buffers on a drop.
-    heir: fn(Ledger, AliasedBox<B>),
+    on_drop: fn(Ledger, AliasedBox<B>),
     outcome: PhantomData<fn() -> T>,
 }
 
@@ -59,7 +59,7 @@ impl Context {
             handles: Vec::new(),
             buffers: AliasedBox(Some(place)),
             // The calls end before their buffers are freed.
-            heir: |ledger, _buffers| drop(ledger),
+            on_drop: |ledger, _buffers| drop(ledger),
             outcome: PhantomData,
         };
         // SAFETY: nothing else reaches the buffers until the ledger has ended the calls. If `pending`
@@ -108,8 +108,10 @@ impl<B, T: Outcome> Pending<B, T> {
 }
 
 impl<B: Send + 'static, T> Pending<B, T> {
-    /// Lets the calls go on if this is dropped, as `select!` and timeouts do to a future. The
-    /// buffers are freed when the calls have ended, and an error goes to the log.
+    /// Lets the calls go on if this is dropped, as `select!` and timeouts do to a future. They keep
+    /// their buffers, and keep the group open, until they end. An error goes to the log.
+    ///
+    /// Receives are still cancelled, so that their messages stay for later ones.
     ///
     /// ```
     /// use allfold::{Context, ReduceOp};
@@ -121,7 +123,7 @@ impl<B: Send + 'static, T> Pending<B, T> {
     /// # Ok::<(), allfold::Error>(())
     /// ```
     pub fn finish_on_drop(mut self) -> Self {
-        self.heir = |ledger, buffers| Orphan::adopt(ledger, Box::new(buffers));
+        self.on_drop = |ledger, buffers| Detached::adopt(ledger, Box::new(buffers));
         self
     }
 }
@@ -136,7 +138,7 @@ impl<B, T> Calls for Pending<B, T> {
 
 impl<B, T> Drop for Pending<B, T> {
     fn drop(&mut self) {
-        (self.heir)(std::mem::take(&mut self.ledger), AliasedBox(self.buffers.0.take()));
+        (self.on_drop)(std::mem::take(&mut self.ledger), AliasedBox(self.buffers.0.take()));
     }
 }
 

@@ -12,6 +12,7 @@ on_both_links!(
     any_mix_of_receives_takes_the_oldest_message_that_passes,
     posted_receives_match_in_the_order_of_their_posting,
     any_tag_keeps_the_order_past_the_credit,
+    a_message_that_came_early_goes_to_the_oldest_receive_in_its_turn,
     any_tag_takes_nothing_of_a_collective_or_another_group,
     a_claimed_message_is_hidden_until_it_is_dropped,
     a_claim_on_a_cancelled_send_is_refused,
@@ -127,6 +128,42 @@ fn any_tag_keeps_the_order_past_the_credit(link: Transport) {
         assert_eq!(tags, (0..30).filter(|&tag| tag != 25).collect::<Vec<_>>());
         (0..70).for_each(|_| assert_receives(&other, 0, 0, &large));
     });
+}
+
+fn a_message_that_came_early_goes_to_the_oldest_receive_in_its_turn(link: Transport) {
+    for any_tags in [1, 2] {
+        let (large, started) = (vec![0u8; MIB], Latch::new(1));
+        let messages = [1, 2, 3].map(|byte| vec![byte as u8; MIB]);
+        World::new(link, 2).run_together(|context| {
+            let other = context.subgroup(&[0, 1]).unwrap();
+            if context.rank() == 0 {
+                let sent = context.scope(|scope| {
+                    (0..70).for_each(|_| drop(scope.on(&other).send(&large, 1, 0)));
+                    messages
+                        .iter()
+                        .zip([1, 2, 2])
+                        .for_each(|(it, tag)| drop(scope.send(it, 1, tag)));
+                    started.arrive();
+                    scope.wait_all()
+                });
+                return sent.unwrap();
+            }
+            started.wait();
+            // With no credit left, this brings the second message ahead of the first.
+            context.probe(Filter::any().tag(2)).unwrap();
+            let mut got = [(); 3].map(|()| Vec::new());
+            let received = context.scope(|scope| {
+                for (index, bytes) in got.iter_mut().enumerate() {
+                    let any = Filter::any().source(0);
+                    let _ =
+                        scope.recv_bytes(bytes, if index < any_tags { any } else { any.tag(2) });
+                }
+                scope.wait_all()
+            });
+            assert_eq!((received, got.map(|bytes| bytes[0])), (Ok(()), [1, 2, 3]));
+            (0..70).for_each(|_| assert_receives(&other, 0, 0, &large));
+        });
+    }
 }
 
 fn any_tag_takes_nothing_of_a_collective_or_another_group(link: Transport) {
@@ -269,6 +306,8 @@ fn a_dropped_future_can_finish_by_itself(link: Transport) {
         let (freed, results) = mpsc::channel();
         let pending =
             context.start(Buffers([1, 2], freed), |scope, Buffers([first, second], _)| {
+                // A receive would swallow a message, so it is cancelled.
+                let _ = scope.recv(&mut [] as &mut [u8], 1, 0);
                 let _ = scope.all_reduce(first, ReduceOp::Sum);
                 scope.all_reduce(second, ReduceOp::Sum)
             });

@@ -71,6 +71,8 @@ pub(crate) enum Action {
     Send { peer: usize, frame: Frame },
     /// Finish a half-written frame from a copy, since its body's owner needs the memory back.
     ReleaseBody { peer: usize, owner: BodyOwner },
+    /// Look for a receive for this unexpected message.
+    FindReceive { peer: usize, id: u64 },
     /// Send a control message to these ranks.
     Tell { group: GroupKey, ranks: Vec<usize>, control: Control },
     /// Send a control message to the neighbours, and to every rank that is connected.

@@ -1,5 +1,6 @@
 //! Callers' memory, which the engine uses for one transfer.
 
+use std::alloc::{Layout, alloc_zeroed};
 use std::ptr::NonNull;
 use std::slice;
 
@@ -75,13 +76,19 @@ impl GrowingBuffer {
         Self(bytes.into())
     }
 
-    /// Its bytes, once there are `len` of them. A length that a peer chose must not be able to abort
-    /// this process, so they stay as they were if there is no memory.
+    /// Its bytes, once there are `len` of them. They stay as they were if there is no memory.
     pub(crate) fn resize(mut self, len: usize) -> UnboundBuffer {
         // SAFETY: the promise of `new`. The engine has let go of what this gave it before.
         let bytes = unsafe { self.0.as_mut() };
-        if bytes.try_reserve_exact(len.saturating_sub(bytes.len())).is_ok() {
+        if len <= bytes.capacity() {
             bytes.resize(len, 0);
+        } else if let Ok(layout) = Layout::array::<u8>(len)
+            // A peer chose the length. So this cannot abort, and touches no page until its data comes.
+            // SAFETY: the layout is not empty.
+            && let Some(start) = NonNull::new(unsafe { alloc_zeroed(layout) })
+        {
+            // SAFETY: the global allocator has given `len` initialised bytes.
+            *bytes = unsafe { Vec::from_raw_parts(start.as_ptr(), len, len) };
         }
         UnboundBuffer { start: bytes.as_mut_ptr(), len: bytes.len() }
     }

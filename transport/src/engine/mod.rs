@@ -169,6 +169,7 @@ impl Engine {
                 Action::ReleaseBody { peer, owner } => {
                     self.peers[peer].connection.release_body(owner)
                 }
+                Action::FindReceive { peer, id } => self.find_receive(peer, id),
                 Action::Tell { group, ranks, control } => self.tell(group, ranks, &control),
                 Action::Announce { group, control } => self.announce(group, &control),
                 Action::Fail { group, failure } => self.end_group(group, failure),

@@ -10,7 +10,7 @@ use super::unexpected::{Entry, Unexpected};
 use super::zero_copy::CommitState;
 use crate::Sink;
 use crate::frame::{CallId, Envelope, Frame, Label, Slot};
-use crate::outputs::Outputs;
+use crate::outputs::{Action, Outputs};
 use crate::payload::{Destination, SinkCursor};
 use crate::wire::Malformed;
 
@@ -119,10 +119,10 @@ impl Matcher {
         self.received
     }
 
-    /// The place in the order, and the id, of the oldest unexpected message of `slot`.
+    /// The place in the order, and the id, of the unexpected message that a new receive for `slot` gets.
     #[inline]
     pub fn peek(&self, slot: Slot) -> Option<(u64, u64)> {
-        self.unexpected.first(slot)
+        self.unexpected.first(slot).filter(|_| !self.posted.is_behind_any_tag(slot))
     }
 
     /// The label of an unexpected message of this call.
@@ -145,6 +145,13 @@ impl Matcher {
     #[inline]
     pub fn unpost(&mut self, slot: Slot, order: u64, out: &mut Outputs) {
         self.posted.remove(slot, order, out);
+        if slot.is_for_any_tag() {
+            // They may have waited for this receive to go.
+            let peer = self.peer;
+            self.unexpected
+                .overtaking()
+                .for_each(|id| out.action(Action::FindReceive { peer, id }));
+        }
     }
 
     /// The oldest receive that a message of `slot` would match.

@@ -49,7 +49,7 @@ impl PostedQueue {
 
     #[inline]
     pub fn insert(&mut self, slot: Slot, order: u64, posted: Posted, out: &mut Outputs) {
-        if self.is_soliciting && self.queue.first(slot).is_none() && !self.is_covered(slot) {
+        if self.is_soliciting && self.queue.first(slot).is_none() && !self.is_behind_any_tag(slot) {
             self.solicit(slot, out);
         }
         self.queue.insert(slot, order, posted);
@@ -70,15 +70,17 @@ impl PostedQueue {
         }
     }
 
-    /// The oldest receive that a message of `slot` matches. One that `overtakes` matches only by its tag.
+    /// The oldest receive that a message of `slot` matches. One that `overtakes` matches none
+    /// while that is a receive for any tag, which must first have the older messages.
     #[inline]
     pub fn first(&self, slot: Slot, overtakes: bool) -> Option<Posted> {
         let by_tag = self.queue.first(slot);
-        if self.for_any_tag == 0 || overtakes || slot.is_collective() {
+        if self.for_any_tag == 0 || slot.is_collective() {
             return by_tag.map(|(_, posted)| posted);
         }
         let both = by_tag.into_iter().chain(self.queue.first(slot.for_any_tag()));
-        both.min_by_key(|&(order, _)| order).map(|(_, posted)| posted)
+        let oldest = both.min_by_key(|&(order, _)| order);
+        oldest.filter(|_| !overtakes || oldest == by_tag).map(|(_, posted)| posted)
     }
 
     pub fn begin_soliciting(&mut self, out: &mut Outputs) {
@@ -102,25 +104,31 @@ impl PostedQueue {
     #[inline]
     pub fn solicit_again(&mut self, slot: Slot, out: &mut Outputs) {
         if !self.is_soliciting {
-        } else if self.is_covered(slot) {
+            return;
+        }
+        if self.is_behind_any_tag(slot) {
             self.solicit(slot.for_any_tag(), out);
         } else if self.queue.first(slot).is_some() {
             self.solicit(slot, out);
         }
     }
 
-    /// Whether a receive for any tag solicits this slot's messages. It gets them in the order that
-    /// they were sent, which soliciting one tag as well would upset.
-    fn is_covered(&self, slot: Slot) -> bool {
-        let is_one_tag = !slot.is_collective() && !slot.is_for_any_tag();
-        is_one_tag && self.queue.first(slot.for_any_tag()).is_some()
+    /// Whether a receive for any tag is posted in the group of this slot, which has one tag. That
+    /// gets the messages in the order of their sending, which soliciting one tag as well would upset.
+    #[inline]
+    pub fn is_behind_any_tag(&self, slot: Slot) -> bool {
+        self.for_any_tag > 0
+            && !slot.is_collective()
+            && !slot.is_for_any_tag()
+            && self.queue.first(slot.for_any_tag()).is_some()
     }
 
     #[cold]
     fn solicit_where(&mut self, wanted: impl Fn(Slot) -> bool, out: &mut Outputs) {
         let all = self.queue.iter().map(|(slot, _)| slot);
         let mut slots: Vec<_> =
-            all.filter(|&slot| wanted(slot) && !self.is_covered(slot)).collect();
+            all.filter(|&slot| wanted(slot) && !self.is_behind_any_tag(slot)).collect();
+        slots.sort_unstable();
         slots.dedup();
         slots.into_iter().for_each(|slot| self.solicit(slot, out));
     }

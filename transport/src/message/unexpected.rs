@@ -1,5 +1,7 @@
 //! One peer's messages that have no receive, by slot and in the order that they were sent.
 
+use std::collections::BTreeSet;
+
 use super::slot_queue::SlotQueue;
 use crate::frame::{CallId, Slot};
 
@@ -20,6 +22,8 @@ pub(super) struct Unexpected {
     by_slot: SlotQueue<u64>,
     /// The tagged messages again, under their group's slot for any tag. The value is the id.
     by_group: SlotQueue<u64>,
+    /// The ids of those that are left out of `by_group`.
+    overtaking: BTreeSet<u64>,
     of_collectives: usize,
 }
 
@@ -28,16 +32,20 @@ impl Unexpected {
         self.by_slot.insert(slot, id, order);
         if slot.is_collective() {
             self.of_collectives += 1;
-        } else if !overtakes {
+        } else if overtakes {
+            self.overtaking.insert(id);
+        } else {
             self.by_group.insert(slot.for_any_tag(), order, id);
         }
     }
 
     /// True if it was there.
-    pub fn remove(&mut self, Entry { slot, id, order, .. }: Entry) -> bool {
+    pub fn remove(&mut self, Entry { slot, id, order, overtakes }: Entry) -> bool {
         let was_listed = self.by_slot.remove(slot, id);
         if slot.is_collective() {
             self.of_collectives -= usize::from(was_listed);
+        } else if overtakes {
+            self.overtaking.remove(&id);
         } else {
             self.by_group.remove(slot.for_any_tag(), order);
         }
@@ -51,6 +59,10 @@ impl Unexpected {
             true => self.by_group.first(slot),
             false => self.by_slot.first(slot).map(|(id, order)| (order, id)),
         }
+    }
+
+    pub fn overtaking(&self) -> impl Iterator<Item = u64> {
+        self.overtaking.iter().copied()
     }
 
     #[inline]

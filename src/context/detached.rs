@@ -8,7 +8,7 @@ use allfold_transport::log;
 use super::handle::{Ledger, RequestHandle, have_ended};
 
 /// The waker of an unfinished call is what keeps it alive.
-pub(super) struct Orphan(Mutex<Option<Calls>>);
+pub(super) struct Detached(Mutex<Option<Calls>>);
 
 struct Calls {
     /// Declared first, so that the calls end before their buffers are freed.
@@ -16,8 +16,10 @@ struct Calls {
     _buffers: Box<dyn Send>,
 }
 
-impl Orphan {
+impl Detached {
     pub fn adopt(ledger: Ledger, buffers: Box<dyn Send>) {
+        // A receive would take a message that nobody can read.
+        ledger.unsettled().iter().filter(|it| it.is_receive()).for_each(|it| it.cancel());
         Arc::new(Self(Mutex::new(Some(Calls { ledger, _buffers: buffers })))).wake();
     }
 
@@ -27,7 +29,7 @@ impl Orphan {
     }
 }
 
-impl Wake for Orphan {
+impl Wake for Detached {
     // Taking a device's lock can run this again, so it holds no lock of its own meanwhile.
     fn wake(self: Arc<Self>) {
         let (handles, waker) = (self.unsettled(), Waker::from(self.clone()));
