@@ -75,4 +75,5 @@ pub mod fuzzing {
 #[doc = include_str!("../docs/gloo.md")]
 #[doc = include_str!("../docs/stores.md")]
 #[doc = include_str!("../docs/numerics.md")]
+#[doc = include_str!("../docs/configuration.md")]
 struct Manual;
