@@ -150,14 +150,16 @@ pub enum Error {
 
 impl Error {
     /// The ranks that the error names as its cause, such as those that are lost, late or in
-    /// different calls. It is empty if the cause is not a rank.
+    /// different calls. For `Evicted` they are the survivors, and for `NoMajority` those that
+    /// answered. It is empty if the cause is not a rank.
     pub fn ranks(&self) -> Vec<usize> {
         match self {
             Self::PeerLost { peer, .. } | Self::Unreachable { peer, .. } => vec![peer.rank],
-            Self::TooLong { rank, .. }
-            | Self::Aborted { rank, .. }
-            | Self::Evicted { rank, .. } => vec![*rank],
-            Self::TimedOut { ranks, .. } | Self::Rendezvous { ranks, .. } => ranks.clone(),
+            Self::TooLong { rank, .. } | Self::Aborted { rank, .. } => vec![*rank],
+            Self::TimedOut { ranks, .. }
+            | Self::Rendezvous { ranks, .. }
+            | Self::Evicted { survivors: ranks, .. }
+            | Self::NoMajority { answered: ranks, .. } => ranks.clone(),
             Self::Mismatch { ranks, .. } | Self::Disagreement { ranks, .. } => ranks.to_vec(),
             _ => Vec::new(),
         }

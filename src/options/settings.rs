@@ -67,7 +67,7 @@ pub struct Options {
     /// `ALLFOLD_STREAMS`: the fewest TCP connections to each peer. The default is 1. A link between
     /// hosts opens more by itself if the kernel's buffers keep these from filling it.
     pub streams: usize,
-    /// `ALLFOLD_ZERO_COPY`: whether large sends over TCP avoid a copy.
+    /// `ALLFOLD_ZERO_COPY`: whether large sends avoid a copy.
     pub zero_copy: ZeroCopy,
     /// `ALLFOLD_RECONNECT`: whether a connection between hosts is made again after a reset, with no
     /// call noticing. The default is on. A link does so only if both its ends have it on.

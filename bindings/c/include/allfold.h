@@ -294,7 +294,7 @@ typedef struct allfold_filter {
     uint32_t flags;
 } allfold_filter;
 
-// Describes a message. Wherever a call takes one, it may be null.
+// Describes a message. Wherever a call takes one, it may be null. It will never gain a field.
 typedef struct allfold_envelope {
     int source;
     uint32_t tag;
@@ -331,12 +331,12 @@ allfold_status allfold_op_create(allfold_dtype dtype,
                                  allfold_release_fn release,
                                  allfold_op *out);
 
-// Like allfold_op_create, where `combine` sees only whole records of `record_length` elements.
-// Its `count`, and every call's, is still in elements. Unless it `commutes`, the operands are
+// Like allfold_op_create, where `combine` sees only whole records of `record_len` elements.
+// Its `count`, and every call's, is still in elements. Unless it is `commutative`, the operands are
 // combined in the order of their ranks, and `left` comes from the lower ones.
 allfold_status allfold_op_create_for_records(allfold_dtype dtype,
-                                             size_t record_length,
-                                             bool commutes,
+                                             size_t record_len,
+                                             bool commutative,
                                              allfold_combine_fn combine,
                                              void *user,
                                              allfold_release_fn release,

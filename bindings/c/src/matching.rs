@@ -30,7 +30,7 @@ pub struct Filter {
     flags: u32,
 }
 
-/// Describes a message. Wherever a call takes one, it may be null.
+/// Describes a message. Wherever a call takes one, it may be null. It will never gain a field.
 #[repr(C)]
 pub struct Envelope {
     source: c_int,

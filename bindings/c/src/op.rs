@@ -102,14 +102,14 @@ pub unsafe extern "C" fn allfold_op_create(
     unsafe { allfold_op_create_for_records(dtype, 1, true, combine, user, release, out) }
 }
 
-/// Like allfold_op_create, where `combine` sees only whole records of `record_length` elements.
-/// Its `count`, and every call's, is still in elements. Unless it `commutes`, the operands are
+/// Like allfold_op_create, where `combine` sees only whole records of `record_len` elements.
+/// Its `count`, and every call's, is still in elements. Unless it is `commutative`, the operands are
 /// combined in the order of their ranks, and `left` comes from the lower ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_op_create_for_records(
     dtype: MaybeUninit<Dtype>,
-    record_length: usize,
-    commutes: bool,
+    record_len: usize,
+    commutative: bool,
     combine: Combine,
     user: *mut c_void,
     release: Release,
@@ -124,8 +124,8 @@ pub unsafe extern "C" fn allfold_op_create_for_records(
             let reduction = with_dtype!(dtype, T => Reduction::custom::<T>(move |left, right| {
                 combine(user.get(), left.as_mut_ptr().cast(), right.as_ptr().cast(), left.len());
             }));
-            let reduction = reduction.with_record_len(record_length);
-            Ok(if commutes { reduction } else { reduction.non_commutative() })
+            let reduction = reduction.with_record_len(record_len);
+            Ok(if commutative { reduction } else { reduction.non_commutative() })
         })
     })
 }

@@ -95,30 +95,33 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         use Status::*;
-        let (status, ranks): (_, &[usize]) = match &error {
-            Error::Refused { .. } => (ALLFOLD_REFUSED, &[]),
-            Error::PeerLost { peer, .. } => (ALLFOLD_PEER_LOST, &[peer.rank]),
-            Error::Unreachable { peer, from, .. } => (ALLFOLD_UNREACHABLE, &[peer.rank, *from]),
-            Error::TimedOut { ranks, .. } => (ALLFOLD_TIMED_OUT, ranks),
-            Error::Mismatch { ranks, .. } => (ALLFOLD_MISMATCH, ranks),
-            Error::TooLong { rank, .. } => (ALLFOLD_TOO_LONG, &[*rank]),
-            Error::Aborted { rank, .. } => (ALLFOLD_ABORTED, &[*rank]),
-            Error::Cancelled { .. } => (ALLFOLD_CANCELLED, &[]),
-            Error::Closed { .. } => (ALLFOLD_CLOSED, &[]),
-            Error::Forked { .. } => (ALLFOLD_FORKED, &[]),
-            Error::Evicted { survivors, .. } => (ALLFOLD_EVICTED, survivors),
-            Error::NoMajority { answered, .. } => (ALLFOLD_NO_MAJORITY, answered),
-            Error::Setting { .. } | Error::MissingSetting { .. } => (ALLFOLD_BAD_SETTING, &[]),
-            Error::Disagreement { ranks, .. } => (ALLFOLD_RENDEZVOUS_FAILED, ranks),
-            Error::Rendezvous { ranks, .. } => (ALLFOLD_RENDEZVOUS_FAILED, ranks),
-            Error::Store { .. } | Error::StoreTimedOut { .. } => (ALLFOLD_STORE_FAILED, &[]),
-            Error::Limit { .. } => (ALLFOLD_OVER_LIMIT, &[]),
-            Error::System { .. } => (ALLFOLD_SYSTEM_ERROR, &[]),
-            Error::NoGpu { .. } => (ALLFOLD_NO_GPU, &[]),
-            Error::Gpu { .. } => (ALLFOLD_GPU_ERROR, &[]),
-            _ => (ALLFOLD_FAILED, &[]),
+        let status = match &error {
+            Error::Refused { .. } => ALLFOLD_REFUSED,
+            Error::PeerLost { .. } => ALLFOLD_PEER_LOST,
+            Error::Unreachable { .. } => ALLFOLD_UNREACHABLE,
+            Error::TimedOut { .. } => ALLFOLD_TIMED_OUT,
+            Error::Mismatch { .. } => ALLFOLD_MISMATCH,
+            Error::TooLong { .. } => ALLFOLD_TOO_LONG,
+            Error::Aborted { .. } => ALLFOLD_ABORTED,
+            Error::Cancelled { .. } => ALLFOLD_CANCELLED,
+            Error::Closed { .. } => ALLFOLD_CLOSED,
+            Error::Forked { .. } => ALLFOLD_FORKED,
+            Error::Evicted { .. } => ALLFOLD_EVICTED,
+            Error::NoMajority { .. } => ALLFOLD_NO_MAJORITY,
+            Error::Setting { .. } | Error::MissingSetting { .. } => ALLFOLD_BAD_SETTING,
+            Error::Disagreement { .. } | Error::Rendezvous { .. } => ALLFOLD_RENDEZVOUS_FAILED,
+            Error::Store { .. } | Error::StoreTimedOut { .. } => ALLFOLD_STORE_FAILED,
+            Error::Limit { .. } => ALLFOLD_OVER_LIMIT,
+            Error::System { .. } => ALLFOLD_SYSTEM_ERROR,
+            Error::NoGpu { .. } => ALLFOLD_NO_GPU,
+            Error::Gpu { .. } => ALLFOLD_GPU_ERROR,
+            _ => ALLFOLD_FAILED,
         };
-        let ranks = ranks.iter().copied().map(to_int).collect();
+        let mut ranks: Vec<_> = error.ranks().into_iter().map(to_int).collect();
+        // C has no other way to learn which rank dialled.
+        if let Error::Unreachable { from, .. } = error {
+            ranks.push(to_int(from));
+        }
         Self { ranks, ..Self::new(status, &error.to_string()) }
     }
 }

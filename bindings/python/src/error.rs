@@ -43,21 +43,13 @@ pub fn raise(error: Error) -> PyErr {
     Python::attach(|py| {
         let (class, operation, fields) = describe(py, &error)?;
         let exception = py.import("allfold._errors")?.call_method1(class, (error.to_string(),))?;
-        exception.setattr("ranks", PyTuple::new(py, ranks(&error))?)?;
+        exception.setattr("ranks", PyTuple::new(py, error.ranks())?)?;
         exception.setattr("operation", operation.map(|operation| operation.name))?;
         exception.setattr("sequence", operation.and_then(|operation| operation.sequence))?;
         fields.iter().try_for_each(|(name, value)| exception.setattr(name.str()?, value))?;
         Ok(PyErr::from_value(exception))
     })
     .unwrap_or_else(|failure: PyErr| failure)
-}
-
-fn ranks(error: &Error) -> Vec<usize> {
-    match error {
-        Error::Evicted { survivors, .. } => survivors.clone(),
-        Error::NoMajority { answered, .. } => answered.clone(),
-        error => error.ranks(),
-    }
 }
 
 pub fn peer<'py>(py: Python<'py>, peer: &Peer) -> PyResult<Bound<'py, PyAny>> {
