@@ -12,8 +12,8 @@ use mio::Interest;
 use crate::connect::{Config, ConnectionHandler, Connector};
 use crate::engine::{Admission, BUDGET, Engine, LinkId};
 use crate::link::Link;
-use crate::progress::{Guard, Progress, Scheduler};
-use crate::sys::Birth;
+use crate::progress::{Core, Guard, Progress, Scheduler};
+use crate::sys::{Birth, LocalStream};
 use crate::{EndpointId, EndpointInfo, Loss, log};
 
 /// How long closing tries to deliver notices and goodbyes.
@@ -75,6 +75,22 @@ impl<S: Scheduler> Device<S> {
             Some(bound) => Ok(bound.clone()),
             None => Ok(threads.listening.insert(threads.connector.listen(on, ports)?).clone()),
         }
+    }
+
+    /// Gives `answer` each process of this user on this host that calls, on a thread of its own.
+    pub fn serve_locally(
+        &self,
+        answer: impl Fn(LocalStream) + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        let threads = threads.as_ref().ok_or_else(|| io::Error::other("the device is closed"))?;
+        threads.connector.serve_locally(answer)
+    }
+
+    /// Runs `work` under the lock, and leaves users' code to the other threads. `None` in a forked
+    /// child.
+    pub fn visit<T>(&self, work: impl FnOnce(&mut Core<S>) -> T) -> Option<T> {
+        (!self.birth.is_forked()).then(|| self.progress.visit(work))
     }
 
     /// Takes the engine. `None` in a forked child, where the lock's holder may not exist.

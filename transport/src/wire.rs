@@ -58,6 +58,19 @@ macro_rules! integers {
 }
 integers!(u8, u16, u32, u64, u128);
 
+impl Wire for bool {
+    fn put(&self, out: &mut Vec<u8>) {
+        u8::from(*self).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        match u8::take(input)? {
+            byte @ (0 | 1) => Ok(byte == 1),
+            _ => Err(Malformed("a flag is neither true nor false")),
+        }
+    }
+}
+
 /// A rank, or a number of them.
 impl Wire for usize {
     fn put(&self, out: &mut Vec<u8>) {

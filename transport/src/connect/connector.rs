@@ -55,6 +55,15 @@ impl Connector {
         listening.unwrap_or_else(|| Err(io::Error::other("a forked child cannot listen")))
     }
 
+    /// Gives `answer` each process of this user on this host that calls, on a thread of its own.
+    pub fn serve_locally(
+        &self,
+        answer: impl Fn(sys::LocalStream) + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let serving = self.0.enter(|_| sys::serve_locally(answer));
+        serving.unwrap_or_else(|| Err(io::Error::other("a forked child cannot listen")))
+    }
+
     /// Starts to dial `peer`, and never blocks. While the link is wanted, this ends in `attach` or
     /// `dial_failed`.
     pub fn dial(&self, me: Arc<EndpointInfo>, peer: Arc<EndpointInfo>) {

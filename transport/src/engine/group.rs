@@ -25,6 +25,11 @@ impl Engine {
         key
     }
 
+    /// The key of group `id`, if it is open.
+    pub fn group_key(&self, id: u64) -> Option<GroupKey> {
+        self.groups.key(id)
+    }
+
     /// The group's ranks on this host outnumber its cores.
     pub fn note_crowding(&mut self, key: GroupKey) {
         let me = self.peers[MYSELF].info.clone();
@@ -49,6 +54,7 @@ impl Engine {
         self.close_arena(key);
         self.diagnoses.remove(&key);
         self.agreements.remove(&key);
+        self.surveys.handle_release(key);
         self.groups.retire(key, notices, &connected);
     }
 
@@ -124,6 +130,22 @@ impl Engine {
         self.groups[key].calls().completed(tag)
     }
 
+    /// The number of the latest call under `tag`, or 0.
+    #[inline]
+    pub fn entered(&self, key: GroupKey, tag: u32) -> u64 {
+        self.groups[key].calls().entered(tag)
+    }
+
+    /// The label of a call that has been entered and is still remembered.
+    pub fn label(&self, key: GroupKey, call: CallId) -> Option<Label> {
+        self.groups[key].calls().label(call)
+    }
+
+    /// The tags other than 0 that were used last, at most `most` of them, and whether that is all.
+    pub fn latest_tags(&self, key: GroupKey, most: usize) -> (Vec<u32>, bool) {
+        self.groups[key].calls().latest_tags(most)
+    }
+
     /// The group's remembered calls, oldest first under each tag, and whether each has finished.
     pub fn recent_calls(&self, key: GroupKey) -> impl Iterator<Item = (CallId, Label, bool)> {
         self.groups[key].calls().recent()
@@ -180,7 +202,7 @@ impl Engine {
     }
 
     pub(super) fn run_group_timers(&mut self, now: Instant) -> Option<Instant> {
-        let (mut next, out) = (None, &mut self.out);
+        let (mut next, out) = (self.surveys.handle_time(now), &mut self.out);
         let loss = |key, rank| self.peers.loss(&self.groups[key], rank).cloned();
         self.diagnoses.retain(|&key, diagnosis| {
             let group = &self.groups[key];

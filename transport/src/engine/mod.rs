@@ -13,6 +13,7 @@ mod read;
 mod receive;
 mod report;
 mod send;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -29,10 +30,11 @@ use crate::arena::Arenas;
 pub use crate::arena::Published;
 pub use crate::connection::Admission;
 pub use crate::frame::{
-    CallId, Caller, Decision, Envelope, Failure, Label, MAX_MESSAGE, Slot, Stragglers,
+    CallId, Caller, Decision, Envelope, Failure, Label, MAX_MESSAGE, Slot, Stall, Stragglers,
+    SurveyId,
 };
-pub use crate::group::Outcome;
-use crate::group::{Agreement, Diagnosis, Groups};
+use crate::group::{Agreement, Diagnosis, Groups, Surveys};
+pub use crate::group::{Answers, Outcome, Question, SURVEY_LIMIT};
 pub use crate::message::zero_copy::Purpose;
 pub use crate::message::{Mode, Wanted};
 use crate::message::{Pool, ReceiveKey, Receives};
@@ -57,6 +59,7 @@ pub struct Engine {
     diagnoses: BTreeMap<GroupKey, Diagnosis>,
     /// Only for the groups that some rank shrinks.
     agreements: BTreeMap<GroupKey, Agreement>,
+    surveys: Surveys,
     out: Outputs,
     dials: Vec<Arc<EndpointInfo>>,
     next_health_check: Option<Instant>,
@@ -95,6 +98,7 @@ impl Engine {
             arenas: Arenas::default(),
             diagnoses: BTreeMap::new(),
             agreements: BTreeMap::new(),
+            surveys: Surveys::default(),
             out: Outputs::default(),
             dials: Vec::new(),
             next_health_check: None,
@@ -131,6 +135,11 @@ impl Engine {
     #[inline]
     pub fn has_logs(&self) -> bool {
         !self.out.logs.is_empty()
+    }
+
+    /// Queues a log event of the caller's, behind the engine's own.
+    pub fn queue_log(&mut self, log: Log) {
+        self.out.logs.push_back(log);
     }
 
     /// The oldest log event. It calls the user's subscriber, so it must run without the lock.

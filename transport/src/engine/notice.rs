@@ -106,10 +106,15 @@ impl Engine {
         control: Control,
     ) -> Result<(), Malformed> {
         let Some(key) = self.groups.key(id) else {
-            if self.groups.retired(id).is_none() {
-                self.groups.keep_until_joined(peer, id, control);
-            } else if control.expects_answer() {
-                self.repeat_final_notices(peer, id);
+            match (self.groups.retired(id), control) {
+                (None, Control::StatusQuery { survey, .. }) => {
+                    self.tell_peer(peer, id, &Control::NotJoined { survey }.encode())
+                }
+                (None, control) => self.groups.keep_until_joined(peer, id, control),
+                (Some(_), control) if control.expects_answer() => {
+                    self.repeat_final_notices(peer, id)
+                }
+                (Some(_), _) => {}
             }
             return Ok(());
         };
@@ -139,6 +144,15 @@ impl Engine {
                 }
                 _ => self.repeat_final_notices(peer, id),
             },
+            Control::StatusQuery { survey, stall } => {
+                self.surveys.handle_query(group.seat(key), from, (survey, stall), out)
+            }
+            Control::StatusReply { survey, rank, answer } => {
+                self.surveys.handle_answer(key, survey, (rank, answer), out)
+            }
+            Control::NotJoined { survey } => {
+                self.surveys.handle_answer(key, survey, (from, Vec::new()), out)
+            }
             query => match diagnosis(&mut self.diagnoses, key, group) {
                 Some(diagnosis) => diagnosis.handle_query(from, query, group.calls(), out),
                 None => self.repeat_final_notices(peer, id),

@@ -77,6 +77,26 @@ impl Stragglers {
     }
 }
 
+/// Names one survey of a group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SurveyId {
+    pub(crate) leader: usize,
+    pub(crate) serial: u64,
+}
+
+wire!(struct SurveyId { leader, serial });
+
+/// A long wait, which some rank is about to warn of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stall {
+    /// The collective. Messages and accesses have none.
+    pub call: Option<CallId>,
+    /// How long it has waited.
+    pub waited: Duration,
+}
+
+wire!(struct Stall { call, waited });
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Control {
     /// The group has ended.
@@ -99,6 +119,12 @@ pub(crate) enum Control {
     /// The sender lost the receiver while it was in the group, so frames may be missing. It will
     /// send no more of the group's messages.
     Severed,
+    /// Asks what the receiver is doing.
+    StatusQuery { survey: SurveyId, stall: Option<Stall> },
+    /// What `rank` is doing, on its way to the survey's leader.
+    StatusReply { survey: SurveyId, rank: usize, answer: Vec<u8> },
+    /// The sender has been asked that about a group which it has yet to join.
+    NotJoined { survey: SurveyId },
 }
 
 wire!(enum Control {
@@ -111,6 +137,9 @@ wire!(enum Control {
     5 => Vote { packet },
     6 => Decided { decision },
     7 => Severed {},
+    8 => StatusQuery { survey, stall },
+    9 => StatusReply { survey, rank, answer },
+    10 => NotJoined { survey },
 });
 
 impl Control {
@@ -128,11 +157,19 @@ impl Control {
             }
             Self::Vote { packet } => packet.is_within(size),
             Self::Decided { decision } => decision.is_within(size),
+            Self::StatusQuery { survey, .. } | Self::NotJoined { survey } => survey.leader < size,
+            Self::StatusReply { survey, rank, .. } => survey.leader.max(*rank) < size,
         }
     }
 
     /// Whether the sender is waiting for us, and so must hear if we have dropped the group.
     pub fn expects_answer(&self) -> bool {
-        matches!(self, Self::MismatchQuery { .. } | Self::StragglerQuery { .. } | Self::Vote { .. })
+        matches!(
+            self,
+            Self::MismatchQuery { .. }
+                | Self::StragglerQuery { .. }
+                | Self::Vote { .. }
+                | Self::StatusQuery { .. }
+        )
     }
 }

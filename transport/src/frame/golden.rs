@@ -129,3 +129,20 @@ fn every_other_control_message_has_its_golden_bytes() {
         &format!("Decided {{ decision: {decision} }}"),
     );
 }
+
+#[test]
+fn a_survey_has_its_golden_bytes() {
+    let (call_bytes, call) = CALL;
+    let (bytes, survey) = ("02000000 0300000000000000", "SurveyId { leader: 2, serial: 3 }");
+    assert_golden::<Control>(
+        &format!("08 {bytes} 01 01 {call_bytes} 0500000000000000"),
+        &format!(
+            "StatusQuery {{ survey: {survey}, stall: Some(Stall {{ call: Some({call}), waited: 5µs }}) }}"
+        ),
+    );
+    assert_golden::<Control>(
+        &format!("09 {bytes} 04000000 02000000 0607"),
+        &format!("StatusReply {{ survey: {survey}, rank: 4, answer: [6, 7] }}"),
+    );
+    assert_golden::<Control>(&format!("0a {bytes}"), &format!("NotJoined {{ survey: {survey} }}"));
+}

@@ -11,7 +11,7 @@ mod ranks;
 mod vote;
 
 pub(crate) use self::control::Control;
-pub use self::control::{Caller, Failure, Stragglers};
+pub use self::control::{Caller, Failure, Stall, Stragglers, SurveyId};
 pub use self::envelope::{CallId, Envelope, Label, Slot};
 pub(crate) use self::header::{Frame, HEADER_LEN, MAX_PAYLOAD};
 pub use self::header::{MAX_MESSAGE, SignalAdd};

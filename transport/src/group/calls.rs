@@ -2,16 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::tag_counts::TagCounts;
 use crate::frame::{CallId, Label};
 
 /// How many finished calls keep their label, to answer peers that are behind.
 const REMEMBERED: usize = 64;
+/// How many tags with no unfinished call keep their labels, at least. Older ones keep only a count.
+const REMEMBERED_TAGS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct CallLog {
     /// The default tag's calls stand apart, to spare most calls a lookup.
     untagged: Calls,
     tagged: BTreeMap<u32, Calls>,
+    retired: TagCounts,
+    /// How many tags stayed in `tagged` when some were last retired.
+    kept: usize,
+    /// Counts the uses of `tagged`.
+    clock: u64,
 }
 
 impl CallLog {
@@ -22,7 +30,32 @@ impl CallLog {
 
     #[inline]
     fn under_mut(&mut self, tag: u32) -> &mut Calls {
-        if tag == 0 { &mut self.untagged } else { self.tagged.entry(tag).or_default() }
+        if tag == 0 { &mut self.untagged } else { self.use_tag(tag) }
+    }
+
+    fn use_tag(&mut self, tag: u32) -> &mut Calls {
+        if self.tagged.len() >= 2 * self.kept.max(REMEMBERED_TAGS) {
+            self.retire_old_tags();
+        }
+        let calls = self.tagged.entry(tag).or_insert_with(|| {
+            let count = self.retired.take(tag);
+            Calls { entered: count, completed: count, ..Calls::default() }
+        });
+        self.clock += 1;
+        calls.last_used = self.clock;
+        calls
+    }
+
+    #[cold]
+    fn retire_old_tags(&mut self) {
+        let idle = self.tagged.iter().filter(|(_, calls)| calls.completed == calls.entered);
+        let mut idle: Vec<_> = idle.map(|(&tag, it)| (it.last_used, tag, it.entered)).collect();
+        idle.sort_unstable();
+        for &(_, tag, count) in idle.iter().rev().skip(REMEMBERED_TAGS) {
+            self.tagged.remove(&tag);
+            self.retired.insert(tag, count);
+        }
+        self.kept = self.tagged.len();
     }
 
     /// Records the next call under `tag`, and gives its number.
@@ -39,7 +72,21 @@ impl CallLog {
     /// The number of the last call under `tag` that has finished, with all before it.
     #[inline]
     pub fn completed(&self, tag: u32) -> u64 {
-        self.under(tag).map_or(0, |calls| calls.completed)
+        self.under(tag).map_or_else(|| self.retired.get(tag), |calls| calls.completed)
+    }
+
+    /// The number of the latest call under `tag`, or 0.
+    #[inline]
+    pub fn entered(&self, tag: u32) -> u64 {
+        self.under(tag).map_or_else(|| self.retired.get(tag), |calls| calls.entered)
+    }
+
+    /// The tags other than 0 that were used last, at most `most` of them, and whether that is all.
+    pub fn latest_tags(&self, most: usize) -> (Vec<u32>, bool) {
+        let mut tags: Vec<_> = self.tagged.iter().map(|(&tag, it)| (it.last_used, tag)).collect();
+        tags.sort_unstable();
+        let is_all = tags.len() <= most && self.retired.is_empty();
+        (tags.iter().rev().take(most).map(|&(_, tag)| tag).collect(), is_all)
     }
 
     /// The call's label, if it has been entered and is still remembered.
@@ -48,11 +95,12 @@ impl CallLog {
     }
 
     pub fn has_entered(&self, call: CallId) -> bool {
-        self.under(call.tag).is_some_and(|calls| call.sequence <= calls.entered)
+        call.sequence <= self.entered(call.tag)
     }
 
     pub fn has_finished(&self, call: CallId) -> bool {
-        self.under(call.tag).is_some_and(|calls| calls.has_finished(call.sequence))
+        let retired = || self.has_entered(call);
+        self.under(call.tag).map_or_else(retired, |calls| calls.has_finished(call.sequence))
     }
 
     /// The remembered calls, oldest first under each tag, and whether each has finished.
@@ -76,6 +124,7 @@ struct Calls {
     recent: VecDeque<Label>,
     /// The calls that have finished while an earlier one has not.
     ahead: BTreeSet<u64>,
+    last_used: u64,
 }
 
 impl Calls {
@@ -144,6 +193,24 @@ mod tests {
         );
         calls.finish(200);
         assert_eq!((calls.completed, calls.label(501)), (500, None));
+    }
+
+    #[test]
+    fn an_old_tag_keeps_its_count_and_an_unfinished_one_its_labels() {
+        let (mut log, call) = (CallLog::default(), |tag, sequence| CallId { tag, sequence });
+        log.enter(7000, Label(7, 7));
+        for sequence in 1..=3 {
+            for tag in 1..=1000 {
+                assert_eq!(log.enter(tag, Label(sequence, 0)), sequence);
+                log.finish(call(tag, sequence));
+                assert!(log.tagged.len() <= 2 * (REMEMBERED_TAGS + 2));
+            }
+        }
+        assert_eq!((log.completed(5), log.label(call(5, 3))), (3, None));
+        assert!(log.has_finished(call(5, 3)) && !log.has_entered(call(5, 4)));
+        assert_eq!(log.label(call(1001 - REMEMBERED_TAGS as u32, 3)), Some(Label(3, 0)));
+        assert_eq!(log.label(call(7000, 1)), Some(Label(7, 7)));
+        assert_eq!(log.latest_tags(2), (vec![1000, 999], false));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::calls::CallLog;
+use super::survey::Seat;
 use crate::Loss;
 use crate::frame::{Control, Failure, RankSet, neighbours};
 use crate::outputs::GroupKey;
@@ -57,6 +58,10 @@ impl Group {
 
     pub fn rank_of(&self, peer: usize) -> Option<usize> {
         self.members.iter().position(|&member| member == peer)
+    }
+
+    pub fn seat(&self, group: GroupKey) -> Seat {
+        Seat { group, rank: self.rank, size: self.size() }
     }
 
     pub fn neighbours(&self) -> RankSet {

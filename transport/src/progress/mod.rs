@@ -65,8 +65,13 @@ impl<S: Scheduler> Progress<S> {
 
     /// Runs `work` on a thread that must not block, and leaves users' code to the other threads.
     pub(crate) fn without_callbacks<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        self.visit(|core| work(&mut core.engine))
+    }
+
+    /// Like `without_callbacks`, for work that needs the scheduler too.
+    pub(crate) fn visit<T>(&self, work: impl FnOnce(&mut Core<S>) -> T) -> T {
         let mut guard = self.lock();
-        let result = work(&mut guard.engine);
+        let result = work(&mut guard);
         guard.flush();
         guard.notify_others(true);
         if guard.has_callbacks() {

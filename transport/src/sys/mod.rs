@@ -33,9 +33,12 @@
 //! - `affinity()` and `cpu_quota()`: the cores that this thread may run on, and how many of them
 //!   its control group may keep busy.
 //! - `preemptions()`: how often this thread has lost its core without sleeping.
+//! - `serve_locally(answer)`: listens, in the current runtime, for this user's processes on this
+//!   host. `local_servers()` lists those listeners, and `dial_locally(name)` connects to one.
 //!
 //! With the feature `rdma`, Linux also provides `verbs`, which implements the traits in [`rdma`].
 
+mod local_stream;
 #[cfg(not(target_os = "linux"))]
 mod not_linux;
 #[cfg_attr(unix, path = "unix/mod.rs")]
@@ -49,7 +52,9 @@ use std::time::Duration;
 
 pub(crate) use extras::{
     READS_OTHER_PROCESSES, ZeroCopySender, affinity, cpu_quota, preemptions, read_process,
+    serve_locally,
 };
+pub use local_stream::LocalStream;
 #[cfg(not(target_os = "linux"))]
 use not_linux as extras;
 #[cfg(target_os = "linux")]
@@ -91,6 +96,12 @@ fn probe_plan(peer_timeout: Duration, most_probes: u64) -> (u64, u64, u64) {
 /// Whether a read that finds nothing makes mio report again that the socket is writable. An idle
 /// socket always is, so its reader could never sleep with that interest.
 pub(crate) const READS_REARM_WRITABLE: bool = cfg!(windows);
+
+/// Connects to each device that this user has on this host. The error of one that is stopped with
+/// its queue full is `WouldBlock`.
+pub fn dial_local_devices() -> io::Result<impl Iterator<Item = io::Result<LocalStream>>> {
+    Ok(extras::local_servers()?.into_iter().map(|name| extras::dial_locally(&name)))
+}
 
 /// This host's name, for people to read.
 pub fn host_name() -> String {

@@ -4,6 +4,7 @@ use std::io;
 
 use socket2::Socket;
 
+use super::LocalStream;
 use crate::RawBytes;
 
 #[derive(Debug, Default)]
@@ -43,4 +44,16 @@ pub fn cpu_quota() -> Option<usize> {
 
 pub fn preemptions() -> Option<u64> {
     None
+}
+
+pub fn serve_locally(_answer: impl Fn(LocalStream) + Send + Sync + 'static) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn local_servers() -> io::Result<Vec<String>> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "that works only on Linux"))
+}
+
+pub fn dial_locally(_name: &str) -> io::Result<LocalStream> {
+    Err(io::ErrorKind::Unsupported.into())
 }

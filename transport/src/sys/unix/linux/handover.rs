@@ -102,22 +102,7 @@ fn answer(mut caller: &Socket, key: u64, file: &File) -> io::Result<()> {
 
 /// Fails unless the other end is this user's, and limits the wait for its bytes.
 fn admit(socket: &Socket) -> io::Result<()> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (into, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
-    // SAFETY: `peer` has `len` bytes, and `geteuid` takes nothing.
-    let user = unsafe {
-        checked(libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            into,
-            &mut len,
-        ))?;
-        libc::geteuid()
-    };
-    if peer.uid != user {
-        return Err(io::Error::new(ErrorKind::PermissionDenied, "it is another user's"));
-    }
+    super::local::check_user(socket)?;
     socket.set_read_timeout(Some(TIME_LIMIT))
 }
 

@@ -1,6 +1,7 @@
 //! Linux.
 
 mod handover;
+mod local;
 mod memfd;
 mod pipe_quota;
 mod remote;
@@ -10,6 +11,7 @@ mod tcp;
 pub mod verbs;
 mod zero_copy;
 
+pub use local::{dial_locally, local_servers, serve_locally};
 pub use memfd::{Opening, POPULATE, allocate, keep_from_children};
 pub use remote::{READS_OTHER_PROCESSES, read_process};
 pub use scheduler::{affinity, cpu_quota, preemptions};
