@@ -17,6 +17,7 @@
 //! - [`Context::scope`] and [`Context::start`] make calls that do not block.
 //! - A [`Window`] is memory that peers read and write with no call by its owner.
 //! - Every failure is an [`Error`] whose fields name the ranks. [`Context::shrink`] carries on without them.
+//! - [`Context::status`] says which ranks a call is waiting for, while it waits.
 //!
 //! # Features
 //!
@@ -40,8 +41,10 @@ mod options;
 mod reduce;
 #[cfg(test)]
 mod simulation;
+mod status;
 pub mod store;
 mod tensor;
+mod trace;
 
 #[doc(hidden)]
 pub use context::describe::{Objects as __Objects, Route as __Route};
@@ -58,14 +61,30 @@ pub use interrupt::__interruptible;
 pub use options::text as __text;
 pub use options::{LogLevel, Options, Secret, StoreUrl, Tls, Transport, ZeroCopy};
 pub use reduce::{Precision, ReduceOp, Reduction};
+pub use status::{CallStatus, GroupStatus, RankState, RankStatus};
 pub use tensor::{Tensor, TensorMut};
+
+/// For `allfold status`. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod __status {
+    pub use crate::context::status::{LocalDevice, local_devices};
+    pub use crate::status::words::{Elapsed, Printable, list};
+}
+
+/// For `allfold trace`. It is not part of the stable interface.
+#[doc(hidden)]
+pub mod __trace {
+    pub use crate::trace::{Call, EXTENSION, Ending, Kind, Membership, Process, Role, Trace, read};
+}
 
 /// The parsers, for the targets in `fuzz/`.
 #[cfg(fuzzing)]
 pub mod fuzzing {
     pub use crate::bootstrap::fuzzing::{launcher, records, registrations};
     pub use crate::options::fuzzing::settings;
+    pub use crate::status::fuzzing::{group_statuses, survey_answers};
     pub use crate::store::fuzzing::{reply, request};
+    pub use crate::trace::fuzzing::{trace_blocks, trace_file};
 }
 
 /// Tests the manual's examples.

@@ -137,6 +137,18 @@ fn a_small_all_reduce_allocates_nothing(link: Transport) {
     }
 }
 
+#[test]
+fn tags_that_count_up_cost_no_memory_and_scattered_ones_little() {
+    let _turn = take_turn();
+    for (step, limit) in [(1, 0), (7, 35 * 50_000)] {
+        let context = Context::from_options(&allfold::Options::default()).unwrap();
+        let call = |number: u32| context.with_tag(number * step).barrier().unwrap();
+        (0..1000).for_each(call);
+        let grown = growth(&context, || (1000..51_000).for_each(call));
+        assert!(grown <= limit + (64 << 10), "{grown} bytes for tags {step} apart");
+    }
+}
+
 /// This process's sockets, and the threads of ranks and of their devices. Only Linux lists them so.
 fn sockets_and_threads() -> Option<(usize, usize)> {
     let list = |directory| {

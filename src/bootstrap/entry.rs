@@ -9,6 +9,7 @@ use allfold_transport::address::{
 };
 use allfold_transport::{EndpointId, EndpointInfo, log, sys, wire};
 
+use crate::status::MeetingPhase;
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
@@ -26,6 +27,9 @@ pub(crate) trait Listener {
 
     /// Whether `peer`'s address refuses a connection, which shows that it has exited.
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool;
+
+    /// Hears how far this thread's rendezvous has got.
+    fn note(&self, _phase: MeetingPhase) {}
 }
 
 /// What was detected or chosen, and why.

@@ -16,6 +16,7 @@ use super::pmi;
 use super::registration::timed_out;
 use super::rendezvous::{FAILURE_LINGER, PURPOSE, Participant, form};
 use super::store_location::{self, LOOPBACK, StoreLocation};
+use crate::status::MeetingPhase;
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
 use crate::{Error, Options, Result, StoreUrl};
 
@@ -112,6 +113,9 @@ impl Startup<'_> {
                 (Ok(_), None) => Duration::MAX,
             }
             .min(self.deadline.left());
+            if !should_host {
+                self.listener.note(MeetingPhase::AwaitingHost(url.to_string()));
+            }
             let connecting = Deadline::after(tcp.timeout);
             let store = match TcpStore::connect(host, port, &tcp) {
                 Ok(store) => store,

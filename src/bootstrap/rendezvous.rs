@@ -25,6 +25,7 @@ use super::keyspace::{Announcement, Keyspace, LeaderLease};
 use super::queue::{self, QueueReader, QueuedRegistration};
 use super::registration::{Outcome, Registration};
 use super::validator::Validator;
+use crate::status::MeetingPhase;
 use crate::store::Store;
 use crate::{Error, Operation, Options, Result, interrupt};
 
@@ -104,6 +105,7 @@ pub(super) fn meet(
     options: &Options,
 ) -> Result<Outcome> {
     let mut member = Member {
+        listener,
         keyspace: Keyspace::new(store, PURPOSE, options),
         exit_order: 2 * u8::from(hosts_store) + u8::from(registration.rank == 0),
         registration,
@@ -113,18 +115,18 @@ pub(super) fn meet(
         replaced: Vec::new(),
     };
     let (session, announcement) = member.lead_or_follow()?;
+    listener.note(MeetingPhase::Following);
     let is_formed = matches!(announcement.outcome, Outcome::Table { .. });
     let idle_limit = if is_formed { options.peer_timeout } else { FAILURE_LINGER };
     // The outcome is valid even if the store has closed since.
-    if let Err(error) =
-        member.leave(listener, session, &announcement, idle_limit.min(deadline.limit))
-    {
+    if let Err(error) = member.leave(session, &announcement, idle_limit.min(deadline.limit)) {
         log!(DEBUG, "could not clear up after the rendezvous: {error}");
     }
     Ok(announcement.outcome)
 }
 
 struct Member<'a> {
+    listener: &'a dyn Listener,
     keyspace: Keyspace<'a>,
     registration: Registration,
     exit_order: u8,
@@ -190,6 +192,7 @@ impl Member<'_> {
         let key = queue::push(&self.keyspace, session, &queued)?;
         let mut seen = Some(lease);
         let head = loop {
+            self.listener.note(MeetingPhase::Following);
             let slice = (*lease_timeout).min(self.deadline.left()).max(self.lease_timeout);
             if let Some(head) = self.keyspace.await_announcement(session, slice)? {
                 break head;
@@ -254,6 +257,10 @@ impl Member<'_> {
             }
             if renewal.has_passed() {
                 self.check_overrun()?;
+                let missing: Vec<_> = validator.missing().map(|rank| rank as usize).collect();
+                if !missing.is_empty() {
+                    self.listener.note(MeetingPhase::Leading(missing));
+                }
                 let next = LeaderLease { renewals: lease.renewals + 1, ..lease };
                 if self.keyspace.swap_lease(Some(lease), next)? != next {
                     return Ok(None);
@@ -279,7 +286,6 @@ impl Member<'_> {
 
     fn leave(
         &self,
-        listener: &dyn Listener,
         session: u128,
         announcement: &Announcement,
         idle_limit: Duration,
@@ -296,7 +302,7 @@ impl Member<'_> {
             let Outcome::Table { entries, .. } = &announcement.outcome else { return false };
             let entry = entries.get(rank).and_then(|bytes| Entry::decode(bytes).ok());
             let view = Position::new(Some(self.keyspace.store), None, false).store;
-            entry.is_some_and(|entry| listener.is_refused_by(&entry.into_info(view)))
+            entry.is_some_and(|entry| self.listener.is_refused_by(&entry.into_info(view)))
         };
         self.keyspace.leave_last(session, members, idle_limit, has_exited)
     }

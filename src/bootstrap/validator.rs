@@ -42,6 +42,11 @@ impl Validator {
         self.by_rank.len() as u64 >= self.size
     }
 
+    /// The ranks that someone expects, and that have not registered.
+    pub fn missing(&self) -> impl Iterator<Item = u64> {
+        (0..self.size).filter(|rank| !self.by_rank.contains_key(rank))
+    }
+
     pub fn has_conflict(&self) -> bool {
         self.conflict.is_some()
     }
@@ -58,10 +63,7 @@ impl Validator {
                     .map(|registration| registration.entry)
                     .collect(),
             },
-            None => {
-                let ranks = (0..self.size).filter(|rank| !self.by_rank.contains_key(rank));
-                Outcome::Missing { after, ranks: ranks.collect() }
-            }
+            None => Outcome::Missing { after, ranks: self.missing().collect() },
         }
     }
 

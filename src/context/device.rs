@@ -4,16 +4,19 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allfold_transport::address::{System, zones_to_dial};
 use allfold_transport::connect::{Config, Rdma};
-use allfold_transport::{Device, EndpointId, EndpointInfo, sys};
+use allfold_transport::progress::Core;
+use allfold_transport::{Device, EndpointId, EndpointInfo, log, sys};
 
 use crate::algorithm::Algorithm;
 use crate::bootstrap::{self, Listener};
-use crate::execute::{Executor, Locked};
+use crate::execute::{Executor, Locked, Recorder};
+use crate::status::MeetingPhase;
 use crate::{Error, Operation, Options, Result, Transport};
 
 /// How long a rendezvous waits for a host to refuse a connection.
@@ -30,9 +33,17 @@ pub struct TcpDevice(Arc<Lease>);
 /// Closes the endpoint when dropped. Requests may hold the endpoint for longer.
 struct Lease(Arc<Endpoint>);
 
+impl Lease {
+    /// Returns the peers that did not confirm our goodbye.
+    fn close(&self) -> Vec<EndpointInfo> {
+        drop(self.0.visit(|core| core.scheduler.take_recorder()));
+        self.0.device.close()
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.device.close();
+        self.close();
     }
 }
 
@@ -43,7 +54,7 @@ impl TcpDevice {
     /// # Errors
     ///
     /// [`Error::Setting`] for a value that cannot be used, and [`Error::System`] if a thread or a
-    /// descriptor cannot be had, or the TLS files cannot be read.
+    /// descriptor cannot be had, the TLS files cannot be read, or the trace cannot be written.
     pub fn new(options: &Options) -> Result<Self> {
         options.validate()?;
         options.log.inspect(|level| level.__start_printing());
@@ -62,7 +73,13 @@ impl TcpDevice {
             secret: options.secret.clone(),
             tls: options.tls.clone(),
         };
-        let device = Device::start(config, Executor::default())
+        let record = |directory: &PathBuf| {
+            let action = format!("write a trace to ALLFOLD_TRACE={}", directory.display());
+            Recorder::create(directory, config.host_id.clone(), options.job_id.clone())
+                .map_err(|error| Error::system(action, &error))
+        };
+        let recorder = options.trace.as_ref().map(record).transpose()?;
+        let device = Device::start(config, Executor::new(options.stall_warning, recorder))
             .map_err(|error| Error::system("start a device", &error))?;
         let endpoint = Endpoint {
             device,
@@ -70,7 +87,14 @@ impl TcpDevice {
             algorithm: options.forced_algorithm()?,
             options: options.clone(),
         };
-        Ok(Self(Arc::new(Lease(Arc::new(endpoint)))))
+        let endpoint = Arc::new(endpoint);
+        let weak = Arc::downgrade(&endpoint);
+        // A caller that gets no answer says so itself.
+        let answer = move |caller| drop(super::status::answer(&weak, &caller));
+        if let Err(error) = endpoint.device.serve_locally(answer) {
+            log!(INFO, "`allfold status` will not find this process: {error}");
+        }
+        Ok(Self(Arc::new(Lease(endpoint))))
     }
 
     pub(super) fn endpoint(&self) -> &Arc<Endpoint> {
@@ -79,7 +103,7 @@ impl TcpDevice {
 
     /// Drops this handle. If it was the last, returns the peers that did not confirm our goodbye.
     pub(super) fn release(self) -> Vec<EndpointInfo> {
-        Arc::into_inner(self.0).map(|lease| lease.0.device.close()).unwrap_or_default()
+        Arc::into_inner(self.0).map(|lease| lease.close()).unwrap_or_default()
     }
 }
 
@@ -101,6 +125,27 @@ impl Endpoint {
     pub fn lock(&self, operation: Operation) -> Result<Locked<'_>> {
         let Some(guard) = self.device.lock() else { return Err(Error::Forked { operation }) };
         Ok(guard.into())
+    }
+
+    /// Runs `work` under the lock, and no user's code after it. `None` in a forked child.
+    pub fn visit<T>(&self, work: impl FnOnce(&mut Core<Executor>) -> T) -> Option<T> {
+        self.device.visit(work)
+    }
+
+    /// Runs a rendezvous, so that `allfold status` shows it and a long one is warned of.
+    pub fn meet<T>(&self, place: (usize, usize), rendezvous: impl FnOnce() -> T) -> T {
+        struct End<'a>(&'a Endpoint);
+
+        impl Drop for End<'_> {
+            fn drop(&mut self) {
+                self.0.visit(|core| core.scheduler.meetings().end());
+            }
+        }
+
+        let warn_after = self.options.stall_warning;
+        self.visit(|core| core.scheduler.meetings().begin(place, warn_after, Instant::now()));
+        let _end = End(self);
+        rendezvous()
     }
 
     pub fn shares_memory(&self) -> bool {
@@ -126,6 +171,10 @@ impl Listener for Endpoint {
         let Some(rdma) = &self.rdma else { return Ok(None) };
         drop(self.lock(Operation::RENDEZVOUS)?);
         rdma.check(local).map(Some).map_err(|error| Error::system("use RDMA", &error))
+    }
+
+    fn note(&self, phase: MeetingPhase) {
+        self.visit(|core| core.scheduler.meetings().note(phase, Instant::now()));
     }
 
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool {

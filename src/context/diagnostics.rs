@@ -22,6 +22,10 @@ pub struct Traffic {
     /// Bytes of messages received from it.
     pub received: u64,
     /// Time that callers spent idle, waiting on it. Waits of a few microseconds go uncounted.
+    ///
+    /// It does not show which rank is slow: `allfold trace` does. Over links, a collective waits on the
+    /// rank that passes the data on, which is often just a neighbour of the slow one. On one host, it
+    /// counts the same time against every rank that has yet to arrive.
     pub waited: Duration,
     /// How often a connection to it has been made again after a reset.
     pub reconnections: u64,
@@ -97,8 +101,9 @@ impl Context {
         (0..self.size()).map(with).collect()
     }
 
-    /// This rank's unfinished collectives and the 64 or so before them, under each tag, oldest
-    /// first. They can be read after a failure, until the context is closed.
+    /// This rank's unfinished collectives and the 64 or so before them, under each of the 64 or so
+    /// tags that were used last, oldest first. They can be read after a failure, until the context is
+    /// closed.
     pub fn recent_calls(&self) -> Vec<CallRecord> {
         let Ok(locked) = self.member.lock(Operation::named("recent_calls")) else {
             return Vec::new();

@@ -17,6 +17,7 @@ pub(crate) mod recovery;
 mod request;
 mod scope;
 mod setup;
+pub(crate) mod status;
 mod window;
 
 use std::fmt;
@@ -135,6 +136,9 @@ impl Context {
     /// A handle on the same group whose collectives are ordered only among those under `tag`, so
     /// that threads with different tags can use the group at once. The default is 0. These tags have
     /// nothing to do with those of messages.
+    ///
+    /// A group must remember how many calls it has made under each tag. Consecutive tags with equal
+    /// counts share one entry of about 35 bytes, so a tag that counts up for ever costs no more.
     #[must_use]
     pub fn with_tag(&self, tag: u32) -> Self {
         Self { tag, ..self.clone() }

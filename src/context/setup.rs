@@ -27,7 +27,9 @@ impl Context {
     /// [`MissingSetting`](crate::Error::MissingSetting) if nothing says where to meet.
     pub fn from_options(options: &Options) -> Result<Self> {
         let device = TcpDevice::new(options)?;
-        let table = bootstrap::from_launcher(&**device.endpoint(), options)?;
+        let endpoint = &**device.endpoint();
+        let table = endpoint
+            .meet((options.rank, options.size), || bootstrap::from_launcher(endpoint, options))?;
         Self::from_table(device, table)
     }
 
@@ -64,10 +66,9 @@ impl Context {
         size: usize,
     ) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        Self::from_table(
-            device.clone(),
-            bootstrap::through_store(endpoint, store, rank, size, &endpoint.options)?,
-        )
+        let rendezvous =
+            || bootstrap::through_store(endpoint, store, rank, size, &endpoint.options);
+        Self::from_table(device.clone(), endpoint.meet((rank, size), rendezvous)?)
     }
 
     /// Meets the other ranks through the caller's own all-gather, such as MPI's, with no store.
@@ -85,9 +86,9 @@ impl Context {
         all_gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
     ) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        let table =
-            bootstrap::through_all_gather(endpoint, rank, size, &endpoint.options, all_gather)?;
-        Self::from_table(device.clone(), table)
+        let rendezvous =
+            || bootstrap::through_all_gather(endpoint, rank, size, &endpoint.options, all_gather);
+        Self::from_table(device.clone(), endpoint.meet((rank, size), rendezvous)?)
     }
 
     /// Waits in `store` until a running group admits this process with [`grow`](Self::grow).

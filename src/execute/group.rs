@@ -103,6 +103,10 @@ impl Groups {
         self.0[key.index()].group = None;
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.0.iter().filter_map(|entry| entry.group.as_deref())
+    }
+
     /// Counts a send, unless the group has too many.
     #[inline]
     pub fn begin_send(&mut self, key: GroupKey) -> Result<(), Error> {

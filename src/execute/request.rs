@@ -49,6 +49,8 @@ pub(super) enum State {
 pub(super) struct Waiting {
     pub kind: Kind,
     pub peers: Peers,
+    /// A message's tag, unless any will do.
+    pub tag: Option<u32>,
     pub transfer: Transfer,
 }
 
@@ -112,11 +114,15 @@ impl Requests {
         self.vacant.push(id.successor());
     }
 
-    pub fn unfinished_in(&self, group: GroupKey) -> Vec<(RequestId, Operation)> {
-        let requests = self.entries.iter().filter_map(|(id, entry)| Some((*id, entry.as_ref()?)));
-        requests
+    pub fn unfinished(&mut self) -> impl Iterator<Item = (RequestId, &mut Request)> {
+        let requests =
+            self.entries.iter_mut().filter_map(|(id, entry)| Some((*id, entry.as_mut()?)));
+        requests.filter(|(_, request)| !matches!(request.state, State::Finished(_)))
+    }
+
+    pub fn unfinished_in(&mut self, group: GroupKey) -> Vec<(RequestId, Operation)> {
+        self.unfinished()
             .filter(|(_, request)| request.group == group)
-            .filter(|(_, request)| !matches!(request.state, State::Finished(_)))
             .map(|(id, request)| (id, request.operation))
             .collect()
     }

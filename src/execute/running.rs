@@ -8,6 +8,7 @@ use super::id::RequestId;
 use super::signature::Signature;
 use super::slot::Site;
 use super::workspace::{Resume, Workspace, Workspaces};
+use crate::algorithm::Algorithm;
 use crate::reduce::Invocation;
 
 pub(super) struct Running {
@@ -34,6 +35,15 @@ impl Running {
 
     pub fn signature(&self) -> Signature {
         Signature::from_label(self.label).expect("this rank made the label")
+    }
+
+    pub fn label(&self) -> Label {
+        self.label
+    }
+
+    /// That of its latest stage.
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        self.workspace.as_ref()?.algorithm()
     }
 
     pub fn has_begun(&self) -> bool {

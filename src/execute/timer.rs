@@ -17,6 +17,8 @@ pub(super) struct Timer {
     has_expired: bool,
     /// Its key in [`Timers::scheduled`].
     scheduled: Option<Instant>,
+    /// When to warn of its stall, once some rank has warned of one like it.
+    pub next_warning: Option<Instant>,
 }
 
 /// What a timer wants done now. Each is true only once.
@@ -29,11 +31,22 @@ pub(super) struct Due {
 impl Timer {
     #[inline]
     pub fn new(limit: Duration) -> Self {
-        Self { limit, began: None, has_asked: false, has_expired: false, scheduled: None }
+        Self {
+            limit,
+            began: None,
+            has_asked: false,
+            has_expired: false,
+            scheduled: None,
+            next_warning: None,
+        }
     }
 
     pub fn limit(&self) -> Duration {
         self.limit
+    }
+
+    pub fn began(&self) -> Option<Instant> {
+        self.began
     }
 
     pub fn start(&mut self, now: Instant) {

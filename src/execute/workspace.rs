@@ -120,6 +120,12 @@ impl Workspace {
         self.segments = self.segments.end..self.segments.end + plan.segments;
     }
 
+    /// That of the latest stage.
+    #[inline]
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        self.stage.as_ref().map(|(_, _, plan)| plan.algorithm)
+    }
+
     pub fn poll_invocation(&mut self) -> Option<(usize, Invocation)> {
         (0..).zip(&mut self.slots).find_map(|(index, slot)| Some((index, slot.poll_invocation()?)))
     }
@@ -217,6 +223,12 @@ impl Workspaces {
     #[inline]
     pub fn take(&mut self) -> Box<Workspace> {
         self.0.pop().unwrap_or_default()
+    }
+
+    /// That of a call that has just ended without waiting.
+    #[inline]
+    pub fn last_algorithm(&self) -> Option<Algorithm> {
+        self.0.last()?.algorithm()
     }
 
     /// The warmest, loaded with `uniform`, if that differs from its last stage only by its addresses.

@@ -72,6 +72,8 @@ impl Options {
             ("ALLFOLD_RECONNECT", Some(if self.reconnect { "on" } else { "off" }.to_owned())),
             ("ALLFOLD_ZERO_COPY", Some(keyword(&self.zero_copy))),
             ("ALLFOLD_LOG", self.log.map(|level| keyword(&level))),
+            ("ALLFOLD_STALL_WARNING", Some(time(self.stall_warning))),
+            ("ALLFOLD_TRACE", self.trace.as_deref().map(path)),
             ("ALLFOLD_NCCL_PATH", self.nccl_path.as_deref().map(path)),
         ]
     }

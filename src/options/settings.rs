@@ -75,6 +75,11 @@ pub struct Options {
     /// `ALLFOLD_LOG`: prints allfold's events of this level and above to standard error, unless the
     /// program has a `tracing` subscriber, which then gets them.
     pub log: Option<LogLevel>,
+    /// `ALLFOLD_STALL_WARNING`: how long a call or a rendezvous waits before a warning is logged that
+    /// names the late ranks. The default is 60 seconds, and [`Duration::MAX`] is never.
+    pub stall_warning: Duration,
+    /// `ALLFOLD_TRACE`: the directory in which to record every call, for `allfold trace`.
+    pub trace: Option<PathBuf>,
     /// `ALLFOLD_NCCL_PATH`: NCCL's library, or its directory. The default is the `libnccl.so.2` that
     /// the system's loader finds. Only the feature `nccl` reads it.
     pub nccl_path: Option<PathBuf>,
@@ -123,6 +128,8 @@ impl Default for Options {
             zero_copy: ZeroCopy::Auto,
             reconnect: true,
             log: None,
+            stall_warning: Duration::from_secs(60),
+            trace: None,
             nccl_path: None,
             error_file: None,
             launch: Launch::default(),
@@ -180,6 +187,9 @@ impl Options {
                 .parse("ALLFOLD_RECONNECT", parse_switch)?
                 .unwrap_or(default.reconnect),
             log: variables.parse("ALLFOLD_LOG", LogLevel::parse)?.flatten(),
+            stall_warning: (variables.parse("ALLFOLD_STALL_WARNING", parse_stall_warning)?)
+                .unwrap_or(default.stall_warning),
+            trace: variables.text("ALLFOLD_TRACE")?.map(PathBuf::from),
             nccl_path: variables.text("ALLFOLD_NCCL_PATH")?.map(PathBuf::from),
             error_file: variables.0("ALLFOLD_ERROR_FILE").map(PathBuf::from),
             launch,
@@ -215,6 +225,13 @@ fn parse_switch(text: &str) -> Result<bool, Expected> {
         "on" | "1" | "true" | "yes" => Ok(true),
         "off" | "0" | "false" | "no" => Ok(false),
         _ => Err("on or off"),
+    }
+}
+
+fn parse_stall_warning(text: &str) -> Result<Duration, Expected> {
+    match parse_switch(text) {
+        Ok(false) => Ok(Duration::MAX),
+        _ => text::parse_duration(text).or(Err("a time such as 60s or 5min, or never")),
     }
 }
 

@@ -92,6 +92,13 @@ fn variables_become_fields() {
 }
 
 #[test]
+fn the_stall_warning_is_turned_off_as_people_would_try_to() {
+    let read = |value| read(&format!("ALLFOLD_STALL_WARNING={value}")).unwrap().stall_warning;
+    assert_eq!(["never", " Off", "0", "none"].map(read), [Duration::MAX; 4]);
+    assert_eq!(["", "1", "2 min"].map(read), [60, 1, 120].map(Duration::from_secs));
+}
+
+#[test]
 fn an_algorithms_name_may_have_any_case_in_code_too() {
     let forced = |name: &str| {
         let options = Options { algorithm: Some(name.into()), ..Options::default() };
@@ -133,6 +140,8 @@ fn a_bad_value_is_named_with_its_variable() {
         ("ALLFOLD_ZERO_COPY", "maybe"),
         ("ALLFOLD_RECONNECT", "auto"),
         ("ALLFOLD_LOG", "loud"),
+        ("ALLFOLD_STALL_WARNING", "0s"),
+        ("ALLFOLD_STALL_WARNING", "on"),
     ] {
         let error = read(&format!("{name}={value}")).unwrap_err();
         assert!(
@@ -249,7 +258,8 @@ fn changed_settings_are_listed_as_one_would_type_them() {
         ALLFOLD_INTERFACE=eth0;ALLFOLD_ADVERTISE=c:2;\
         ALLFOLD_PORTS=3-4;ALLFOLD_TIMEOUT=none;ALLFOLD_PEER_TIMEOUT=1.5s;ALLFOLD_SECRET=key;\
         ALLFOLD_HOST_ID=h;ALLFOLD_PRECISION=bf16-wire;ALLFOLD_ALGORITHM=ring;ALLFOLD_STREAMS=2;\
-        ALLFOLD_RECONNECT=off;ALLFOLD_ZERO_COPY=on;ALLFOLD_LOG=warn;ALLFOLD_NCCL_PATH=n";
+        ALLFOLD_RECONNECT=off;ALLFOLD_ZERO_COPY=on;ALLFOLD_LOG=warn;\
+        ALLFOLD_STALL_WARNING=5s;ALLFOLD_TRACE=t;ALLFOLD_NCCL_PATH=n";
     let changed = read(variables).unwrap().__changed();
     let pairs: Vec<_> = changed.iter().map(|(name, value)| format!("{name}={value}")).collect();
     assert_eq!(pairs.join(";"), variables.replace("=key", "=***"));

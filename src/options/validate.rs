@@ -33,6 +33,9 @@ impl Options {
                 return Err(invalid(name, 0, "a time above zero, or none for no limit"));
             }
         }
+        if self.stall_warning.is_zero() {
+            return Err(invalid("ALLFOLD_STALL_WARNING", "0s", "a time above zero, or never"));
+        }
         for (name, id) in [("ALLFOLD_JOB_ID", &self.job_id), ("ALLFOLD_HOST_ID", &self.host_id)] {
             if let Some(id) = id.as_ref().filter(|id| id.len() > MAX_ID) {
                 return Err(invalid(name, id, format!("at most {MAX_ID} bytes")));

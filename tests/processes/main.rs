@@ -8,7 +8,9 @@ mod random;
 mod rank;
 mod recovery;
 mod rounds;
+mod stalls;
 mod sys;
+mod traces;
 mod windows;
 
 // They need signals and `fork`.

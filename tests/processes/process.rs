@@ -14,6 +14,17 @@ use crate::rank::{ENTRY, MARK, SCRIPT};
 /// Only a test that has already failed waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(25);
 
+pub const ALLFOLD: &str = env!("CARGO_BIN_EXE_allfold");
+
+/// The `allfold` program, under any emulator.
+pub fn allfold() -> Command {
+    let runner = env::var("TEST_CHILD_RUNNER").unwrap_or_default();
+    let mut words = runner.split_whitespace().chain([ALLFOLD]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
 /// The words that start a rank, which under an emulator are more than this program's.
 pub fn rank_words() -> Vec<OsString> {
     let runner = env::var("TEST_CHILD_RUNNER").unwrap_or_default();
@@ -90,6 +101,24 @@ impl Process {
         }
     }
 
+    /// The next line of any of these processes that `is_wanted`. None of them may answer meanwhile.
+    #[track_caller]
+    pub fn await_line(processes: &mut [Self], is_wanted: impl Fn(&str) -> bool) -> String {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            for process in &mut *processes {
+                if let Ok((_, line)) = process.lines.recv_timeout(Duration::from_millis(5)) {
+                    process.printed.push(line.clone());
+                    assert!(!line.contains(MARK), "{:#?}", process.printed);
+                    if is_wanted(&line) {
+                        return line;
+                    }
+                }
+            }
+        }
+        panic!("no such line in {:#?}", Vec::from_iter(processes.iter().map(|it| &it.printed)))
+    }
+
     pub fn hear(&mut self) -> Value {
         self.next_answer().unwrap_or_else(|| panic!("it ended after {:#?}", self.printed))
     }
@@ -120,6 +149,14 @@ impl Process {
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+
+    /// Kills it, and leaves its input open for its children.
+    #[allow(dead_code, reason = "only Linux has the tests that call it")]
+    pub fn kill_alone(&mut self) {
+        let input = self.child.stdin.take();
+        self.kill();
+        self.child.stdin = input;
     }
 
     /// Waits for a launcher to fail, with a last line that says `words`.

@@ -23,6 +23,7 @@ mod records;
 mod recovery;
 mod refusals;
 mod setup;
+mod status;
 mod support;
 mod user_code;
 mod window_errors;

@@ -214,6 +214,11 @@ typedef struct allfold_options allfold_options;
 // Where a callback leaves its value or, if it fails, a text that says why.
 typedef struct allfold_reply allfold_reply;
 
+// Facts about a group, as they were when it was made. It has a text for people, and the lists that
+// the function which made it names. All that it gives lasts until it is freed. Later releases may add
+// fields at the end of each kind of entry.
+typedef struct allfold_report allfold_report;
+
 // A call that has started. It advances whether or not anyone waits for it.
 typedef struct allfold_request allfold_request;
 
@@ -283,6 +288,81 @@ typedef int (*allfold_all_gather_fn)(void *user,
                                      void *output,
                                      size_t length,
                                      struct allfold_reply *reply);
+
+// A group as a whole.
+typedef struct allfold_group_status {
+    // Tells the group from others. It is the same on all its ranks.
+    uint64_t id;
+    // Why the group has ended, or null if it has not.
+    const char *failure;
+} allfold_group_status;
+
+// A call that some ranks have entered and not finished.
+typedef struct allfold_call_status {
+    // The function's name, as in "all_reduce".
+    const char *name;
+    // Its name and arguments, as in "all_reduce(1024 x f32, sum)".
+    const char *call;
+    // Which collective of its group and tag it is, from 1. Other calls have 0.
+    uint64_t sequence;
+    // The tag that a collective is numbered under, or a message's own.
+    uint32_t tag;
+    // The longest that a rank has been in it.
+    double waited_seconds;
+    // The ranks that are in it.
+    const int *waiting;
+    // How many they are.
+    size_t waiting_count;
+    // The ranks that it waits for: those that have not entered a collective, or another call's peers.
+    const int *late;
+    // How many they are.
+    size_t late_count;
+} allfold_call_status;
+
+// What one rank is doing.
+typedef struct allfold_rank_status {
+    // Its host's name.
+    const char *host;
+    // Its process id there.
+    uint32_t pid;
+    // "answering"; "silent" if it is stopped, cut off or dead; "left" if it has closed the group; or
+    // "unknown" if the question may not have reached it.
+    const char *state;
+    // What it is doing or last did, in words that follow its name.
+    const char *activity;
+} allfold_rank_status;
+
+// What has passed between this process and one rank, in all their groups.
+typedef struct allfold_traffic {
+    // That rank's host.
+    const char *host;
+    // Its process id there.
+    uint32_t pid;
+    // "shm", "tcp", "tls", "rdma", "local", or "" if there is no link.
+    const char *link;
+    // Bytes of messages sent to it.
+    uint64_t sent;
+    // Bytes of messages received from it.
+    uint64_t received;
+    // Time spent idle, waiting on it. It may only have been passing on a slow rank's data.
+    double waited_seconds;
+    // How often a connection to it has been made again after a reset.
+    uint64_t reconnections;
+} allfold_traffic;
+
+// One of this rank's last few collectives.
+typedef struct allfold_call_record {
+    // The function's name, as in "all_reduce".
+    const char *name;
+    // Its name and arguments, as in "all_reduce(1024 x f32, sum)".
+    const char *call;
+    // Which collective of its group and tag it is, from 1.
+    uint64_t sequence;
+    // The tag that it is numbered under.
+    uint32_t tag;
+    // Whether this rank has done its part, or refused the call.
+    bool finished;
+} allfold_call_record;
 
 // Which messages a call takes. It gets the oldest that passes. A null filter passes every message.
 typedef struct allfold_filter {
@@ -725,6 +805,49 @@ const void *allfold_bytes_get(const struct allfold_bytes *bytes, size_t index, s
 
 // Frees the bytes. Null is ignored.
 void allfold_bytes_free(struct allfold_bytes *bytes);
+
+// Asks every rank what it is doing. The report has the text of `allfold status`, the group, the calls
+// in progress with the longest wait first, and every rank. It is not a collective: any thread may call
+// it while others wait. It takes a few round trips, or 1.2 s if some rank does not answer.
+allfold_status allfold_report_status(const struct allfold_context *context,
+                                     struct allfold_report **out);
+
+// A report of the traffic with every rank.
+allfold_status allfold_report_traffic(const struct allfold_context *context,
+                                      struct allfold_report **out);
+
+// A report with a record of each of this rank's unfinished collectives, and of the 64 or so before
+// them under each recent tag, oldest first. They can be read after a failure.
+allfold_status allfold_report_recent_calls(const struct allfold_context *context,
+                                           struct allfold_report **out);
+
+// A report whose text says what this rank has detected and chosen, and why.
+allfold_status allfold_report_explanation(const struct allfold_context *context,
+                                          struct allfold_report **out);
+
+// The report for people to read, which may change between releases. Null only if this fails.
+const char *allfold_report_text(const struct allfold_report *report);
+
+// The group of a status. This and the next four give null if the report has no such entry.
+const struct allfold_group_status *allfold_report_group(const struct allfold_report *report);
+
+// One of the calls of a status, from index 0.
+const struct allfold_call_status *allfold_report_call(const struct allfold_report *report,
+                                                      size_t index);
+
+// One of the ranks of a status.
+const struct allfold_rank_status *allfold_report_rank(const struct allfold_report *report,
+                                                      int rank);
+
+// The traffic with one rank.
+const struct allfold_traffic *allfold_report_peer(const struct allfold_report *report, int rank);
+
+// One of the recent calls, from index 0.
+const struct allfold_call_record *allfold_report_record(const struct allfold_report *report,
+                                                        size_t index);
+
+// Frees the report. Null is ignored.
+void allfold_report_free(struct allfold_report *report);
 
 // Sends `data` to rank `to`, which may be this one. Messages from one rank under one `tag` arrive
 // in order. A send of over 64 KiB may wait for its receive.

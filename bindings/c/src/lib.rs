@@ -27,6 +27,7 @@ mod reductions;
 mod movement;
 
 mod bytes;
+mod diagnostics;
 mod messages;
 
 mod matching;

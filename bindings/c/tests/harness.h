@@ -38,6 +38,7 @@ void in_group(void (*test)(allfold_context *, int rank));
 void check_usable(allfold_context *context, int rank);
 
 void test_collectives(void);
+void test_diagnostics(void);
 void test_groups(void);
 void test_messages(void);
 void test_precision(void);

@@ -8,6 +8,7 @@ int main(void) {
     test_messages();
     test_refusals();
     test_groups();
+    test_diagnostics();
     test_windows();
     return 0;
 }

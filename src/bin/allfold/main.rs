@@ -6,8 +6,10 @@ mod launch;
 mod mpi;
 mod output;
 mod run;
+mod status;
 mod store;
 mod sys;
+mod trace;
 
 use std::ffi::OsString;
 use std::io;
@@ -33,6 +35,10 @@ enum Command {
     Store(store::Arguments),
     /// Says what each rank chose and why, and tries every pair of ranks
     Doctor(doctor::Arguments),
+    /// Says what this user's jobs on this host are waiting for, and which ranks are late
+    Status(status::Arguments),
+    /// Says where a job's time went, from the files that ALLFOLD_TRACE made
+    Trace(trace::Arguments),
 }
 
 /// The words that started this process.
@@ -69,6 +75,8 @@ pub fn run(itself: Option<Vec<OsString>>, arguments: Vec<OsString>) -> Status {
         Command::Bench(arguments) => bench::main(&arguments, invocation),
         Command::Store(arguments) => store::main(&arguments),
         Command::Doctor(arguments) => doctor::main(&arguments, invocation),
+        Command::Status(arguments) => status::main(&arguments),
+        Command::Trace(arguments) => trace::main(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         output::warn(error);

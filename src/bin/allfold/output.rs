@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Mutex;
 
+pub use allfold::__status::list;
+
 use crate::Result;
 
 #[derive(Clone, Copy)]
@@ -36,14 +38,4 @@ pub fn print(text: impl Display) -> Result<bool> {
 pub fn warn(text: impl Display) {
     // There is nowhere left to report a failure.
     let _ = Stream::Error.write(format!("allfold: {text}\n").as_bytes());
-}
-
-/// Reads as `rank 1` or `ranks 0-3, 7`. The numbers must be in order.
-pub fn list(noun: &str, numbers: &[usize]) -> String {
-    let run = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let runs: Vec<_> = numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect();
-    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, runs.join(", "))
 }

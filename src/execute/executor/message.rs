@@ -11,7 +11,9 @@ use crate::execute::call::{Outgoing, Target, Terms, unbound};
 use crate::execute::filter::Filter;
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
+use crate::execute::reporter::Begun;
 use crate::execute::request::{Kind, Peers, Received, Request, State, Waiting};
+use crate::execute::subject::Exchange;
 use crate::{DType, Error, Operation, Tensor};
 
 impl Executor {
@@ -22,6 +24,7 @@ impl Executor {
         Outgoing { tensor, to, tag, is_synchronous }: Outgoing<'static>,
     ) -> Option<RequestId> {
         let (key, operation) = (terms.key, Operation::named("send"));
+        self.reporter.note(key, Begun::Exchange(Exchange::new(operation.name, &[to], Some(tag))));
         let checked = self.check_message(engine, terms, operation, (tensor, &[to]));
         if let Err(error) = checked.and_then(|()| self.groups.begin_send(key)) {
             return Some(self.refuse(terms, operation, error));
@@ -36,8 +39,12 @@ impl Executor {
         // SAFETY: the promise of `begin_call`.
         let transfer = engine.send(owner, to, envelope, unsafe { unbound(tensor) }, purpose);
         let (kind, peers) = (Kind::Send, Peers::One([to]));
-        let state =
-            State::Transfer(Waiting { kind, peers, transfer: transfer.unwrap_or(Transfer::ENDED) });
+        let state = State::Transfer(Waiting {
+            kind,
+            peers,
+            tag: Some(tag),
+            transfer: transfer.unwrap_or(Transfer::ENDED),
+        });
         if transfer.is_none() {
             self.end_call(key, state);
             return None;
@@ -64,6 +71,8 @@ impl Executor {
         };
         let peers =
             sources.unwrap_or_else(|| Peers::Any((0..self.groups[terms.key].size()).collect()));
+        let exchange = Exchange::new(operation.name, peers.ranks(), tag);
+        self.reporter.note(terms.key, Begun::Exchange(exchange));
         if let Err(error) = self.check_message(engine, terms, operation, (tensor, peers.ranks())) {
             return self.refuse(terms, operation, error);
         }
@@ -74,7 +83,7 @@ impl Executor {
             (self.address(terms, tag), Wanted { mode, fails_on_loss });
         let transfer = engine.receive(owner, peers.ranks(), envelope, (sink, wanted));
         let kind = Kind::Receive { dtype, capacity };
-        self.track(terms, operation, State::Transfer(Waiting { kind, peers, transfer }))
+        self.track(terms, operation, State::Transfer(Waiting { kind, peers, tag, transfer }))
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ mod access;
 mod callback;
 mod collective;
 mod message;
+mod observe;
 mod request;
 
 use std::collections::BTreeMap;
@@ -16,10 +17,14 @@ use allfold_transport::progress::Scheduler;
 use self::callback::{Callback, Callbacks, Returned};
 use super::group::{Group, Groups};
 use super::id::RequestId;
+use super::recorder::Recorder;
+use super::reporter::Reporter;
 use super::request::{Received, Request, Requests, State};
+use super::stalls::Stalls;
 use super::timer::{Due, Timers};
 use super::workspace::{Resume, Workspaces};
 use crate::Error;
+use crate::status::Meetings;
 
 /// The requests of one device, and the memory that they work in.
 #[derive(Default)]
@@ -34,23 +39,36 @@ pub(crate) struct Executor {
     workspaces: Workspaces,
     timers: Timers,
     callbacks: Callbacks,
+    /// Present if the device keeps a trace.
+    recorder: Option<Box<Recorder>>,
+    reporter: Reporter,
+    stalls: Stalls,
+    meetings: Meetings,
 }
 
 impl Executor {
     pub fn join(&mut self, engine: &mut Engine, group: Arc<Group>) -> GroupKey {
         let key = engine.join(group.id, group.rank, &group.endpoints);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.handle_join(&group);
+        }
         self.groups.insert(key, group);
         key
     }
 
     /// Ends the group's unfinished requests, and forgets it.
     pub fn leave(&mut self, engine: &mut Engine, key: GroupKey) {
-        // First, because the engine copies half-written frames out of the requests' scratch.
+        self.reporter.settle(engine, &self.groups);
+        self.stalls.handle_leave(key);
+        // Before the requests end, because the engine copies half-written frames out of their scratch.
         engine.release(key);
         self.end_requests(key, |_, operation| Error::Closed { operation });
         // A shrink has no request, yet its caller must look again.
         self.has_news = true;
         self.groups.remove(key);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.flush();
+        }
     }
 
     /// For a request that may not be driven at once.
@@ -127,7 +145,7 @@ impl Scheduler for Executor {
         while let Some(id) = self.timers.poll(now) {
             self.run_timer(engine, id, now);
         }
-        self.timers.next()
+        self.timers.next().into_iter().chain(self.observe(engine, now)).min()
     }
 
     #[inline]

@@ -28,7 +28,20 @@ impl Executor {
         call: Call<'_>,
     ) -> Option<RequestId> {
         // SAFETY: the caller's promise. A finished request holds no buffer.
-        let mut call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
+        let call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
+        match self.recorder {
+            None => self.start(engine, terms, call),
+            Some(_) => self.start_recorded(engine, terms, call),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn start(
+        &mut self,
+        engine: &mut Engine,
+        terms: Terms,
+        mut call: Call<'static>,
+    ) -> Option<RequestId> {
         if let Call::Uniform(uniform) = &mut call
             && let Some(running) = self.repeat(engine, terms, uniform)
         {
@@ -88,6 +101,9 @@ impl Executor {
         let Some(outcome) = self.callbacks.postpone(id, outcome) else { return };
         let Some(request) = self.requests.get(id) else { return };
         self.timers.remove(id, &mut request.timer);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.handle_finish(id, &request.state, &outcome);
+        }
         if let Some(waker) = request.waker.take() {
             self.callbacks.wake(waker);
         }

@@ -10,3 +10,4 @@ mod links;
 mod nodes;
 mod outages;
 mod slurm;
+mod status;

@@ -82,6 +82,14 @@ impl Rank {
     }
 
     fn carry_out(&mut self, order: &str) -> Result<Value> {
+        // `repeat COUNT MILLISECONDS ORDER` sleeps before each time.
+        if let ["repeat", count, pause, order] = order.splitn(4, ' ').collect::<Vec<_>>()[..] {
+            for _ in 0..count.parse().unwrap() {
+                thread::sleep(Duration::from_millis(pause.parse().unwrap()));
+                self.carry_out(order)?;
+            }
+            return Ok(Value::Null);
+        }
         let mut words = order.split(' ');
         let verb = words.next().unwrap();
         let numbers: Vec<usize> = words.map(|word| word.parse().unwrap()).collect();

@@ -1,6 +1,9 @@
 //! What `/proc` says of a process, and a sandbox.
 
 use std::fs;
+use std::io::Read;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -51,6 +54,18 @@ pub fn processor_time(process: &Process) -> Duration {
     let statistics = entries(process, "task").map(|it| fs::read_to_string(it.join("schedstat")));
     let time = |text: String| text.split(' ').next().unwrap().parse::<u64>().unwrap();
     Duration::from_nanos(statistics.flatten().map(time).sum())
+}
+
+/// Whether each socket of `allfold status` in this network namespace says anything.
+pub fn call_local_sockets() -> Vec<bool> {
+    let table = fs::read_to_string("/proc/net/unix").unwrap();
+    let names: std::collections::BTreeSet<_> =
+        table.lines().filter_map(|line| Some(line.split_once(" @allfold-status-")?.1)).collect();
+    let speaks = |name| {
+        let address = SocketAddr::from_abstract_name(format!("allfold-status-{name}")).unwrap();
+        UnixStream::connect_addr(&address).unwrap().read(&mut [0]).unwrap() == 1
+    };
+    names.into_iter().map(speaks).collect()
 }
 
 /// From now on that system call kills this process, as it does in some sandboxes.

@@ -44,6 +44,10 @@ pub fn carry_out(verb: &str, numbers: &[usize], context: &mut Option<Context>) -
         ("forbid_reading_processes", []) => {
             super::linux::kill_on_system_call(libc::SYS_process_vm_readv)
         }
+        #[cfg(target_os = "linux")]
+        ("call_local_sockets", []) => return super::linux::call_local_sockets().into(),
+        // SAFETY: it takes no pointer.
+        ("become_user", &[user]) => assert_eq!(unsafe { libc::setuid(user as _) }, 0),
         ("waste_descriptors", []) => {
             while File::open("/dev/null").map(File::into_raw_fd).is_ok() {}
         }

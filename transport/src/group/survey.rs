@@ -21,8 +21,14 @@ const KEEP: Duration = Duration::from_secs(2);
 /// The most surveys that other ranks can have this one take part in at once.
 const MAX_SURVEYS: usize = 4096;
 
-/// Each answer by its rank. That of a rank which has yet to join the group is empty.
-pub type Answers = BTreeMap<usize, Vec<u8>>;
+/// What a survey has found.
+#[derive(Debug, Default)]
+pub struct Answers {
+    /// That of a rank which has yet to join the group is empty.
+    pub by_rank: BTreeMap<usize, Vec<u8>>,
+    /// A rank from here on that has not answered may never have got the query.
+    pub asked_below: usize,
+}
 
 /// A survey that waits for this rank's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +61,7 @@ pub(crate) struct Surveys {
 struct Led {
     stall: Option<Stall>,
     began: Instant,
-    has_asked_directly: bool,
+    asked_directly: Option<Instant>,
     answers: Answers,
 }
 
@@ -104,7 +110,7 @@ impl Surveys {
     ) -> SurveyId {
         self.serial += 1;
         let survey = SurveyId { leader: seat.rank, serial: self.serial };
-        let led = Led { stall, began: now, has_asked_directly: false, answers: Answers::new() };
+        let led = Led { stall, began: now, asked_directly: None, answers: Answers::default() };
         self.led.insert((seat.group, survey), led);
         self.questions.push_back(Question { group: seat.group, stall, survey });
         self.spread(seat, survey, stall, out);
@@ -126,12 +132,16 @@ impl Surveys {
             self.led.remove(&(group, survey));
         }
         let Some(led) = self.led.get_mut(&(group, survey)) else { return Poll::Ready(None) };
-        let silent = (0..size).filter(|rank| !led.answers.contains_key(rank) && !is_lost(*rank));
+        let silent = (0..size).filter(|it| !led.answers.by_rank.contains_key(it) && !is_lost(*it));
         let silent: Vec<_> = silent.take(MAX_ASKED_DIRECTLY).collect();
-        if silent.is_empty() || led.began + SURVEY_LIMIT <= now {
+        // A leader that was itself held up must still give the direct queries time.
+        let is_over =
+            led.asked_directly.is_some_and(|at| at + (SURVEY_LIMIT - ASK_DIRECTLY) <= now);
+        if silent.is_empty() || is_over {
             return Poll::Ready(self.led.remove(&(group, survey)).map(|led| led.answers));
-        } else if led.began + ASK_DIRECTLY <= now && !led.has_asked_directly {
-            led.has_asked_directly = true;
+        } else if led.began + ASK_DIRECTLY <= now && led.asked_directly.is_none() {
+            led.asked_directly = Some(now);
+            led.answers.asked_below = silent.get(MAX_ASKED_DIRECTLY - 1).map_or(size, |it| it + 1);
             tell(group, silent, Control::StatusQuery { survey, stall }, out);
         }
         Poll::Pending
@@ -171,7 +181,7 @@ impl Surveys {
         out: &mut Outputs,
     ) {
         if let Some(led) = self.led.get_mut(&(group, survey)) {
-            led.answers.insert(rank, answer);
+            led.answers.by_rank.insert(rank, answer);
         } else if let Some(joined) = self.joined.get_mut(&(group, survey))
             && joined.passed_on.insert(rank)
         {
@@ -266,7 +276,7 @@ mod tests {
         fn poll(&mut self, survey: SurveyId, now: Instant) -> Poll<Option<Vec<usize>>> {
             self.settle();
             let (seat, (surveys, out)) = (self.seat(survey.leader), &mut self.ranks[survey.leader]);
-            let ranks = |answers: Answers| {
+            let ranks = |Answers { by_rank: answers, .. }| {
                 assert!(answers.iter().all(|(&rank, answer)| *answer == [rank as u8]));
                 answers.into_keys().collect()
             };
@@ -282,6 +292,16 @@ mod tests {
         assert_eq!(world.poll(survey, now + ASK_DIRECTLY), Poll::Pending);
         let running = (0..32).filter(|rank| !around_9.contains(rank)).collect();
         assert_eq!(world.poll(survey, now + SURVEY_LIMIT), Poll::Ready(Some(running)));
+    }
+
+    #[test]
+    fn a_rank_that_was_not_asked_is_told_from_one_that_is_silent() {
+        let (mut world, now) = (World::new(300, &Vec::from_iter(1..300)), Instant::now());
+        let (survey, seat) = (world.begin(0, None, now), world.seat(0));
+        assert_eq!(world.poll(survey, now + ASK_DIRECTLY), Poll::Pending);
+        let (surveys, out) = &mut world.ranks[0];
+        let answers = surveys.poll(seat, survey, now + SURVEY_LIMIT, |_| false, out);
+        assert!(matches!(answers, Poll::Ready(Some(Answers { asked_below: 257, .. }))));
     }
 
     #[test]

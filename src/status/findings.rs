@@ -1,0 +1,136 @@
+//! Turns the ranks' answers into a group's status, or into a warning of a stall.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use allfold_transport::engine::CallId;
+
+use super::report::{Activity, Report};
+use super::words::{Printable, list};
+use super::{CallStatus, GroupStatus, RankState, RankStatus};
+use crate::Peer;
+
+/// The most ranks whose hosts and processes a warning names.
+const MAX_NAMED: usize = 3;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Report(Report),
+    NotJoined,
+    /// It has none, for a reason that follows its name.
+    Absent(RankState, String),
+}
+
+impl Answer {
+    fn state(&self) -> RankState {
+        if let Self::Absent(state, _) = self { *state } else { RankState::Answering }
+    }
+}
+
+/// The outcome of one survey.
+#[derive(Debug)]
+pub(crate) struct Findings {
+    pub group: u64,
+    /// By rank.
+    pub answers: Vec<(Peer, Answer)>,
+    pub failure: Option<String>,
+}
+
+impl Findings {
+    pub fn status(&self) -> GroupStatus {
+        let mut calls = BTreeMap::new();
+        for (rank, report) in self.reports() {
+            for activity in report.unfinished.iter().filter(|it| it.group == self.group) {
+                let key = (activity.sequence, activity.tag, &activity.call);
+                let call = calls.entry(key).or_insert_with(|| self.call(activity));
+                call.waited = call.waited.max(activity.age);
+                if call.waiting.last() != Some(&rank) {
+                    call.waiting.push(rank);
+                }
+            }
+        }
+        let mut calls: Vec<_> = calls.into_values().collect();
+        calls.sort_by_key(|call| Reverse(call.waited));
+        let rank = |(peer, answer): &(Peer, Answer)| RankStatus {
+            peer: peer.clone(),
+            state: answer.state(),
+            activity: self.words(peer.rank),
+        };
+        let ranks = self.answers.iter().map(rank).collect();
+        GroupStatus { id: self.group, calls, ranks, failure: self.failure.clone() }
+    }
+
+    /// The warning for the call in which rank `me` has `waited`.
+    pub fn warning(&self, me: usize, activity: &Activity, waited: Duration) -> String {
+        let call = CallStatus { waiting: vec![me], ..self.call(activity) };
+        let is_silent = |&rank: &usize| self.answers[rank].1.state() == RankState::Silent;
+        let silent: Vec<_> = (0..self.answers.len()).filter(is_silent).collect();
+        let obstacle = call.obstacle(&silent, |ranks| self.name(ranks));
+        let mut text = format!("{} has waited {waited:?}: {obstacle}", call.title());
+        if let Some(&late) = call.late.first() {
+            text += &format!(". Rank {late} {}", self.words(late));
+            if let Some(cause) = self.last_in_chain(me, late) {
+                let peer = &self.answers[cause].0;
+                text += &format!(". The waits lead to {peer}, which {}", self.words(cause));
+            }
+        }
+        Printable(&text).to_string()
+    }
+
+    fn reports(&self) -> impl Iterator<Item = (usize, &Report)> {
+        self.answers.iter().filter_map(|(peer, answer)| match answer {
+            Answer::Report(report) => Some((peer.rank, report)),
+            _ => None,
+        })
+    }
+
+    /// A call in this group, with nobody in it yet.
+    fn call(&self, activity: &Activity) -> CallStatus {
+        let Activity { name, call, tag, sequence, age, .. } = activity.clone();
+        let (waiting, late) = (Vec::new(), self.late_for(activity));
+        CallStatus { name, sequence, tag, call, waited: age, waiting, late }
+    }
+
+    fn late_for(&self, activity: &Activity) -> Vec<usize> {
+        let Some(sequence) = activity.sequence else {
+            let peers = activity.peers.iter().copied();
+            return peers.filter(|&rank| rank < self.answers.len()).collect();
+        };
+        let is_late = |(_, answer): &&(Peer, Answer)| match answer {
+            Answer::Report(report) => report.is_late_for(CallId { tag: activity.tag, sequence }),
+            Answer::NotJoined => true,
+            Answer::Absent(..) => false,
+        };
+        self.answers.iter().filter(is_late).map(|(peer, _)| peer.rank).collect()
+    }
+
+    /// Follows ranks that each wait for a message of the next, from `first` to one that does not or
+    /// that closes a circle.
+    fn last_in_chain(&self, me: usize, first: usize) -> Option<usize> {
+        let mut seen = BTreeSet::from([me, first]);
+        let next = |&rank: &usize| {
+            let Answer::Report(report) = &self.answers[rank].1 else { return None };
+            let current = report.current().filter(|it| it.group == self.group)?;
+            let is_new = |&&next: &&usize| next < self.answers.len() && seen.insert(next);
+            current.peers.first().filter(is_new).copied()
+        };
+        std::iter::successors(Some(first), next).skip(1).last()
+    }
+
+    fn words(&self, rank: usize) -> String {
+        match &self.answers[rank].1 {
+            Answer::Report(report) => report.words(self.group),
+            Answer::NotJoined => "has not made this group yet".to_owned(),
+            Answer::Absent(_, reason) => reason.clone(),
+        }
+    }
+
+    fn name(&self, ranks: &[usize]) -> String {
+        if ranks.len() > MAX_NAMED {
+            return list("rank", ranks);
+        }
+        let peers: Vec<_> = ranks.iter().map(|&rank| self.answers[rank].0.to_string()).collect();
+        peers.join(" and ")
+    }
+}
