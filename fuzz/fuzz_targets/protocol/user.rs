@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allfold_transport::engine::{
-    self, CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot,
+    self, CallId, Engine, Envelope, Event, GroupKey, Label, Owner, Slot, Stall, SurveyId,
 };
 use allfold_transport::{EndpointId, EndpointInfo, Fold, Loss, Sink, UnboundBuffer};
 
@@ -15,7 +15,7 @@ use crate::script::Script;
 pub const RETURNED: u8 = 0xEE;
 const MARGIN: usize = 16;
 /// How many choices the user has in each group.
-const ACTS: usize = 20;
+const ACTS: usize = 21;
 /// This rank is 1. Ranks 0 and 2 are linked, and 3 can only fail to be.
 pub const SIZE: usize = 4;
 
@@ -43,6 +43,8 @@ pub struct User {
     groups_made: u64,
     /// By token.
     transfers: Vec<Transfer>,
+    /// Those that are not over, each with its group's id.
+    surveys: Vec<(u64, SurveyId)>,
     now: Instant,
 }
 
@@ -63,8 +65,8 @@ impl User {
         let endpoints: Vec<_> = (0..SIZE as u128).map(info).collect();
         let (engine, groups, transfers) =
             (Engine::new(endpoints[1].clone(), 64 << 10), Vec::new(), Vec::new());
-        let mut user =
-            Self { engine, endpoints, groups, groups_made: 0, transfers, now: Instant::now() };
+        let (surveys, now) = (Vec::new(), Instant::now());
+        let mut user = Self { engine, endpoints, groups, groups_made: 0, transfers, surveys, now };
         user.join();
         let mut connect = |peer, zero_copy_from, attach: fn(&mut Engine, _, _)| {
             let id = user.engine.link_id(EndpointId(peer)).expect("it is a member");
@@ -121,6 +123,11 @@ impl User {
             13 => engine.agree(key, 0, &[], second, self.now),
             14 => engine.handle_dial_failure(EndpointId(3), Loss::Left),
             15..19 => self.access(id, key, script),
+            19 => {
+                let stall = Stall { call: Some(call(script)), waited: second };
+                let stall = (script.below(2) == 0).then_some(stall);
+                self.surveys.push((id, engine.begin_survey(key, stall, self.now)));
+            }
             _ => {
                 engine.release(key);
                 self.groups.remove(choice / ACTS);
@@ -212,7 +219,21 @@ impl User {
             .for_each(Transfer::end);
     }
 
+    fn serve_surveys(&mut self) {
+        while let Some(question) = self.engine.poll_question() {
+            self.engine.answer(question, vec![1]);
+        }
+        self.surveys.retain(|&(id, survey)| {
+            let Some(key) = self.engine.group_key(id) else { return false };
+            let check = |answers: Option<engine::Answers>| {
+                assert!(answers.unwrap_or_default().by_rank.keys().all(|&rank| rank < SIZE));
+            };
+            self.engine.poll_survey(key, survey, self.now).map(check).is_pending()
+        });
+    }
+
     pub fn take_events(&mut self) {
+        self.serve_surveys();
         while let Some(event) = self.engine.poll_event() {
             match event {
                 Event::Finished { token, rank, len } | Event::Received { token, rank, len, .. } => {
