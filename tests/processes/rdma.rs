@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -127,6 +128,28 @@ fn ports_that_do_not_reach_each_other_are_named() {
         "{errors}"
     );
     println!("{errors}");
+    job.finish();
+}
+
+#[test]
+#[ignore = "needs the machine of .ci/rdma"]
+fn a_link_that_is_first_needed_while_its_port_is_down_waits_for_that_port() {
+    let set = |state| {
+        assert!(
+            Command::new("ip").args(["link", "set", "rdma0", state]).status().unwrap().success()
+        )
+    };
+    let venue = Venue::stand_alone();
+    let mut job = start(2, &venue, PLAINLY);
+    job.ask("connect");
+    let carried = || counter("infiniband/rxe0/ports/1/hw_counters/rcvd_pkts");
+    let before = carried();
+    set("down");
+    job.tell("barrier");
+    std::thread::sleep(Duration::from_secs(3));
+    set("up");
+    job.ranks.iter_mut().for_each(|rank| drop(rank.hear_success()));
+    assert!(carried() > before);
     job.finish();
 }
 

@@ -118,7 +118,8 @@ impl<S: Scheduler> Device<S> {
         });
         let patience = if std::thread::panicking() { FINAL_NOTICES } else { self.peer_timeout };
         core.wait_until(began.checked_add(patience), |core| {
-            core.engine.unconfirmed().next().is_none().then_some(())
+            let is_confirmed = core.engine.unconfirmed().next().is_none();
+            (is_confirmed && !core.engine.is_draining()).then_some(())
         });
         let unconfirmed = core.engine.unconfirmed().cloned().collect();
         core.dial = None;

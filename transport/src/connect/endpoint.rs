@@ -77,7 +77,9 @@ impl Endpoint {
         local: Option<IpAddr>,
     ) -> io::Result<Option<RdmaEnd>> {
         let rdma = self.config.rdma.as_ref().filter(|_| self.config.host_id != peer.host_id);
-        rdma.map(|rdma| rdma.open_end(local, self.config.peer_timeout)).transpose()
+        let (handler, id) = (self.handler.clone(), peer.id);
+        let wake = move || handler.wake(id);
+        rdma.map(|rdma| rdma.open_end(local, self.config.peer_timeout, wake)).transpose()
     }
 
     pub fn may_share_memory_with(&self, peer: &EndpointInfo) -> bool {

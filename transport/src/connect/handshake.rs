@@ -229,10 +229,5 @@ mod tests {
             "RingsHandle { memory: ShmHandle { place: Place { name: 1, pid: 2, descriptor: 3 }, \
              nonce: 4 }, bulk: 5 }",
         );
-        assert_golden::<crate::sys::rdma::QueueAddress>(
-            "02 03000000000000000000000000000000 0400 05 01 06000000 07000000 0800000000000000 09000000",
-            "QueueAddress { fabric: RoceV2Ipv4, gid: 3, lid: 4, mtu: 5, is_global: 1, number: 6, \
-             first_packet: 7, ring: 8, key: 9 }",
-        );
     }
 }

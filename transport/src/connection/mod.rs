@@ -318,6 +318,11 @@ impl Connection {
         self.owes_delivery && self.link.is_some() && !self.is_in_memory
     }
 
+    /// Whether dropping the link, or exiting, would destroy frames that have been written.
+    pub fn is_draining(&mut self) -> bool {
+        self.link.as_mut().is_some_and(|link| link.is_draining())
+    }
+
     /// Closing need not wait for the peer to have what was sent so far.
     pub fn waive_delivery(&mut self) {
         self.owes_delivery = false;

@@ -234,11 +234,20 @@ impl Engine {
         }
     }
 
-    /// Whether every notice and goodbye that can be delivered has been written.
-    pub fn is_flushed(&self) -> bool {
+    /// Whether every notice and goodbye that can be delivered has been written, and would outlive
+    /// this process.
+    pub fn is_flushed(&mut self) -> bool {
         self.peers.busy().iter().all(|&peer| {
             let connection = &self.peers[peer].connection;
             connection.state().has_failed_to_dial() || !self.has_output(peer)
+        }) && !self.is_draining()
+    }
+
+    /// Whether some link has written frames that would be lost with it.
+    pub fn is_draining(&mut self) -> bool {
+        (0..self.peers.connected().len()).any(|place| {
+            let peer = self.peers.connected()[place];
+            self.peers[peer].connection.is_draining()
         })
     }
 

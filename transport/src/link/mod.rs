@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use local::local;
-pub(crate) use rdma::{DEPTH, RING_LEN, RdmaEnd, RdmaLink};
+pub(crate) use rdma::{DEPTH, RING_LEN, RdmaEnd, RdmaLink, Setup};
 pub use report::LinkReport;
 pub use resumable::{Redial, Resumable};
 pub use shm::fetch;
@@ -131,9 +131,14 @@ pub trait Link: Send {
     }
 
     /// Pushes on what the link took but still holds. True once all of it has left this process.
-    /// Over RDMA it has then passed to the device, which sends it only while the link lives.
     fn flush(&mut self) -> io::Result<bool> {
         Ok(true)
+    }
+
+    /// Whether flushed bytes are on their way that would be lost with the link or the process, as an
+    /// RDMA device's are. If so, [`arm`](Self::arm) also waits for the last of them to arrive.
+    fn is_draining(&mut self) -> bool {
+        false
     }
 
     /// The next bytes, where they lie. `wanted` is how many the caller expects: a hint only.

@@ -107,13 +107,21 @@ pub struct QueueAddress {
 
 wire!(struct QueueAddress { fabric, gid, lid, mtu, is_global, number, first_packet, ring, key });
 
+/// One attempt to connect a queue pair, from this GID of its port. On RoCE it blocks for up to a
+/// second, while the kernel looks for the peer's Ethernet address.
+pub type Connect = Box<dyn Fn(&Gid) -> io::Result<()> + Send + Sync>;
+
 /// One end of a reliable connection. Its [source](mio::event::Source) is its completion channel.
 pub trait QueuePair: mio::event::Source + Send {
-    /// What the peer needs for [`connect`](Self::connect).
+    /// What the peer needs for its [`connector`](Self::connector).
     fn address(&self) -> QueueAddress;
 
-    /// Makes it ready to receive and to send. A write fails if it has no answer for about `patience`.
-    fn connect(&mut self, peer: &QueueAddress, patience: Duration) -> io::Result<()>;
+    /// The means to make it ready to receive and to send. From then on the device repeats a write
+    /// that has no answer for at least `patience`.
+    fn connector(&mut self, peer: &QueueAddress, patience: Duration) -> Connect;
+
+    /// Fails if the device has. Such a device may never give another completion.
+    fn check_device(&self) -> io::Result<()>;
 
     /// The ring that writes are taken from.
     fn outgoing(&self) -> RawBytes;

@@ -22,12 +22,12 @@ fn every_kind(test: impl Fn(&dyn Fn() -> Pair)) {
     // The model of a device signals through a Unix socket.
     #[cfg(unix)]
     {
-        use crate::rdma::{host, model::Network, on_the_device, ready};
+        use crate::rdma::{host, model::Network, on_the_device, ready_pair};
         if std::env::var_os("ALLFOLD_TEST_RDMA").is_some() {
-            return test(&|| ready(pair(on_the_device(), on_the_device())));
+            return test(&|| ready_pair(on_the_device(), on_the_device()));
         }
         let network = Network::new();
-        test(&|| ready(pair(host(network.adapter()), host(network.adapter()))));
+        test(&|| ready_pair(host(network.adapter()), host(network.adapter())));
     }
     test(&|| of_kind(LinkKind::Tcp, pair(config(), config())));
     test(&|| of_kind(LinkKind::SharedMemory, pair(sharing(), sharing())));
@@ -165,7 +165,7 @@ fn a_full_link_delivers_all_that_it_took_before_the_end() {
         let taken = fill(&mut *near);
         assert!(near.arm(true), "there is neither room nor anything to read");
         let reader = thread::spawn(move || read_to_end(&mut *far));
-        eventually(|| near.flush().unwrap().then_some(()));
+        eventually(|| (near.flush().unwrap() && !near.is_draining()).then_some(()));
         drop(near);
         let (bytes, end) = reader.join().unwrap();
         assert!(bytes == vec![7; taken]);

@@ -63,11 +63,11 @@ impl RdmaSelector {
     /// The best route among `devices` for a rank at the address `local`, or what to do about none.
     pub(super) fn choose<'a>(
         &self,
-        devices: &'a [(&'a str, Vec<Port>)],
+        devices: &'a [(String, Vec<Port>)],
         local: Option<IpAddr>,
     ) -> Result<Route<'a>, String> {
         let all: Vec<_> = (devices.iter())
-            .flat_map(|(device, ports)| ports.iter().map(move |port| (*device, port)))
+            .flat_map(|(device, ports)| ports.iter().map(move |port| (&device[..], port)))
             .collect();
         let is_named = |&(device, port): &(&str, &Port)| {
             self.device.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(device))
@@ -98,11 +98,7 @@ impl RdmaSelector {
                 names(&all)
             )
         } else if active.is_empty() {
-            format!(
-                "the port is down: {}. Check the cable, and that the interface is up (RoCE) or a subnet \
-                 manager runs (InfiniBand). ALLFOLD_RDMA_DEVICE chooses another port",
-                names(&named)
-            )
+            port_is_down(&names(&named)) + ". ALLFOLD_RDMA_DEVICE chooses another port"
         } else if routes.is_empty() {
             format!("there is no GID on {}: give its interface an IP address", names(&active))
         } else {
@@ -110,6 +106,13 @@ impl RdmaSelector {
             format!("ALLFOLD_RDMA_DEVICE names none of the port's GIDs, which are {routes}")
         })
     }
+}
+
+pub fn port_is_down(ports: &str) -> String {
+    format!(
+        "the port is down: {ports}. Check the cable, and that the interface is up (RoCE) or a subnet \
+         manager runs (InfiniBand)"
+    )
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

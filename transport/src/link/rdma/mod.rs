@@ -2,18 +2,20 @@
 //! the same place in a ring of the peer's, which reads them where they lie.
 
 mod ring;
+mod setup;
 mod witness;
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mio::event::Source;
 use mio::{Interest, Registry, Token};
 
 pub use self::ring::{DEPTH, RING_LEN};
 use self::ring::{Reader, Writer};
-use self::witness::Witness;
+pub use self::setup::Setup;
+use self::witness::{Record, Witness};
 use super::{Capabilities, Link, LinkKind, LinkReport};
 use crate::RawBytes;
 use crate::sys::rdma::{Completion, QueueAddress, QueuePair};
@@ -25,25 +27,7 @@ pub struct RdmaEnd {
     pub route: String,
     /// How long a write may have no answer.
     pub patience: Duration,
-}
-
-impl RdmaEnd {
-    fn connect(&mut self, peer: &QueueAddress) -> io::Result<()> {
-        let connected = match peer.fabric == self.queue_pair.address().fabric {
-            true => self.queue_pair.connect(peer, self.patience),
-            false => Err(io::Error::other(format!("the other end is on {}", peer.fabric))),
-        };
-        connected.map_err(|error| self.explain(&error))
-    }
-
-    #[cold]
-    fn explain(&self, error: &io::Error) -> io::Error {
-        io::Error::other(format!(
-            "RDMA through {} failed: {error}. Check that the two ports reach each other, or choose \
-             others with ALLFOLD_RDMA_DEVICE",
-            self.route
-        ))
-    }
+    pub setup: Setup,
 }
 
 pub struct RdmaLink {
@@ -54,6 +38,10 @@ pub struct RdmaLink {
     reader: Reader,
     /// Writes that have no completion yet.
     unfinished: usize,
+    /// The first health check since which some write has been unfinished, and none has finished.
+    unanswered_since: Option<Instant>,
+    /// A caller waits for the last write to finish.
+    is_draining: bool,
     /// The first error. Every write reports it, and a read once all that arrived has been read.
     failure: Option<(ErrorKind, String)>,
 }
@@ -61,10 +49,20 @@ pub struct RdmaLink {
 impl RdmaLink {
     /// `witness` is a link to the same peer, whose other end is wrapped too.
     pub fn new(end: RdmaEnd, witness: Box<dyn Link>) -> Self {
-        let witness = Witness::new(witness, &end.queue_pair.address());
-        let (writer, reader) = (Writer::new(), Reader::new());
-        let mut link = Self { end, witness, writer, reader, unfinished: 0, failure: None };
-        link.poll_witness();
+        let address = end.queue_pair.address();
+        let mut link = Self {
+            end,
+            witness: Witness::new(witness),
+            writer: Writer::new(),
+            reader: Reader::new(),
+            unfinished: 0,
+            unanswered_since: None,
+            is_draining: false,
+            failure: None,
+        };
+        if let Err(error) = link.witness.send(&Record::Address { address }) {
+            link.fail(&error);
+        }
         link
     }
 
@@ -77,7 +75,22 @@ impl RdmaLink {
     #[cold]
     fn handle_device_error(&mut self, error: &io::Error) {
         self.poll_witness();
-        self.fail(&self.end.explain(error));
+        if self.failure.is_none() {
+            let error = self.announce(error);
+            self.fail(&error);
+        }
+    }
+
+    /// Explains an error of the queue pair, to the peer too, which would otherwise report a death.
+    #[cold]
+    fn announce(&mut self, error: &io::Error) -> io::Error {
+        let why = format!(
+            "RDMA through {} failed: {error}. Check that the two ports reach each other, or choose \
+             others with ALLFOLD_RDMA_DEVICE",
+            self.end.route
+        );
+        let _ = self.witness.send(&Record::Failed { why: why.clone() });
+        io::Error::other(why)
     }
 
     #[inline]
@@ -88,22 +101,50 @@ impl RdmaLink {
     #[cold]
     fn poll_witness(&mut self) {
         if self.failure.is_none()
-            && let Err(error) = self.witness.poll(|peer| self.end.connect(peer))
+            && let Err(error) = self.exchange_records()
         {
             self.fail(&error);
         }
     }
 
+    fn exchange_records(&mut self) -> io::Result<()> {
+        self.witness.flush()?;
+        while let Some(record) = self.witness.receive()? {
+            match record {
+                Record::Address { address } => self.begin_to_connect(&address)?,
+                Record::Ready => self.end.setup.handle_peer_ready(),
+                Record::Failed { why } => {
+                    return Err(io::Error::other(format!("at the other end, {why}")));
+                }
+            }
+        }
+        if self.end.setup.poll().map_err(|error| self.announce(&error))? {
+            self.witness.send(&Record::Ready)?;
+        }
+        Ok(())
+    }
+
+    fn begin_to_connect(&mut self, peer: &QueueAddress) -> io::Result<()> {
+        let RdmaEnd { queue_pair, patience, setup, .. } = &mut self.end;
+        if peer.fabric != queue_pair.address().fabric {
+            let error = io::Error::other(format!("the other end is on {}", peer.fabric));
+            return Err(self.announce(&error));
+        }
+        Ok(setup.begin(|| queue_pair.connector(peer, *patience))?)
+    }
+
     /// Takes every completion. It looks at the witness first, so that its end follows all arrivals.
     #[inline]
     fn poll(&mut self) {
-        if !self.witness.is_ready() {
+        if !self.end.setup.is_done() {
             self.poll_witness();
         }
         loop {
             match self.end.queue_pair.poll() {
                 Ok(None) => return self.return_credit(),
-                Ok(Some(Completion::Written)) => self.unfinished -= 1,
+                Ok(Some(Completion::Written)) => {
+                    (self.unfinished, self.unanswered_since) = (self.unfinished - 1, None);
+                }
                 Ok(Some(Completion::Arrived { len, immediate })) => {
                     let credited = self.writer.handle_credit(immediate);
                     if let Err(why) = credited.and_then(|()| self.reader.handle_arrival(len)) {
@@ -117,7 +158,7 @@ impl RdmaLink {
 
     #[inline]
     fn may_post(&self) -> bool {
-        self.unfinished < DEPTH && self.witness.is_ready() && self.failure.is_none()
+        self.unfinished < DEPTH && self.end.setup.is_done() && self.failure.is_none()
     }
 
     #[inline]
@@ -139,6 +180,19 @@ impl RdmaLink {
         if self.reader.is_credit_due() && self.may_post() {
             self.post(0..0);
         }
+    }
+
+    /// A device should give a write up before twice the patience. One that hangs does not, nor does
+    /// Linux's software device.
+    fn check_writes(&mut self) -> io::Result<()> {
+        // Before the poll, so that the time for which this process is stopped does not count.
+        let now = Instant::now();
+        self.poll();
+        let limit = self.end.patience.saturating_mul(2);
+        if self.unfinished > 0 && now - *self.unanswered_since.get_or_insert(now) > limit {
+            return Err(io::Error::other(format!("a write has had no answer for {limit:?}")));
+        }
+        Ok(())
     }
 
     fn each_source(
@@ -179,6 +233,12 @@ impl Link for RdmaLink {
         self.check().map(|()| len)
     }
 
+    fn is_draining(&mut self) -> bool {
+        self.poll();
+        self.is_draining = self.unfinished > 0 && self.failure.is_none();
+        self.is_draining
+    }
+
     fn peek(&mut self, _wanted: usize) -> io::Result<&[u8]> {
         if self.reader.unread().is_none() {
             self.poll();
@@ -207,7 +267,7 @@ impl Link for RdmaLink {
     fn arm(&mut self, writing: bool) -> bool {
         // While the send queue is full, only a finished write lets data or credit go.
         let is_full = self.unfinished == DEPTH;
-        if let Err(error) = self.end.queue_pair.arm(is_full) {
+        if let Err(error) = self.end.queue_pair.arm(is_full || self.is_draining) {
             self.handle_device_error(&error);
         }
         self.poll();
@@ -217,12 +277,16 @@ impl Link for RdmaLink {
         }
         let has_news = self.reader.unread().is_some() || self.failure.is_some();
         let can_write = writing && self.room().is_some();
-        !has_news && !can_write && (is_full || self.unfinished < DEPTH)
+        let has_drained = self.unfinished == 0 && std::mem::take(&mut self.is_draining);
+        !has_news && !can_write && !has_drained && (is_full || self.unfinished < DEPTH)
     }
 
     fn check_host(&mut self) -> io::Result<()> {
         // A death must not hang on a single event.
         self.poll_witness();
+        if let Err(error) = self.end.queue_pair.check_device().and_then(|()| self.check_writes()) {
+            self.handle_device_error(&error);
+        }
         self.witness.link.check_host()
     }
 

@@ -1,70 +1,47 @@
-//! The TCP link beside a queue pair. It connects the two queue pairs, and then only shows a death.
-//!
-//! Each end sends its [`QueueAddress`]. Once it has connected to the other's, it sends one more byte.
-//! An end writes no data before it has that byte, since the peer's device would drop the packets.
+//! The TCP link beside a queue pair. It carries a few records, and its end shows the peer's death.
 
 use std::io;
 
 use crate::link::Link;
 use crate::sys::rdma::QueueAddress;
-use crate::wire::{Malformed, Wire};
+use crate::wire;
+use crate::wire::Wire;
 
-const READY: u8 = 1;
+/// Each record follows its length, as a little-endian `u16`.
+const PREFIX: usize = 2;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Record {
+    /// Each end's first.
+    Address { address: QueueAddress },
+    /// The sender has connected its queue pair, so its device no longer drops packets.
+    Ready,
+    /// The sender's queue pair has failed.
+    Failed { why: String },
+}
+
+wire!(enum Record { 0 => Address { address }, 1 => Ready {}, 2 => Failed { why } });
 
 pub struct Witness {
     pub link: Box<dyn Link>,
-    state: State,
     unsent: Vec<u8>,
     /// The part of the peer's next record that has come.
     partial: Vec<u8>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    AwaitingAddress { len: usize },
-    AwaitingReady,
-    Ready,
-}
-
 impl Witness {
-    pub fn new(link: Box<dyn Link>, own: &QueueAddress) -> Self {
-        let unsent = own.encode();
-        let state = State::AwaitingAddress { len: unsent.len() };
-        Self { link, state, unsent, partial: Vec::new() }
+    pub fn new(link: Box<dyn Link>) -> Self {
+        Self { link, unsent: Vec::new(), partial: Vec::new() }
     }
 
-    /// Whether both queue pairs are connected, and the peer has been told so.
-    #[inline]
-    pub fn is_ready(&self) -> bool {
-        self.state == State::Ready && self.unsent.is_empty()
+    pub fn send(&mut self, record: &Record) -> io::Result<()> {
+        let bytes = record.encode();
+        self.unsent.extend(u16::try_from(bytes.len()).map_err(io::Error::other)?.to_le_bytes());
+        self.unsent.extend(bytes);
+        self.flush()
     }
 
-    /// Reads and writes what it can. Fails once the peer has hung up.
-    pub fn poll(
-        &mut self,
-        connect: impl FnOnce(&QueueAddress) -> io::Result<()>,
-    ) -> io::Result<()> {
-        // Ours goes first, so that a peer on another fabric learns that too.
-        self.send()?;
-        if let State::AwaitingAddress { len } = self.state
-            && self.link.gather(&mut self.partial, len)?
-        {
-            connect(&QueueAddress::decode(&std::mem::take(&mut self.partial))?)?;
-            self.state = State::AwaitingReady;
-            self.unsent.push(READY);
-            self.send()?;
-        }
-        if self.state == State::AwaitingReady && self.link.gather(&mut self.partial, 1)? {
-            self.state = State::Ready;
-        }
-        if self.state == State::Ready && (self.partial != [READY] || !self.link.peek(1)?.is_empty())
-        {
-            return Err(Malformed("it sent data over TCP in place of RDMA").into());
-        }
-        Ok(())
-    }
-
-    fn send(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
             match self.link.write(&self.unsent, &[])? {
                 0 => break,
@@ -74,8 +51,37 @@ impl Witness {
         Ok(())
     }
 
-    /// False if `poll` has work.
+    /// The peer's next record, if all of it has come. Fails once the peer has hung up.
+    pub fn receive(&mut self) -> io::Result<Option<Record>> {
+        if !self.link.gather(&mut self.partial, PREFIX)? {
+            return Ok(None);
+        }
+        let len = usize::from(u16::from_le_bytes([self.partial[0], self.partial[1]]));
+        if !self.link.gather(&mut self.partial, PREFIX + len)? {
+            return Ok(None);
+        }
+        Ok(Some(Record::decode(&std::mem::take(&mut self.partial)[PREFIX..])?))
+    }
+
+    /// False if `flush` or `receive` has work.
     pub fn arm(&mut self) -> bool {
         self.link.arm(!self.unsent.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::assert_golden;
+
+    #[test]
+    fn the_records_have_their_golden_bytes() {
+        assert_golden::<Record>(
+            "00 02 03000000000000000000000000000000 0400 05 01 06000000 07000000 0800000000000000 09000000",
+            "Address { address: QueueAddress { fabric: RoceV2Ipv4, gid: 3, lid: 4, mtu: 5, \
+             is_global: 1, number: 6, first_packet: 7, ring: 8, key: 9 } }",
+        );
+        assert_golden::<Record>("01", "Ready");
+        assert_golden::<Record>("02 02000000 6e6f", r#"Failed { why: "no" }"#);
     }
 }

@@ -81,18 +81,19 @@ fn our_declarations_are_the_headers() {
         IBV_SEND_INLINE IBV_WC_SUCCESS IBV_WC_RDMA_WRITE IBV_QP_STATE IBV_QP_ACCESS_FLAGS
         IBV_QP_PKEY_INDEX IBV_QP_PORT IBV_QP_AV IBV_QP_PATH_MTU IBV_QP_TIMEOUT IBV_QP_RETRY_CNT
         IBV_QP_RNR_RETRY IBV_QP_RQ_PSN IBV_QP_MAX_QP_RD_ATOMIC IBV_QP_MIN_RNR_TIMER IBV_QP_SQ_PSN
-        IBV_QP_MAX_DEST_RD_ATOMIC IBV_QP_DEST_QPN
+        IBV_QP_MAX_DEST_RD_ATOMIC IBV_QP_DEST_QPN IBV_EVENT_CQ_ERR IBV_EVENT_DEVICE_FATAL
     };
     let sizes = sizes! {
         ibv_gid_entry ibv_qp_cap ibv_qp_init_attr ibv_global_route ibv_ah_attr ibv_qp_attr ibv_sge
-        ibv_send_wr ibv_recv_wr ibv_wc
+        ibv_send_wr ibv_recv_wr ibv_wc ibv_async_event
     };
     let fields = fields! {
         ibv_device { transport_type name }
         ibv_context {
             poll_cq["ops.poll_cq"] req_notify_cq["ops.req_notify_cq"] post_send["ops.post_send"]
-            post_recv["ops.post_recv"]
+            post_recv["ops.post_recv"] async_fd
         }
+        ibv_async_event { event_type }
         ibv_comp_channel { fd }
         ibv_mr { lkey rkey }
         ibv_qp { qp_num }

@@ -1,9 +1,11 @@
 //! The RDMA link, on a model of a device. `links.rs` checks its contract, on a real device too.
 
+mod closing;
 // Only Linux has libibverbs.
 #[cfg(target_os = "linux")]
 mod header;
 pub mod model;
+mod outages;
 mod selection;
 
 use std::io::{self, ErrorKind};
@@ -38,8 +40,14 @@ pub fn on_the_device() -> Config {
     with(Rdma::new(RdmaSelector::default()))
 }
 
+/// The nodes' threads connect the queue pairs, so the nodes are kept until then.
+pub fn ready_pair(caller: Config, callee: Config) -> Pair {
+    let (caller, callee) = (Node::new(caller), Node::new(callee));
+    ready((caller.dial(&callee.info).link(), callee.link()))
+}
+
 /// Waits until both queue pairs are connected.
-pub fn ready((mut near, mut far): Pair) -> Pair {
+fn ready((mut near, mut far): Pair) -> Pair {
     assert_eq!([&near, &far].map(|link| link.capabilities().kind), [LinkKind::Rdma; 2]);
     pass_a_byte(&mut *near, &mut *far);
     pass_a_byte(&mut *far, &mut *near);
@@ -55,7 +63,7 @@ fn pass_a_byte(from: &mut dyn Link, to: &mut dyn Link) {
 }
 
 fn linked(network: &Network) -> Pair {
-    let links = ready(pair(host(network.adapter()), host(network.adapter())));
+    let links = ready_pair(host(network.adapter()), host(network.adapter()));
     network.state().writes.clear();
     links
 }
@@ -190,7 +198,7 @@ fn an_end_that_cannot_use_rdma_fails_the_dial_with_its_reason() {
 #[test]
 fn both_ends_learn_that_their_fabrics_differ() {
     let network = Network::new();
-    let ports = vec![port(1, &[(Fabric::InfiniBand, "fe80::1")])];
+    let ports = Arc::new(vec![port(1, &[(Fabric::InfiniBand, "fe80::1")])].into());
     let other = ModelAdapter { ports, ..network.adapter() };
     let (mut near, mut far) = pair(host(network.adapter()), host(other));
     for (link, words) in [(&mut near, "is on InfiniBand"), (&mut far, "is on RoCE v2 over IPv4")] {

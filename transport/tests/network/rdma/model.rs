@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use allfold_transport::RawBytes;
 use allfold_transport::sys::rdma::{
-    Adapter, Completion, Fabric, Gid, Port, QueueAddress, QueuePair,
+    Adapter, Completion, Connect, Fabric, Gid, Port, QueueAddress, QueuePair,
 };
 use mio::event::Source;
 use mio::net::UnixStream;
@@ -25,6 +25,10 @@ pub struct State {
     pub writes: Vec<usize>,
     /// While this is `Some`, writes arrive but do not finish. It lists their queue pairs.
     pub unacknowledged: Option<Vec<u32>>,
+    /// While this is `Some`, writes do not leave. It lists them, with their queue pairs and immediates.
+    pub delayed: Option<Vec<(u32, Range<usize>, u32)>>,
+    pub has_device_failed: bool,
+    pub looks_at_ports: usize,
     /// Writes fail.
     pub is_cut: bool,
     /// The length and the immediate that the next write claims to have.
@@ -63,6 +67,35 @@ impl State {
         }
     }
 
+    /// Ends the delay. The writes of a queue pair that has been destroyed are lost.
+    pub fn deliver(&mut self) {
+        for (number, range, immediate) in self.delayed.take().unwrap() {
+            if self.queues.contains_key(&number) {
+                self.transmit(number, range, immediate);
+            }
+        }
+    }
+
+    fn transmit(&mut self, number: u32, range: Range<usize>, immediate: u32) {
+        let Queues { peer, rings: [outgoing, _], .. } = *self.of(number);
+        let peer = peer.expect("this end is not connected");
+        let Some(peer) = self.queues.get_mut(&peer).filter(|_| !self.is_cut) else {
+            return self.of(number).complete(Err(io::Error::other("no answer")));
+        };
+        assert_eq!(peer.peer, Some(number), "the other end is not connected");
+        peer.free_receives = peer.free_receives.checked_sub(1).expect("no receive is posted");
+        assert!(range.end <= peer.rings[1].len());
+        let [from, to] = [outgoing, peer.rings[1]].map(|it| it.as_ptr().wrapping_add(range.start));
+        // SAFETY: the range lies in both rings.
+        unsafe { from.copy_to(to, range.len()) };
+        let (len, immediate) = self.forgery.take().unwrap_or((range.len(), immediate));
+        peer.complete(Ok(Completion::Arrived { len, immediate }));
+        match &mut self.unacknowledged {
+            Some(held) => held.push(number),
+            None => self.of(number).complete(Ok(Completion::Written)),
+        }
+    }
+
     pub fn queue_pairs(&self) -> usize {
         self.queues.len()
     }
@@ -79,7 +112,8 @@ impl Network {
 
     pub fn adapter(&self) -> ModelAdapter {
         let ports = vec![port(1, &[(Fabric::RoceV2Ipv4, "::ffff:127.0.0.1")])];
-        ModelAdapter { network: self.clone(), name: "model0", ports, refusal: None }
+        let (ports, on_connect) = (Arc::new(ports.into()), Arc::new(|_| Ok(())));
+        ModelAdapter { network: self.clone(), name: "model0", ports, refusal: None, on_connect }
     }
 }
 
@@ -96,9 +130,11 @@ pub fn port(number: u8, gids: &[(Fabric, &str)]) -> Port {
 pub struct ModelAdapter {
     pub network: Network,
     pub name: &'static str,
-    pub ports: Vec<Port>,
+    pub ports: Arc<Mutex<Vec<Port>>>,
     /// Why it makes no queue pair.
     pub refusal: Option<&'static str>,
+    /// Decides each attempt to connect, given the index of the GID.
+    pub on_connect: Arc<dyn Fn(u8) -> io::Result<()> + Send + Sync>,
 }
 
 impl Adapter for ModelAdapter {
@@ -107,7 +143,8 @@ impl Adapter for ModelAdapter {
     }
 
     fn ports(&self) -> io::Result<Vec<Port>> {
-        Ok(self.ports.clone())
+        self.network.state().looks_at_ports += 1;
+        Ok(self.ports.lock().unwrap().clone())
     }
 
     fn queue_pair(
@@ -135,30 +172,54 @@ impl Adapter for ModelAdapter {
             channel: far,
         };
         state.queues.insert(number, queues);
-        let (network, fabric) = (self.network.clone(), gid.fabric);
-        Ok(Box::new(ModelPair { network, number, fabric, channel: near, rings, _memory: memory }))
+        drop(state);
+        let objects = Arc::new(Objects { adapter: self, number, _memory: memory });
+        Ok(Box::new(ModelPair { objects, fabric: gid.fabric, channel: near, rings }))
     }
 }
 
 struct ModelPair {
-    network: Network,
-    number: u32,
+    objects: Arc<Objects>,
     fabric: Fabric,
     channel: UnixStream,
     rings: [RawBytes; 2],
+}
+
+/// What a queue pair shares with its connector.
+struct Objects {
+    adapter: Arc<ModelAdapter>,
+    number: u32,
     _memory: [Vec<u8>; 2],
+}
+
+impl Objects {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.adapter.network.state()
+    }
 }
 
 impl QueuePair for ModelPair {
     fn address(&self) -> QueueAddress {
-        let Self { fabric, number, .. } = *self;
+        let (fabric, number) = (self.fabric, self.objects.number);
         let (gid, lid, mtu, is_global, first_packet, ring, key) = Default::default();
         QueueAddress { fabric, gid, lid, mtu, is_global, number, first_packet, ring, key }
     }
 
-    fn connect(&mut self, peer: &QueueAddress, _: Duration) -> io::Result<()> {
-        self.network.state().of(self.number).peer = Some(peer.number);
-        Ok(())
+    fn connector(&mut self, &peer: &QueueAddress, _: Duration) -> Connect {
+        let objects = self.objects.clone();
+        Box::new(move |gid| {
+            (objects.adapter.on_connect)(gid.index)?;
+            objects.state().of(objects.number).peer = Some(peer.number);
+            Ok(())
+        })
+    }
+
+    fn check_device(&self) -> io::Result<()> {
+        if self.objects.state().has_device_failed {
+            Err(io::Error::other("broken"))
+        } else {
+            Ok(())
+        }
     }
 
     fn outgoing(&self) -> RawBytes {
@@ -170,34 +231,20 @@ impl QueuePair for ModelPair {
     }
 
     fn write(&mut self, range: Range<usize>, immediate: u32) -> io::Result<()> {
-        let state = &mut *self.network.state();
+        let state = &mut *self.objects.state();
         state.writes.push(range.len());
-        let own = state.of(self.number);
+        let own = state.of(self.objects.number);
         own.free_writes = own.free_writes.checked_sub(1).expect("the send queue overflows");
-        let peer = own.peer.expect("this end is not connected");
-        let Some(peer) = state.queues.get_mut(&peer).filter(|_| !state.is_cut) else {
-            state.of(self.number).complete(Err(io::Error::other("no answer")));
-            return Ok(());
-        };
-        assert_eq!(peer.peer, Some(self.number), "the other end is not connected");
-        peer.free_receives = peer.free_receives.checked_sub(1).expect("no receive is posted");
-        assert!(range.end <= peer.rings[1].len());
-        let [from, to] =
-            [self.rings[0], peer.rings[1]].map(|it| it.as_ptr().wrapping_add(range.start));
-        // SAFETY: the range lies in both rings.
-        unsafe { from.copy_to(to, range.len()) };
-        let (len, immediate) = state.forgery.take().unwrap_or((range.len(), immediate));
-        peer.complete(Ok(Completion::Arrived { len, immediate }));
-        match &mut state.unacknowledged {
-            Some(held) => held.push(self.number),
-            None => state.of(self.number).complete(Ok(Completion::Written)),
+        match &mut state.delayed {
+            Some(delayed) => delayed.push((self.objects.number, range, immediate)),
+            None => state.transmit(self.objects.number, range, immediate),
         }
         Ok(())
     }
 
     fn poll(&mut self) -> io::Result<Option<Completion>> {
-        let mut state = self.network.state();
-        let own = state.of(self.number);
+        let mut state = self.objects.state();
+        let own = state.of(self.objects.number);
         let completion = own.completions.pop_front().transpose()?;
         match completion {
             Some(Completion::Written) => own.free_writes += 1,
@@ -208,8 +255,8 @@ impl QueuePair for ModelPair {
     }
 
     fn arm(&mut self, writes_too: bool) -> io::Result<()> {
-        let mut state = self.network.state();
-        let own = state.of(self.number);
+        let mut state = self.objects.state();
+        let own = state.of(self.objects.number);
         own.armed = own.armed.max(Some(writes_too));
         Ok(())
     }
@@ -219,9 +266,9 @@ impl QueuePair for ModelPair {
     }
 }
 
-impl Drop for ModelPair {
+impl Drop for Objects {
     fn drop(&mut self) {
-        self.network.state().queues.remove(&self.number);
+        self.state().queues.remove(&self.number);
     }
 }
 

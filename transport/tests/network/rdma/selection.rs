@@ -24,7 +24,11 @@ fn down(port: Port) -> Port {
 /// The route or the error, for a rank at `local`.
 fn choice(devices: &[(&'static str, Vec<Port>)], setting: &str, local: &str) -> String {
     let adapter = |(name, ports): &(&'static str, Vec<Port>)| -> Arc<dyn Adapter> {
-        Arc::new(ModelAdapter { name, ports: ports.clone(), ..Network::new().adapter() })
+        Arc::new(ModelAdapter {
+            name,
+            ports: Arc::new(ports.clone().into()),
+            ..Network::new().adapter()
+        })
     };
     let selector = RdmaSelector::parse(setting).unwrap();
     let rdma = Rdma::among(devices.iter().map(adapter).collect(), selector);

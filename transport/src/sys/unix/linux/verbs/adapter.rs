@@ -4,9 +4,10 @@ use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::net::Ipv6Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::ffi::*;
-use super::library::{Library, Owned, check};
+use super::library::{Library, Owned, check, stop_blocking};
 use super::memory::explain_limit;
 use super::queue_pair::VerbsQueuePair;
 use crate::sys::rdma::{Adapter, Fabric, Gid, Port, QueuePair};
@@ -18,6 +19,7 @@ pub struct VerbsAdapter {
     pub library: &'static Library,
     pub context: Owned<ibv_context>,
     name: String,
+    has_failed: AtomicBool,
 }
 
 /// Leaves out the devices that cannot be opened, unless that is all of them.
@@ -36,8 +38,13 @@ pub fn open_adapters() -> io::Result<Vec<Arc<dyn Adapter>>> {
         // iWARP and Amazon's EFA cannot connect queue pairs as InfiniBand and RoCE do.
         for &device in devices.filter(|&&device| (*device).transport_type == IBV_TRANSPORT_IB) {
             let name = CStr::from_ptr((*device).name.as_ptr()).to_string_lossy().into_owned();
-            match Owned::new((library.ibv_open_device)(device), library.ibv_close_device) {
-                Ok(context) => adapters.push(Arc::new(VerbsAdapter { library, context, name })),
+            let opened = Owned::new((library.ibv_open_device)(device), library.ibv_close_device)
+                .and_then(|context| stop_blocking((*context.as_ptr()).async_fd).map(|()| context));
+            match opened {
+                Ok(context) => {
+                    let has_failed = AtomicBool::new(false);
+                    adapters.push(Arc::new(VerbsAdapter { library, context, name, has_failed }));
+                }
                 Err(error) => {
                     let why = format!(
                         "cannot open {name}: {}. Check this user's access to /dev/infiniband, and \
@@ -56,6 +63,24 @@ pub fn open_adapters() -> io::Result<Vec<Arc<dyn Adapter>>> {
 }
 
 impl VerbsAdapter {
+    /// Reads the device's events, and fails from the first one on that no completion would show.
+    pub fn check_events(&self) -> io::Result<()> {
+        let (library, mut event) = (self.library, ibv_async_event::default());
+        // SAFETY: the context is live and does not block, and each event is acknowledged once.
+        unsafe {
+            while (library.ibv_get_async_event)(self.context.as_ptr(), &mut event) == 0 {
+                let is_fatal =
+                    matches!(event.event_type, IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR);
+                self.has_failed.fetch_or(is_fatal, Relaxed);
+                (library.ibv_ack_async_event)(&mut event);
+            }
+        }
+        match self.has_failed.load(Relaxed) {
+            true => Err(io::Error::other("the device has failed or been removed (see `dmesg`)")),
+            false => Ok(()),
+        }
+    }
+
     fn gid_table(&self) -> io::Result<Vec<ibv_gid_entry>> {
         let mut table = vec![ibv_gid_entry::default(); MAX_GIDS];
         let (query, size) = (self.library._ibv_query_gid_table, size_of::<ibv_gid_entry>());
@@ -112,6 +137,7 @@ impl Adapter for VerbsAdapter {
         ring_len: usize,
         depth: usize,
     ) -> io::Result<Box<dyn QueuePair>> {
+        self.check_events()?;
         let made = VerbsQueuePair::new(self, port, gid, ring_len, depth as u32);
         Ok(Box::new(made.map_err(|error| explain_limit(error, 2 * ring_len))?))
     }

@@ -23,6 +23,8 @@ pub const IBV_SEND_SOLICITED: u32 = 4;
 pub const IBV_SEND_INLINE: u32 = 8;
 pub const IBV_WC_SUCCESS: u32 = 0;
 pub const IBV_WC_RDMA_WRITE: u32 = 1;
+pub const IBV_EVENT_CQ_ERR: u32 = 0;
+pub const IBV_EVENT_DEVICE_FATAL: u32 = 8;
 
 pub const IBV_QP_STATE: c_int = 1 << 0;
 pub const IBV_QP_ACCESS_FLAGS: c_int = 1 << 3;
@@ -63,6 +65,16 @@ pub struct ibv_context {
     _between: [usize; 12],
     pub post_send: Post<ibv_send_wr>,
     pub post_recv: Post<ibv_recv_wr>,
+    _after: [usize; 5],
+    _cmd_fd: c_int,
+    pub async_fd: c_int,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub struct ibv_async_event {
+    _element: usize,
+    pub event_type: u32,
 }
 
 pub type Post<W> = unsafe extern "C" fn(*mut ibv_qp, *mut W, *mut *mut W) -> c_int;
@@ -242,6 +254,8 @@ macro_rules! with_functions {
             ibv_free_device_list(*mut *mut ibv_device) -> ();
             ibv_open_device(*mut ibv_device) -> *mut ibv_context;
             ibv_close_device(*mut ibv_context) -> c_int;
+            ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+            ibv_ack_async_event(*mut ibv_async_event) -> ();
             ibv_query_port(*mut ibv_context, u8, *mut _compat_ibv_port_attr) -> c_int;
             _ibv_query_gid_table(*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
             ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;

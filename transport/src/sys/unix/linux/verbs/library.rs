@@ -78,6 +78,12 @@ impl<T> Drop for Owned<T> {
     }
 }
 
+/// Makes reading events from `descriptor` fail at once if there is none.
+pub fn stop_blocking(descriptor: c_int) -> io::Result<()> {
+    // SAFETY: it touches no memory.
+    check(unsafe { libc::fcntl(descriptor, libc::F_SETFL, libc::O_NONBLOCK) })
+}
+
 /// The outcome of a call that returns its error's number.
 #[inline]
 pub fn check(code: c_int) -> io::Result<()> {

@@ -8,6 +8,9 @@ use crate::RawBytes;
 /// Whole pages that no fork inherits, so that a write never moves them away from the device.
 pub struct Pages(RawBytes);
 
+// SAFETY: a shared reference gives only the range's address and length.
+unsafe impl Sync for Pages {}
+
 impl Pages {
     pub fn new(len: usize) -> io::Result<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;

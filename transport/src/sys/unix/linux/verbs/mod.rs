@@ -1,6 +1,7 @@
 //! RDMA devices, through libibverbs.
 
 mod adapter;
+mod connect;
 mod ffi;
 mod library;
 mod memory;

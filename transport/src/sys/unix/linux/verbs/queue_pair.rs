@@ -13,21 +13,30 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::adapter::VerbsAdapter;
+use super::connect::{Transition, to_initial, to_receiving, to_sending};
 use super::ffi::*;
-use super::library::{Owned, check};
+use super::library::{Owned, check, stop_blocking};
 use super::memory::Pages;
 use crate::RawBytes;
-use crate::sys::rdma::{Completion, Gid, Port, QueueAddress, QueuePair};
+use crate::sys::rdma::{Completion, Connect, Gid, Port, QueueAddress, QueuePair};
 
 /// No call says how many bytes a device can take inline, so these are tried in turn.
 const INLINE_LIMITS: [u32; 3] = [220, 64, 0];
-/// The most that there can be is 7, but Linux's software device takes that to mean "for ever".
-const RETRIES: u8 = 6;
-/// A lost packet can cost one whole timeout, so that stays at or below 4.096 µs << 20, or 4.3 s.
-const MAX_TIMEOUT: u8 = 20;
+
+pub struct VerbsQueuePair {
+    /// Shared with the thread that connects it.
+    objects: Arc<Objects>,
+    own: QueueAddress,
+    port: u8,
+    inline_limit: usize,
+    /// Where the peer's incoming ring starts, and its key.
+    remote: (u64, u32),
+    /// `writes_too` of the last `arm`, until its event has been read.
+    armed: Option<bool>,
+}
 
 /// The fields are dropped in order, and each comes before those that it was made from.
-pub struct VerbsQueuePair {
+struct Objects {
     queue_pair: Owned<ibv_qp>,
     outgoing: Ring,
     incoming: Ring,
@@ -36,14 +45,14 @@ pub struct VerbsQueuePair {
     /// One for each link, so that no peer can write to another's ring.
     _domain: Owned<ibv_pd>,
     adapter: Arc<VerbsAdapter>,
-    own: QueueAddress,
-    port: u8,
-    gid_index: u8,
-    inline_limit: usize,
-    /// Where the peer's incoming ring starts, and its key.
-    remote: (u64, u32),
-    /// `writes_too` of the last `arm`, until its event has been read.
-    armed: Option<bool>,
+}
+
+impl Objects {
+    fn modify(&self, (mut attributes, mask): Transition) -> io::Result<()> {
+        let modify = self.adapter.library.ibv_modify_qp;
+        // SAFETY: the queue pair is live.
+        check(unsafe { modify(self.queue_pair.as_ptr(), &mut attributes, IBV_QP_STATE | mask) })
+    }
 }
 
 struct Ring {
@@ -88,9 +97,7 @@ impl VerbsQueuePair {
             let domain = Owned::new((library.ibv_alloc_pd)(context), library.ibv_dealloc_pd)?;
             let channel = (library.ibv_create_comp_channel)(context);
             let channel = Owned::new(channel, library.ibv_destroy_comp_channel)?;
-            if libc::fcntl((*channel.as_ptr()).fd, libc::F_SETFL, libc::O_NONBLOCK) < 0 {
-                return Err(io::Error::last_os_error());
-            }
+            stop_blocking((*channel.as_ptr()).fd)?;
             let entries = 2 * depth as c_int;
             let queue = (library.ibv_create_cq)(context, entries, null_mut(), channel.as_ptr(), 0);
             let completions = Owned::new(queue, library.ibv_destroy_cq)?;
@@ -129,7 +136,7 @@ impl VerbsQueuePair {
                 ring: incoming.pages.bytes().as_ptr() as u64,
                 key: incoming.remote_key,
             };
-            Self {
+            let objects = Objects {
                 queue_pair,
                 outgoing,
                 incoming,
@@ -137,36 +144,25 @@ impl VerbsQueuePair {
                 channel,
                 _domain: domain,
                 adapter,
+            };
+            Self {
+                objects: Arc::new(objects),
                 own,
                 port: port.number,
-                gid_index: gid.index,
                 inline_limit: inline_limit as usize,
                 remote: (0, 0),
                 armed: None,
             }
         };
-        let initial = ibv_qp_attr {
-            qp_state: IBV_QPS_INIT,
-            port_num: port.number,
-            qp_access_flags: IBV_ACCESS_REMOTE_WRITE,
-            ..Default::default()
-        };
-        made.modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
+        made.objects.modify(to_initial(port.number))?;
         (0..depth).try_for_each(|_| made.post_receive())?;
         Ok(made)
-    }
-
-    /// Moves to the state in `attributes`, and sets those that `mask` names.
-    fn modify(&mut self, mut attributes: ibv_qp_attr, mask: c_int) -> io::Result<()> {
-        let modify = self.adapter.library.ibv_modify_qp;
-        // SAFETY: the queue pair is live.
-        check(unsafe { modify(self.queue_pair.as_ptr(), &mut attributes, IBV_QP_STATE | mask) })
     }
 
     /// Each arrival uses up a receive, which needs no buffer.
     #[inline]
     fn post_receive(&mut self) -> io::Result<()> {
-        let (queue_pair, mut request) = (self.queue_pair.as_ptr(), ibv_recv_wr::default());
+        let (queue_pair, mut request) = (self.objects.queue_pair.as_ptr(), ibv_recv_wr::default());
         // SAFETY: the queue pair is live, and the request is copied.
         check(unsafe { (self.context().post_recv)(queue_pair, &mut request, &mut null_mut()) })
     }
@@ -174,26 +170,21 @@ impl VerbsQueuePair {
     #[inline]
     fn context(&self) -> &ibv_context {
         // SAFETY: the context is live, and its table of functions never changes.
-        unsafe { &*self.adapter.context.as_ptr() }
+        unsafe { &*self.objects.adapter.context.as_ptr() }
     }
 
     fn descriptor(&self) -> RawFd {
         // SAFETY: the channel is live.
-        unsafe { (*self.channel.as_ptr()).fd }
+        unsafe { (*self.objects.channel.as_ptr()).fd }
     }
 
     #[cold]
     fn failure(&self, status: u32) -> io::Error {
         // SAFETY: it gives static text for any number.
-        let words = unsafe { CStr::from_ptr((self.adapter.library.ibv_wc_status_str)(status)) };
+        let words =
+            unsafe { CStr::from_ptr((self.objects.adapter.library.ibv_wc_status_str)(status)) };
         io::Error::other(words.to_string_lossy())
     }
-}
-
-/// The shortest timeout, as a power of two of 4.096 µs, with which the retries outlast `patience`.
-fn timeout_for(patience: Duration) -> u8 {
-    let lasts = |timeout: u8| Duration::from_nanos(4096u64 << timeout) * u32::from(RETRIES + 1);
-    (1..MAX_TIMEOUT).find(|&timeout| lasts(timeout) >= patience).unwrap_or(MAX_TIMEOUT)
 }
 
 impl QueuePair for VerbsQueuePair {
@@ -201,58 +192,31 @@ impl QueuePair for VerbsQueuePair {
         self.own
     }
 
-    fn connect(&mut self, peer: &QueueAddress, patience: Duration) -> io::Result<()> {
+    fn connector(&mut self, &peer: &QueueAddress, patience: Duration) -> Connect {
         self.remote = (peer.ring, peer.key);
-        let grh = ibv_global_route {
-            dgid: peer.gid.to_be_bytes(),
-            sgid_index: self.gid_index,
-            hop_limit: u8::MAX,
-            ..Default::default()
-        };
-        let receiving = ibv_qp_attr {
-            qp_state: IBV_QPS_RTR,
-            ah_attr: ibv_ah_attr {
-                grh,
-                dlid: peer.lid,
-                is_global: (self.own.is_global | peer.is_global) & 1,
-                port_num: self.port,
-                ..Default::default()
-            },
-            path_mtu: self.own.mtu.min(peer.mtu).into(),
-            dest_qp_num: peer.number,
-            rq_psn: peer.first_packet,
-            max_dest_rd_atomic: 1,
-            // 0.64 ms. A peer that keeps to its credit always finds a receive.
-            min_rnr_timer: 12,
-            ..Default::default()
-        };
-        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-        self.modify(receiving, path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)?;
-        let sending = ibv_qp_attr {
-            qp_state: IBV_QPS_RTS,
-            sq_psn: self.own.first_packet,
-            timeout: timeout_for(patience),
-            retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
-            max_rd_atomic: 1,
-            ..Default::default()
-        };
-        let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-        self.modify(sending, retries | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC)
+        let (objects, own, port) = (self.objects.clone(), self.own, self.port);
+        Box::new(move |gid| {
+            objects.modify(to_receiving(&own, &peer, port, gid.index))?;
+            objects.modify(to_sending(&own, patience))
+        })
+    }
+
+    fn check_device(&self) -> io::Result<()> {
+        self.objects.adapter.check_events()
     }
 
     fn outgoing(&self) -> RawBytes {
-        self.outgoing.pages.bytes()
+        self.objects.outgoing.pages.bytes()
     }
 
     fn incoming(&self) -> RawBytes {
-        self.incoming.pages.bytes()
+        self.objects.incoming.pages.bytes()
     }
 
     fn write(&mut self, range: Range<usize>, immediate: u32) -> io::Result<()> {
         let bytes = self.outgoing().part(range.start, range.len());
         let (addr, length) = (bytes.as_ptr() as u64, bytes.len() as u32);
-        let mut source = ibv_sge { addr, length, lkey: self.outgoing.local_key };
+        let mut source = ibv_sge { addr, length, lkey: self.objects.outgoing.local_key };
         let is_inline = (1..=self.inline_limit).contains(&bytes.len());
         let mut request = ibv_send_wr {
             sg_list: &mut source,
@@ -270,13 +234,13 @@ impl QueuePair for VerbsQueuePair {
         };
         let post = self.context().post_send;
         // SAFETY: the request is copied, and its bytes stay registered while the queue pair lives.
-        check(unsafe { post(self.queue_pair.as_ptr(), &mut request, &mut null_mut()) })
+        check(unsafe { post(self.objects.queue_pair.as_ptr(), &mut request, &mut null_mut()) })
     }
 
     fn poll(&mut self) -> io::Result<Option<Completion>> {
         let mut done = ibv_wc::default();
         // SAFETY: there is room for one completion.
-        match unsafe { (self.context().poll_cq)(self.completions.as_ptr(), 1, &mut done) } {
+        match unsafe { (self.context().poll_cq)(self.objects.completions.as_ptr(), 1, &mut done) } {
             0 => Ok(None),
             ..0 => Err(io::Error::other("its completion queue has failed")),
             _ if done.status != IBV_WC_SUCCESS => Err(self.failure(done.status)),
@@ -293,18 +257,21 @@ impl QueuePair for VerbsQueuePair {
         if self.armed < Some(writes_too) {
             let request = self.context().req_notify_cq;
             // SAFETY: the queue is live.
-            check(unsafe { request(self.completions.as_ptr(), (!writes_too).into()) })?;
+            check(unsafe { request(self.objects.completions.as_ptr(), (!writes_too).into()) })?;
             self.armed = Some(writes_too);
         }
         Ok(())
     }
 
     fn handle_readable(&mut self) {
-        let (library, mut queue) = (self.adapter.library, null_mut());
+        let (library, mut queue) = (self.objects.adapter.library, null_mut());
         // SAFETY: the channel is live and does not block, and its events are for our one queue.
         unsafe {
-            while (library.ibv_get_cq_event)(self.channel.as_ptr(), &mut queue, &mut null_mut())
-                == 0
+            while (library.ibv_get_cq_event)(
+                self.objects.channel.as_ptr(),
+                &mut queue,
+                &mut null_mut(),
+            ) == 0
             {
                 (library.ibv_ack_cq_events)(queue, 1);
                 self.armed = None;
@@ -324,16 +291,5 @@ impl Source for VerbsQueuePair {
 
     fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
         SourceFd(&self.descriptor()).deregister(registry)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_retries_outlast_a_peer_timeout_of_up_to_thirty_seconds() {
-        let timeouts = [2, 5, 30, 3600].map(|seconds| timeout_for(Duration::from_secs(seconds)));
-        assert_eq!((timeouts, timeout_for(Duration::MAX)), ([17, 18, 20, 20], 20));
     }
 }
