@@ -48,7 +48,7 @@ unsafe extern "C-unwind" fn reduce_scatter(
         let parts: Vec<_> = blocks.iter().map(|it| bytes(input.add(it.start), it.len())).collect();
         let received = exchange("_all_to_all", &parts.concat(), &blocks);
         let len = received.len() / blocks.len();
-        ptr::copy_nonoverlapping(received.as_ptr(), output, len);
+        write(&received[..len], output);
         for rank in 1..blocks.len() {
             reduce(received[rank * len..].as_ptr(), output, record_len, len as i32);
         }
@@ -73,7 +73,7 @@ unsafe extern "C-unwind" fn all_gather(
         for block in blocks {
             let part;
             (part, rest) = rest.split_at(block.len());
-            ptr::copy_nonoverlapping(part.as_ptr(), output.add(block.start), part.len());
+            write(part, output.add(block.start));
         }
     }
 }
@@ -94,6 +94,16 @@ unsafe fn blocks(starts: *const i32, lens: *const i32, ranks: i32) -> Vec<Range<
 unsafe fn bytes<'a>(start: *const u8, len: usize) -> &'a [u8] {
     // SAFETY: the caller's promise.
     if len == 0 { &[] } else { unsafe { slice::from_raw_parts(start, len) } }
+}
+
+/// # Safety
+///
+/// There is room for `data` at `start`, which may be null if it is empty.
+unsafe fn write(data: &[u8], start: *mut u8) {
+    if !data.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(data.as_ptr(), start, data.len()) }
+    }
 }
 
 /// Calls a function of `allfold.lightgbm`, and throws if it raises. Python gets a copy of the data,

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import allfold
@@ -121,6 +122,35 @@ def test_ranks_with_different_columns_get_an_error():
             train(rank.id, attach(context), features=5 + rank.id)
 
     run(body, 2)
+
+
+def test_mistakes_that_would_give_each_rank_its_own_model_are_caught():
+    def body(rank):
+        early = lightgbm.Dataset(*rows(rank.id), params=PARAMETERS | {"pre_partition": True}).construct()
+        parameters = attach(allfold.Context.from_env())
+        with pytest.raises(allfold.Error, match=r"other bins on ranks \[1\] .* after allfold.lightgbm.attach"):
+            lightgbm.train(PARAMETERS | parameters, early, 5)
+        with ThreadPoolExecutor() as pool, pytest.raises(allfold.Error, match="this thread is not attached"):
+            pool.submit(train, rank.id, parameters).result()
+        with pytest.warns(UserWarning, match="each rank trains its own model"):
+            train(rank.id, {})
+        return trees(train(rank.id, parameters))
+
+    first, second = run(body, 2)
+    assert first == second
+
+
+def test_validation_categories_and_more_training():
+    def body(rank):
+        parameters = PARAMETERS | attach(allfold.Context.from_env())
+        x, y = rows(rank.id)
+        x[:, 2] = np.arange(len(x)) % (5 + rank.id)
+        data = lightgbm.Dataset(x, y + x[:, 2] % 2, categorical_feature=[2], free_raw_data=False)
+        model = lightgbm.train(parameters, data, 3, valid_sets=[data.create_valid(x[:50], y[:50])])
+        return trees(lightgbm.train(parameters, data, 2, init_model=model))
+
+    first, second = run(body, 2)
+    assert first == second and len(first) == 5
 
 
 def test_a_detached_rank_works_alone_and_keeps_lightgbm_s_own_errors():
