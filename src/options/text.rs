@@ -5,6 +5,8 @@ use std::net::Ipv6Addr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+pub use allfold_transport::address::is_loopback_name;
+
 /// What would have been accepted, to follow the word "expected".
 pub type Expected = &'static str;
 

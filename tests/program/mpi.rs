@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use allfold::Options;
 use tempfile::TempDir;
 
 use crate::support::{ALLFOLD, Process, allfold, command, finish};
@@ -116,6 +117,27 @@ fn the_users_own_values_are_kept() {
 }
 
 #[test]
+fn a_coordinator_on_loopback_listens_only_there() {
+    if !has_mpi() {
+        return;
+    }
+    let prefix = Prefix::new("prefix");
+    for line in ["run --mpi -n 1 env", "mpi env"] {
+        for (settings, expected) in [
+            ("JAX_COORDINATOR_PORT=7", Some("127.0.0.1:7")),
+            ("JAX_COORDINATOR_ADDRESS=localhost:7", Some("localhost:7")),
+            ("JAX_COORDINATOR_ADDRESS=[::1]:7", Some("[::1]:7")),
+            ("JAX_COORDINATOR_ADDRESS=node0:7", None),
+            ("JAX_COORDINATOR_BIND_ADDRESS=[::]:7", Some("[::]:7")),
+        ] {
+            let set = variables_of(&mut prefix.allfold(settings, line));
+            let found = set.get("JAX_COORDINATOR_BIND_ADDRESS");
+            assert_eq!(found.map(String::as_str), expected, "{settings} allfold {line}");
+        }
+    }
+}
+
+#[test]
 fn jax_is_told_what_another_launcher_has_said() {
     if !has_mpi() {
         return;
@@ -138,10 +160,16 @@ fn jax_is_told_what_another_launcher_has_said() {
     assert_eq!(known["OMPI_MCA_orte_hnp_uri"], "own");
     assert!(!known.contains_key("JAX_COORDINATOR_ADDRESS"));
 
-    // Open MPI's variables would hide these launchers from allfold.
-    for other in ["PMI_RANK=1 PMI_SIZE=2", "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_STEP_ID=0"] {
-        assert!(!under(&format!("{other} MASTER_ADDR=node0")).contains_key("OMPI_COMM_WORLD_RANK"));
-    }
+    let mpich = "PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1";
+    assert_eq!(jax_process(&under(mpich)), None);
+    let set = under(&format!("{mpich} MASTER_ADDR=node0 MASTER_PORT=62000"));
+    assert_eq!(jax_process(&set), Some(["1", "2", "0"]));
+    assert_ne!(set["JAX_COORDINATOR_ADDRESS"].strip_prefix("node0:").unwrap(), "62000");
+    let explanation = format!("{:?}", Options::from_variables(|name| set.get(name)).unwrap());
+    assert!(explanation.contains("since PMI_RANK is set"), "{explanation}");
+
+    let slurm = "SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_STEP_ID=0 MASTER_ADDR=node0";
+    assert_eq!(jax_process(&under(slurm)), None);
 }
 
 #[test]

@@ -6,8 +6,9 @@
 //! - `describe`: a child's end as a status to exit with, and in words.
 //! - `cores`: the cores that this process may use, each as its CPUs, with neighbours together; and
 //!   `on_cpus`, which binds the children that a closure starts.
-//! - `own_file`: the executable or Python module that holds this code; and `exec`, which replaces this
-//!   process. Both serve the MPI library, and fail where there is none.
+//! - `own_file`: the executable or Python module that holds this code; `exec`, which replaces this
+//!   process; and `peer_pid`, the process at the other end of a socket. They serve the MPI library,
+//!   and fail where there is none.
 
 #[cfg_attr(target_os = "linux", path = "preload_linux.rs")]
 mod preload;
@@ -16,7 +17,7 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-pub use preload::{exec, own_file};
+pub use preload::{exec, own_file, peer_pid};
 #[cfg(unix)]
 pub use unix::{ProcessTree, Signal, Signals, cores, describe, on_cpus};
 #[cfg(windows)]

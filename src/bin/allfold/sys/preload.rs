@@ -11,3 +11,7 @@ pub fn own_file() -> io::Result<PathBuf> {
 pub fn exec(_command: &mut Command) -> io::Error {
     ErrorKind::Unsupported.into()
 }
+
+pub fn peer_pid(_descriptor: usize) -> Option<i32> {
+    None
+}

@@ -24,3 +24,13 @@ pub fn own_file() -> io::Result<PathBuf> {
 pub fn exec(command: &mut Command) -> io::Error {
     command.exec()
 }
+
+pub fn peer_pid(descriptor: usize) -> Option<i32> {
+    let (descriptor, mut peer) =
+        (descriptor.try_into().ok()?, libc::ucred { pid: 0, uid: 0, gid: 0 });
+    let (level, name, mut len) = (libc::SOL_SOCKET, libc::SO_PEERCRED, size_of_val(&peer) as _);
+    // SAFETY: `peer` has room for `len` bytes, and a descriptor that is no socket only fails the call.
+    let result =
+        unsafe { libc::getsockopt(descriptor, level, name, (&raw mut peer).cast(), &mut len) };
+    (result == 0).then_some(peer.pid)
+}
