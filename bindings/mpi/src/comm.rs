@@ -3,13 +3,13 @@
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use allfold::Context;
 
 use crate::attribute::Attributes;
 use crate::constants::*;
-use crate::error::{Result, fail, lock};
+use crate::error::{Error, Result, fail, lock};
 use crate::group::Group;
 use crate::handle::{Ref, object};
 use crate::handler::ErrorHandler;
@@ -47,6 +47,14 @@ pub fn check_rank(rank: c_int, size: usize) -> Result<usize> {
     match usize::try_from(rank) {
         Ok(rank) if rank < size => Ok(rank),
         _ => fail!(ERR_RANK, "there is no rank {rank} among {size}"),
+    }
+}
+
+impl Ref<Comm> {
+    /// Marks `error` for this communicator's handler, even if the program has freed the communicator.
+    #[cold]
+    pub fn own(&self, error: Error) -> Error {
+        error.on_owned(self.handle(), Arc::new(self.clone()))
     }
 }
 

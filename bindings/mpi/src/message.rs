@@ -93,6 +93,16 @@ impl Outgoing {
         }
     }
 
+    /// Runs it together with `incoming`. A small send ends as it starts, so nothing is allocated.
+    pub fn run_beside(&self, incoming: &Incoming, context: &Context) -> Outcome {
+        self.load();
+        // SAFETY: the call ends before this returns.
+        let send = unsafe { self.start(&context.__attended()) };
+        let (status, received) = incoming.run(context);
+        let sent = send.map_or(Ok(()), |send| send.wait());
+        (status, received.and(sent.map_err(Error::from)))
+    }
+
     /// # Safety
     ///
     /// `self` outlives the result.

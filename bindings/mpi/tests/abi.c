@@ -135,6 +135,7 @@ void no_allocation(void) {
                         MPI_Recv(&sum, 1, MPI_DOUBLE, previous, 0, comm, &status));
     CHECK_NO_ALLOCATION(MPI_Send(&value, 1, MPI_DOUBLE, next, 0, comm);
                         MPI_Recv(&sum, 1, MPI_DOUBLE, previous, MPI_ANY_TAG, comm, &status));
+    CHECK_NO_ALLOCATION(MPI_Sendrecv(&value, 1, MPI_DOUBLE, next, 0, &sum, 1, MPI_DOUBLE, previous, 0, comm, &status));
     CHECK_NO_ALLOCATION(MPI_Allreduce(&value, &sum, 1, MPI_DOUBLE, MPI_SUM, comm));
     CHECK_NO_ALLOCATION(MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_DOUBLE, MPI_MAX, comm));
     CHECK_NO_ALLOCATION(MPI_Bcast(&value, 1, MPI_DOUBLE, 0, comm));

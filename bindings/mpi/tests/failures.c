@@ -75,6 +75,30 @@ void mismatch(void) {
     MPI_Comm_free(&comm);
 }
 
+// Only rank 1 has a bad argument. The others must not take its next call for the one that it missed.
+void refusal_on_one_rank(void) {
+    for (int way = 0; way < 3; way++) {
+        MPI_Comm comm = returning_errors();
+        MPI_Request request;
+        int value = 1, code;
+        MPI_Op op = rank == 1 ? MPI_OP_NULL : MPI_SUM;
+        if (way == 0) code = MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, comm);
+        else if (way == 1) code = MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, op, comm, &request);
+        else code = MPI_Allreduce_init(MPI_IN_PLACE, &value, 1, MPI_INT, op, comm, MPI_INFO_NULL, &request);
+        if (rank == 1) {
+            FAILS(code, MPI_ERR_OP, "null handle");
+            if (way < 2) code = MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, comm, &request);
+            else code = MPI_Allreduce_init(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &request);
+        }
+        if (way == 2) MPI_Start(&request);
+        if (way > 0 || rank == 1) code = MPI_Wait(&request, MPI_STATUS_IGNORE);
+        FAILS(code, MPI_ERR_NOT_SAME, "rank 1 ", "all_reduce");
+        if (way == 2) MPI_Request_free(&request);
+        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Comm_free(&comm);
+    }
+}
+
 // Rank 1 of three vanishes. Each call has a communicator of its own, so each must find that out.
 void dead_rank(void) {
     MPI_Comm comms[6], rotated;

@@ -107,6 +107,12 @@ void replacing_after_arrival(void) {
     if (rank > 0) MPI_Probe(previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     MPI_Sendrecv_replace(&value, 1, MPI_INT, next, 0, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     CHECK(value == previous);
+
+    MPI_Request request;
+    if (rank > 0) MPI_Probe(previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Isendrecv_replace(&value, 1, MPI_INT, next, 0, previous, 0, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(value == (previous + size - 1) % size);
 }
 
 // Each would deadlock if a send above the eager size waited for its receive alone.

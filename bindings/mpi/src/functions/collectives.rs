@@ -1,5 +1,6 @@
 //! The collectives that only move data, and the three forms that every collective has.
 
+use allfold::Context;
 use allfold::DType::U8;
 
 use super::prelude::*;
@@ -13,6 +14,10 @@ pub(super) trait Described {
     fn run_on(self, comm: Ref<Comm>) -> Result;
 
     fn operation(self, comm: Ref<Comm>, is_persistent: bool) -> Result<Operation>;
+
+    /// Takes the turn of a call to allfold's `method` whose arguments were wrong. A rank that waits
+    /// for it then gets an error, and not the next call's data.
+    fn refuse(comm: &Comm, method: &str, is_persistent: bool);
 }
 
 impl Described for Collective {
@@ -22,36 +27,55 @@ impl Described for Collective {
     }
 
     fn operation(self, comm: Ref<Comm>, is_persistent: bool) -> Result<Operation> {
-        let context = if is_persistent { comm.persistent_context() } else { comm.context.clone() };
+        let context = context_for(&comm, is_persistent);
         Ok(Operation::collective(comm, context, self))
+    }
+
+    #[cold]
+    fn refuse(comm: &Comm, method: &str, is_persistent: bool) {
+        context_for(comm, is_persistent).__refuse(method);
     }
 }
 
+fn context_for(comm: &Comm, is_persistent: bool) -> Context {
+    if is_persistent { comm.persistent_context() } else { comm.context.clone() }
+}
+
 /// Exports the blocking, non-blocking and persistent form of each collective. Each takes the
-/// description's arguments, with the communicator last.
+/// description's arguments, with the communicator last. The description has the name of allfold's
+/// method, unless `method` gives another.
 macro_rules! collectives {
     ($(
-        #[forms($blocking:ident, $non_blocking:ident, $persistent:ident)]
-        fn $describe:ident($comm:ident: &Comm $(, $argument:ident: $type:ty)* $(,)?) -> $output:ty $body:block
+        #[forms($blocking:ident, $non_blocking:ident, $persistent:ident $(, method = $method:ident)?)]
+        fn $describe:ident($comm:ident: &Comm $(, $argument:ident: $type:ty)* $(,)?) -> Result<$output:ty> $body:block
     )*) => {$(
         #[inline]
-        fn $describe($comm: &Comm, $($argument: $type),*) -> $output $body
+        fn $describe($comm: &Comm, $($argument: $type),*) -> Result<$output> $body
 
-        export! {
-            fn $blocking($($argument: $type,)* comm: Ref<Comm>) -> Result {
-                $describe(&comm, $($argument),*)?.run_on(comm)
+        const _: () = {
+            #[inline]
+            fn checked(comm: &Comm, is_persistent: bool, $($argument: Result<$type>),*) -> Result<$output> {
+                let describe = || $describe(comm, $($argument?),*);
+                let method = [$(stringify!($method),)? stringify!($describe)][0];
+                describe().inspect_err(|_| <$output>::refuse(comm, method, is_persistent))
             }
 
-            fn $non_blocking($($argument: $type,)* comm: Ref<Comm>, request: Handles) -> Result {
-                let operation = $describe(&comm, $($argument),*)?.operation(comm, false)?;
-                request.give($crate::request::Request::once(operation)?)
-            }
+            export! {
+                fn $blocking($($argument: Result<$type>,)* comm: Ref<Comm>) -> Result {
+                    checked(&comm, false, $($argument),*)?.run_on(comm)
+                }
 
-            fn $persistent($($argument: $type,)* comm: Ref<Comm>, _info: Handle, request: Handles) -> Result {
-                let operation = $describe(&comm, $($argument),*)?.operation(comm, true)?;
-                request.give($crate::request::Request::persistent(operation))
+                fn $non_blocking($($argument: Result<$type>,)* comm: Ref<Comm>, request: Handles) -> Result {
+                    let operation = checked(&comm, false, $($argument),*)?.operation(comm, false)?;
+                    request.give($crate::request::Request::once(operation)?)
+                }
+
+                fn $persistent($($argument: Result<$type>,)* comm: Ref<Comm>, _info: Handle, request: Handles) -> Result {
+                    let operation = checked(&comm, true, $($argument),*)?.operation(comm, true)?;
+                    request.give($crate::request::Request::persistent(operation))
+                }
             }
-        }
+        };
     )*};
 }
 
@@ -300,7 +324,7 @@ collectives!(
         )
     }
 
-    #[forms(Alltoallw, Ialltoallw, Alltoallw_init)]
+    #[forms(Alltoallw, Ialltoallw, Alltoallw_init, method = all_to_all_uneven)]
     fn all_to_all_mixed(
         comm: &Comm,
         input: Address,

@@ -66,6 +66,16 @@ impl<T: Object> Argument for Ref<T> {
     }
 }
 
+/// An argument whose error the function wants to see.
+impl<T: Argument> Argument for Result<T> {
+    type Raw = T::Raw;
+
+    #[inline]
+    fn read(raw: T::Raw, abi: Abi) -> Result<Self> {
+        Ok(T::read(raw, abi))
+    }
+}
+
 /// An argument of a function that must know which ABI it was called through.
 pub struct WithAbi<T>(pub T, pub Abi);
 

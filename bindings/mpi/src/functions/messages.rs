@@ -52,16 +52,16 @@ fn receive(comm: Ref<Comm>, buffer: &Buffer, source: c_int, tag: c_int) -> Resul
 
 /// A send and a receive, each with its rank and tag.
 fn exchange(
-    comm: Ref<Comm>,
+    comm: &Comm,
     sent: (&Buffer, c_int, c_int),
     received: (&Buffer, c_int, c_int),
-) -> Result<Operation> {
-    let incoming = Incoming::new(&comm, received.0, received.1, received.2)?;
-    let outgoing = Outgoing::beside(&incoming, &comm, sent.0, sent.1, sent.2)?;
-    Ok(Operation::messages(comm, vec![incoming], vec![outgoing]))
+) -> Result<(Outgoing, Incoming)> {
+    let incoming = Incoming::new(comm, received.0, received.1, received.2)?;
+    Ok((Outgoing::beside(&incoming, comm, sent.0, sent.1, sent.2)?, incoming))
 }
 
-fn receive_claimed(buffer: &Buffer, message: Handles) -> Result<Operation> {
+/// The receive of a claimed message, and its communicator.
+fn receive_claimed(buffer: &Buffer, message: Handles) -> Result<(Incoming, Ref<Comm>)> {
     let claim =
         if message.get_at(0)? == MESSAGE_NO_PROC { None } else { Some(message.find::<Claim>()?) };
     let incoming = Incoming::claimed(buffer, claim.clone())?;
@@ -73,7 +73,7 @@ fn receive_claimed(buffer: &Buffer, message: Handles) -> Result<Operation> {
         }
         None => Ref::find(COMM_SELF)?,
     };
-    Ok(Operation::messages(comm, vec![incoming], Vec::new()))
+    Ok((incoming, comm))
 }
 
 #[inline]
@@ -156,7 +156,8 @@ export!(
             Buffer::new(input, input_count, input_type)?,
             Buffer::new(output, output_count, output_type)?,
         );
-        report(exchange(comm, (&input, to, send_tag), (&output, source, tag))?.run()?, status)
+        let (outgoing, incoming) = exchange(&comm, (&input, to, send_tag), (&output, source, tag))?;
+        report(outgoing.run_beside(&incoming, &comm.context), status)
     }
 
     fn Isendrecv(
@@ -177,11 +178,8 @@ export!(
             Buffer::new(input, input_count, input_type)?,
             Buffer::new(output, output_count, output_type)?,
         );
-        request.give(Request::once(exchange(
-            comm,
-            (&input, to, send_tag),
-            (&output, source, tag),
-        )?)?)
+        let (outgoing, incoming) = exchange(&comm, (&input, to, send_tag), (&output, source, tag))?;
+        request.give(Request::once(Operation::messages(comm, vec![incoming], vec![outgoing]))?)
     }
 
     fn Sendrecv_replace(
@@ -280,7 +278,8 @@ export!(
         message: Handles,
         status: Statuses,
     ) -> Result {
-        report(receive_claimed(&Buffer::new(start, count, datatype)?, message)?.run()?, status)
+        let (incoming, comm) = receive_claimed(&Buffer::new(start, count, datatype)?, message)?;
+        report(incoming.run(&comm.context), status).map_err(|error| comm.own(error))
     }
 
     fn Imrecv(
@@ -290,8 +289,8 @@ export!(
         message: Handles,
         request: Handles,
     ) -> Result {
-        request
-            .give(Request::once(receive_claimed(&Buffer::new(start, count, datatype)?, message)?)?)
+        let (incoming, comm) = receive_claimed(&Buffer::new(start, count, datatype)?, message)?;
+        request.give(Request::once(Operation::messages(comm, vec![incoming], Vec::new()))?)
     }
 
     fn Buffer_attach(start: Address, size: usize) -> Result {

@@ -46,6 +46,9 @@ impl Described for Exchange {
         let context = if is_persistent { duplicate(shared)? } else { shared.clone() };
         Ok(Operation::messages(comm, self.receives, self.sends).on(&context))
     }
+
+    /// Its messages have no turns. As after a send that was refused, the neighbours go on waiting.
+    fn refuse(_: &Comm, _: &str, _: bool) {}
 }
 
 /// The same block for every neighbour.

@@ -44,7 +44,7 @@ collectives!(
     }
 
     #[forms(Reduce, Ireduce, Reduce_init)]
-    fn reduce_to_root(
+    fn reduce(
         comm: &Comm,
         input: Address,
         output: Address,

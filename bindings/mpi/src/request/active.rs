@@ -137,12 +137,7 @@ impl Active {
         let status = received().next().map_or(Status::EMPTY, |outcome| outcome.0);
         let failure =
             received().find_map(|outcome| outcome.1.as_ref().err()).or(self.failure.get());
-        (
-            status,
-            failure.map_or(Ok(()), |error| {
-                Err(error.clone().on_owned(comm.handle(), Arc::new(comm.clone())))
-            }),
-        )
+        (status, failure.map_or(Ok(()), |error| Err(comm.own(error.clone()))))
     }
 
     /// One of the calls that it still waits for.
