@@ -52,7 +52,8 @@ pub enum Error {
     #[non_exhaustive]
     Mismatch { sequence: u64, ranks: [usize; 2], calls: [String; 2] },
 
-    /// A message is longer than the buffer. It stays queued for a receive that it fits.
+    /// A message is longer than the buffer. It stays queued for a receive that it fits, unless the
+    /// receive's filter says to [`truncate`](crate::Filter::truncate).
     #[error(
         "recv failed: the message from rank {rank} has {length} bytes, but the buffer holds {capacity}"
     )]

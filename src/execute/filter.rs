@@ -20,13 +20,14 @@ pub struct Filter {
     pub(super) sources: Option<Peers>,
     pub(super) tag: Option<u32>,
     pub(super) fails_on_loss: bool,
+    pub(super) truncates: bool,
 }
 
 impl Filter {
     /// Messages from every rank, this one included, under every tag.
     #[inline]
     pub fn any() -> Self {
-        Self { sources: None, tag: None, fails_on_loss: false }
+        Self { sources: None, tag: None, fails_on_loss: false, truncates: false }
     }
 
     /// Only messages from `rank`.
@@ -57,5 +58,15 @@ impl Filter {
     #[inline]
     pub fn fail_on_loss(self) -> Self {
         Self { fails_on_loss: true, ..self }
+    }
+
+    /// Makes [`recv_matching`](crate::Context::recv_matching) use up a message that is too long, as
+    /// MPI does. The buffer gets the message's front, and the call still fails with
+    /// [`TooLong`](crate::Error::TooLong).
+    ///
+    /// Without this, the message stays for the next receive that it fits.
+    #[inline]
+    pub fn truncate(self) -> Self {
+        Self { truncates: true, ..self }
     }
 }

@@ -14,6 +14,7 @@ on_both_links!(
     any_tag_keeps_the_order_past_the_credit,
     a_message_that_came_early_goes_to_the_oldest_receive_in_its_turn,
     any_tag_takes_nothing_of_a_collective_or_another_group,
+    a_truncating_receive_uses_up_a_message_that_is_too_long,
     a_claimed_message_is_hidden_until_it_is_dropped,
     a_claim_on_a_cancelled_send_is_refused,
     a_synchronous_send_waits_for_its_receive,
@@ -175,6 +176,42 @@ fn any_tag_takes_nothing_of_a_collective_or_another_group(link: Transport) {
         assert_works(&context.with_tag(3));
         assert_receives(&other, peer, 0, &[1]);
         assert_eq!(waiting.test(), None);
+    });
+}
+
+fn a_truncating_receive_uses_up_a_message_that_is_too_long(link: Transport) {
+    World::new(link, 2).run_together(|context| {
+        for (index, &len) in LENGTHS[1..].iter().enumerate() {
+            let (long, filter) = (pattern(index, len), Filter::any().truncate());
+            for (room, arrives_first) in [(0, false), (len / 2, false), (len - 1, true)] {
+                if context.rank() == 0 {
+                    context.barrier().unwrap();
+                    context.send(&long, 1, 4).unwrap();
+                    context.send(&[7u8], 1, 4).unwrap();
+                    continue;
+                }
+                if arrives_first {
+                    context.barrier().unwrap();
+                    context.probe(Filter::any()).unwrap();
+                }
+                // The second receive has room for either message.
+                let [first, second] = [room, len].map(|room| {
+                    context.start(vec![0u8; room + 1], |scope, it| {
+                        scope.recv_matching(&mut it[..room], filter.clone())
+                    })
+                });
+                if !arrives_first {
+                    context.barrier().unwrap();
+                }
+                let Err(Error::TooLong { rank: 0, tag: 4, length, capacity, .. }) = first.wait()
+                else {
+                    panic!("{len} bytes into {room} gave {:?}", first.wait());
+                };
+                assert_eq!((length, capacity), (len, room));
+                assert_same(&first.into_buffers(), &[&long[..room], &[0]].concat(), len);
+                assert_eq!((second.wait().unwrap().bytes, second.into_buffers()[0]), (1, 7));
+            }
+        }
     });
 }
 

@@ -84,7 +84,7 @@ pub(crate) enum Destination<'a> {
     Discard,
 }
 
-/// Fills a sink from its start, with bytes that may be cut anywhere.
+/// Fills a sink from its start, with bytes that may be cut anywhere. It drops those that do not fit.
 #[derive(Debug)]
 pub(crate) struct SinkCursor {
     sink: Sink,
@@ -99,8 +99,9 @@ impl SinkCursor {
         Self { sink, offset: 0, partial: Vec::new() }
     }
 
-    pub fn is_verbatim(&self) -> bool {
-        self.sink.is_verbatim()
+    /// Whether the sink would hold all of `len` bytes, unchanged.
+    pub fn can_keep(&self, len: usize) -> bool {
+        self.sink.is_verbatim() && len <= self.sink.capacity()
     }
 
     /// The bytes so far, if the sink holds them unchanged.
@@ -108,9 +109,10 @@ impl SinkCursor {
         Some(&self.sink.verbatim()?[..self.offset])
     }
 
-    /// The room for the next bytes, if they land there unchanged. `advance` must follow.
-    pub fn unfilled(&mut self) -> Option<&mut [u8]> {
-        Some(&mut self.sink.verbatim()?[self.offset..])
+    /// The room for up to `most` more bytes, if there is any and they land there unchanged.
+    /// `advance` must follow.
+    pub fn unfilled(&mut self, most: usize) -> Option<&mut [u8]> {
+        self.sink.verbatim()?[self.offset..].chunks_mut(most).next()
     }
 
     pub fn advance(&mut self, len: usize) {
@@ -119,6 +121,7 @@ impl SinkCursor {
 
     pub fn absorb(&mut self, mut bytes: &[u8]) {
         let (unit, capacity) = (self.sink.unit(), self.sink.capacity());
+        bytes = &bytes[..bytes.len().min(capacity - self.offset - self.partial.len())];
         if !self.partial.is_empty() {
             // The last unit of a message may be short.
             let unit = unit.min(capacity - self.offset);

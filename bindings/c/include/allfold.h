@@ -36,6 +36,10 @@
 // A filter's flag: the call fails once one of its sources has died, and not only once all are lost.
 #define ALLFOLD_FAIL_ON_LOSS 2
 
+// A filter's flag: allfold_recv_matching uses up a message that is too long, and keeps its front.
+// The call still gives ALLFOLD_TOO_LONG.
+#define ALLFOLD_TRUNCATE 4
+
 // The bytes in an ncclUniqueId.
 #define ALLFOLD_NCCL_ID_BYTES 128
 
@@ -370,7 +374,7 @@ typedef struct allfold_filter {
     const int *sources;
     size_t source_count;
     uint32_t tag;
-    // ALLFOLD_ANY_TAG, ALLFOLD_FAIL_ON_LOSS, both or 0.
+    // Any of ALLFOLD_ANY_TAG, ALLFOLD_FAIL_ON_LOSS and ALLFOLD_TRUNCATE, or 0.
     uint32_t flags;
 } allfold_filter;
 

@@ -18,6 +18,9 @@ use crate::status::{Result, Status, guard};
 pub const ALLFOLD_ANY_TAG: u32 = 1;
 /// A filter's flag: the call fails once one of its sources has died, and not only once all are lost.
 pub const ALLFOLD_FAIL_ON_LOSS: u32 = 2;
+/// A filter's flag: allfold_recv_matching uses up a message that is too long, and keeps its front.
+/// The call still gives ALLFOLD_TOO_LONG.
+pub const ALLFOLD_TRUNCATE: u32 = 4;
 
 /// Which messages a call takes. It gets the oldest that passes. A null filter passes every message.
 #[repr(C)]
@@ -26,7 +29,7 @@ pub struct Filter {
     sources: *const c_int,
     source_count: usize,
     tag: u32,
-    /// ALLFOLD_ANY_TAG, ALLFOLD_FAIL_ON_LOSS, both or 0.
+    /// Any of ALLFOLD_ANY_TAG, ALLFOLD_FAIL_ON_LOSS and ALLFOLD_TRUNCATE, or 0.
     flags: u32,
 }
 
@@ -46,7 +49,7 @@ unsafe fn read_filter(filter: *const Filter) -> Checked<allfold::Filter> {
     let mut read = allfold::Filter::any();
     // SAFETY: the header's rules.
     let Some(filter) = unsafe { borrow_optional(filter, "filter") }? else { return Ok(read) };
-    if filter.flags & !(ALLFOLD_ANY_TAG | ALLFOLD_FAIL_ON_LOSS) != 0 {
+    if filter.flags & !(ALLFOLD_ANY_TAG | ALLFOLD_FAIL_ON_LOSS | ALLFOLD_TRUNCATE) != 0 {
         return Err(format!("`flags` is {:#x}, which has a bit that is no flag", filter.flags));
     }
     if filter.source_count > 0 {
@@ -55,6 +58,9 @@ unsafe fn read_filter(filter: *const Filter) -> Checked<allfold::Filter> {
     }
     if filter.flags & ALLFOLD_ANY_TAG == 0 {
         read = read.tag(filter.tag);
+    }
+    if filter.flags & ALLFOLD_TRUNCATE != 0 {
+        read = read.truncate();
     }
     Ok(if filter.flags & ALLFOLD_FAIL_ON_LOSS == 0 { read } else { read.fail_on_loss() })
 }

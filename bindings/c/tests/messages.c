@@ -130,8 +130,13 @@ static void filters_probes_and_claims(allfold_context *c, int r) {
     CHECK(envelope.tag == 13 && envelope.length == 12);
     OK(allfold_recv_matching(c, data, 4, I32, &from_1, NULL, NULL));
     HOLDS(data, 1, 11, 21);
+    allfold_filter truncating = {NULL, 0, 23, ALLFOLD_TRUNCATE};
+    FAILS(allfold_recv_matching(c, data, 2, I32, &truncating, NULL, NULL), ALLFOLD_TOO_LONG, "12 bytes");
+    HOLDS(data, 2, 12, 21);
+    OK(allfold_try_probe(c, &truncating, &found, NULL));
+    CHECK(!found);
 
-    REFUSED(allfold_probe(c, &(allfold_filter){NULL, 0, 0, 4}, NULL, NULL), "`flags` is 0x4");
+    REFUSED(allfold_probe(c, &(allfold_filter){NULL, 0, 0, 8}, NULL, NULL), "`flags` is 0x8");
     REFUSED(allfold_claim(c, &(allfold_filter){(int[]){-1}, 1, 0, 0}, &message, NULL), "negative");
     OK(allfold_barrier(c, NULL));
 }

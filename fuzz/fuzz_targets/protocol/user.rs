@@ -169,6 +169,9 @@ impl User {
             if !is_collective && script.below(4) == 0 {
                 envelope.slot = Slot::tagged(group, None);
                 wanted.fails_on_loss = script.below(2) == 0;
+                if script.below(2) == 0 {
+                    wanted.mode = engine::Mode::Truncate;
+                }
             }
             let handle = self.engine.receive(owner, ranks, envelope, (sink, wanted));
             self.started(owner, Some(handle));

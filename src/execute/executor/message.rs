@@ -56,12 +56,13 @@ impl Executor {
         &mut self,
         engine: &mut Engine,
         terms: Terms,
-        Filter { sources, tag, fails_on_loss }: Filter,
+        Filter { sources, tag, fails_on_loss, truncates }: Filter,
         target: Target<'static>,
     ) -> RequestId {
         let (operation, none) =
             (Operation::named(target.name()), Tensor::from_bytes(&[], DType::U8));
         let (tensor, mode) = match target {
+            Target::Tensor(tensor) if truncates => (tensor.into(), Mode::Truncate),
             Target::Tensor(tensor) => (tensor.into(), Mode::Receive),
             // SAFETY: the promise of `begin_call`.
             Target::Bytes(bytes) => (none, Mode::Grow(unsafe { GrowingBuffer::new(bytes) })),

@@ -140,8 +140,8 @@ impl FrameReader {
     ) -> io::Result<(usize, bool)> {
         let Expecting::Payload { kind, left } = self.expecting else { return Ok((0, true)) };
         let len = match into {
-            Destination::Sink(cursor) => match cursor.unfilled() {
-                Some(room) => link.read(&mut room[..left]).inspect(|&len| cursor.advance(len)),
+            Destination::Sink(cursor) => match cursor.unfilled(left) {
+                Some(room) => link.read(room).inspect(|&len| cursor.advance(len)),
                 None => pass_on(link, left, |bytes| cursor.absorb(bytes)),
             },
             Destination::Buffer(buffer) => pass_on(link, left, |bytes| buffer.extend(bytes)),

@@ -101,7 +101,7 @@ impl Engine {
         // Nearly every small message is all here and awaited, and needs no record.
         if let Some(posted) = posted.filter(|_| !zero_copy && matcher.has_credit_for(len))
             && let receive = &self.receives[posted.receive]
-            && matches!(receive.wanted.mode, Mode::Receive)
+            && matches!(receive.wanted.mode, Mode::Receive | Mode::Truncate)
             && receive.check(&envelope, len).is_ok()
             && connection.read_at_once(receive.sink, len)?
         {

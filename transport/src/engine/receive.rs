@@ -147,8 +147,9 @@ impl Engine {
         }
         self.receives.fit(posted.receive, len);
         let receive = &self.receives[posted.receive];
-        if let Err(misfit) = receive.check(&envelope, len) {
-            return self.reject(posted, misfit, len);
+        match (receive.check(&envelope, len), mode) {
+            (Ok(()), _) | (Err(Misfit::TooLong { .. }), Mode::Truncate) => {}
+            (Err(misfit), _) => return self.reject(posted, misfit, len),
         }
         let delivery = matcher.pair(id, (posted, receive.sink), &mut self.pool, &mut self.out);
         if delivery.is_none() {
@@ -163,8 +164,11 @@ impl Engine {
         if let Some(Delivery { posted: Posted { receive, rank }, tag, len }) = delivery {
             let receive = self.receives.remove(receive);
             let token = receive.owner.token;
+            let is_truncated =
+                matches!(receive.wanted.mode, Mode::Truncate) && len > receive.sink.capacity();
             self.out.event(match receive.envelope.slot.is_collective() {
                 true => Event::Finished { token, rank, len },
+                false if is_truncated => Event::TooLong { token, rank, tag, len },
                 false => Event::Received { token, rank, tag, len },
             });
         }

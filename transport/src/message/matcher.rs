@@ -387,7 +387,8 @@ impl Matcher {
         // A cancelled receive must be able to give back the bytes that only it has.
         let is_expendable = !inbound.is_eager || inbound.envelope.slot.is_collective();
         let cursor = self.matches.get_mut(&id).map(|matched| &mut matched.cursor);
-        match cursor.filter(|it| inbound.buffer.is_none() && (is_expendable || it.is_verbatim())) {
+        let is_direct = |it: &&mut SinkCursor| is_expendable || it.can_keep(inbound.len);
+        match cursor.filter(|it| inbound.buffer.is_none() && is_direct(it)) {
             Some(cursor) => Destination::Sink(cursor),
             None => Destination::Buffer(
                 inbound.buffer.get_or_insert_with(|| pool.take_buffer(inbound.len)),

@@ -17,6 +17,8 @@ pub enum Mode {
     /// Takes it into its sink.
     #[default]
     Receive,
+    /// Like `Receive`, but it also uses up a message that is too long, and keeps the front of that.
+    Truncate,
     /// Takes it into this vector instead.
     Grow(GrowingBuffer),
     /// Reports it, and leaves it for other receives.
