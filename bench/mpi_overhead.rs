@@ -11,7 +11,7 @@ use std::ptr;
 use std::time::Instant;
 
 use allfold::{Context, ReduceOp};
-use libloading::{Library, Symbol};
+use libloading::Library;
 
 const ROUNDS: usize = 101;
 const CALLS: usize = 2000;

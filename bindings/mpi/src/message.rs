@@ -162,10 +162,7 @@ enum Origin {
 macro_rules! receive {
     ($on:expr, $data:expr, $from:expr) => {
         match $from {
-            Origin::Matching(Pattern { source: Some(source), tag: Some(tag) }) => {
-                $on.recv($data, *source, *tag)
-            }
-            Origin::Matching(pattern) => $on.recv_matching($data, pattern.filter()),
+            Origin::Matching(pattern) => $on.recv_matching($data, pattern.filter().truncate()),
             Origin::Claimed(claim) => $on.recv_claimed($data, &claim.message),
             Origin::Nobody => unreachable!("it has nothing to receive"),
         }
@@ -224,47 +221,46 @@ impl Incoming {
                 self.data.store(received.bytes);
                 (received.into(), Ok(()))
             }
-            (Some(Err(error)), _) => self.fail(context, error),
-            (None, Origin::Claimed(claim)) => self.truncate(context, &claim.message),
+            (Some(Err(error)), _) => self.fail(error),
+            (None, Origin::Claimed(claim)) => self.truncate_claimed(context, &claim.message),
             (None, _) => (Status::NO_PROC, Ok(())),
         }
     }
 
     #[cold]
-    fn fail(&self, context: &Context, error: allfold::Error) -> Outcome {
+    fn fail(&self, error: allfold::Error) -> Outcome {
         match error {
             allfold::Error::Cancelled { .. } => {
                 (Status { is_cancelled: true, ..Status::EMPTY }, Ok(()))
             }
-            // allfold keeps such a message for another receive, but in MPI this one uses it up.
-            allfold::Error::TooLong { rank, tag, length, .. } => {
-                match context.try_claim(Filter::any().source(rank).tag(tag)) {
-                    Ok(Some(message)) if message.envelope().bytes == length => {
-                        self.truncate(context, &message)
-                    }
-                    _ => (Status::EMPTY, Err(Error::from(error).with_class(ERR_TRUNCATE))),
-                }
-            }
+            allfold::Error::TooLong { rank, tag, length, .. } => self.truncated(rank, tag, length),
             _ => (Status::EMPTY, Err(error.into())),
         }
     }
 
-    /// Keeps the front of a message that is too long.
+    /// allfold would keep a claimed message that is too long, so this receives it whole.
     #[cold]
-    fn truncate(&self, context: &Context, message: &Message) -> Outcome {
-        let (envelope @ Received { source, bytes, .. }, capacity) =
-            (message.envelope(), self.data.len());
-        let receive = || {
-            let whole = Bytes::scratch(bytes)?;
+    fn truncate_claimed(&self, context: &Context, message: &Message) -> Outcome {
+        let receive = || -> Result<Received> {
+            let whole = Bytes::scratch(message.envelope().bytes)?;
             // SAFETY: the call ends before `whole` is dropped.
-            context.recv_claimed(unsafe { whole.tensor_mut(DType::U8) }, message)?;
+            let received = context.recv_claimed(unsafe { whole.tensor_mut(DType::U8) }, message)?;
             self.data.fill_from(&whole);
-            self.data.store(capacity);
-            fail!(
-                ERR_TRUNCATE,
-                "the message from rank {source} has {bytes} bytes, but the buffer holds {capacity}"
-            )
+            Ok(received)
         };
-        (Status { bytes: capacity, ..envelope.into() }, receive())
+        match receive() {
+            Ok(Received { source, tag, bytes, .. }) => self.truncated(source, tag, bytes),
+            Err(error) => (Status::EMPTY, Err(error)),
+        }
+    }
+
+    /// Delivers the front of a message of `len` bytes.
+    fn truncated(&self, source: usize, tag: u32, len: usize) -> Outcome {
+        let bytes = self.data.len();
+        self.data.store(bytes);
+        let status = Status { source: source as c_int, tag: tag as c_int, bytes, ..Status::EMPTY };
+        let text =
+            format!("the message from rank {source} has {len} bytes, but the buffer holds {bytes}");
+        (status, Err(Error::new(ERR_TRUNCATE, text)))
     }
 }

@@ -9,7 +9,7 @@
     X(persistent_collectives_in_any_order) X(threads) X(layouts) X(typed_messages) X(grids)             \
     X(constants) X(trampoline) X(unsupported) X(bad_arguments) X(no_allocation) X(mismatch)             \
     X(external32) X(replacing_after_arrival) X(one_large_item) X(profiling)                             \
-    X(in_place_with_lower_bounds) X(refusal_on_one_rank)                                                \
+    X(in_place_with_lower_bounds) X(refusal_on_one_rank) X(truncation_among_receives)                   \
     X(dead_rank) X(early_finalize) X(fatal_error) X(aborting)
 
 #define DECLARE(name) void name(void);

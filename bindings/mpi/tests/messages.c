@@ -42,6 +42,35 @@ void truncation(void) {
     free(sent);
 }
 
+// A message that is too long does not go on to a later receive, and its send does not wait for MPI_Wait.
+void truncation_among_receives(void) {
+    MPI_Comm comm = returning_errors();
+    MPI_Datatype every_other;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &every_other);
+    MPI_Type_commit(&every_other);
+    int *sent = counting_from(7, LARGE), *later = counting_from(0, LARGE);
+    for (int way = 0; way < 4; way++) {
+        MPI_Request receives[2];
+        MPI_Status statuses[2];
+        int got[4] = {0}, is_spread = way / 2, count;
+        MPI_Irecv(got, is_spread ? 1 : 2, is_spread ? every_other : MPI_INT, previous, 5, comm, &receives[0]);
+        MPI_Irecv(later, LARGE, MPI_INT, previous, 5, comm, &receives[1]);
+        MPI_Barrier(comm);
+        MPI_Ssend(sent, way % 2 ? LARGE : 3, MPI_INT, next, 5, comm);
+        MPI_Ssend(&rank, 1, MPI_INT, next, 5, comm);
+        MPI_Barrier(comm);
+        CHECK(MPI_Waitall(2, receives, statuses) == MPI_ERR_IN_STATUS);
+        FAILS(statuses[0].MPI_ERROR, MPI_ERR_TRUNCATE, "but the buffer holds 8");
+        CHECK(got[0] == 7 && got[1 + is_spread] == 8 && got[2 - is_spread] == 0 && got[3] == 0);
+        MPI_Get_count(&statuses[1], MPI_INT, &count);
+        CHECK(statuses[1].MPI_ERROR == MPI_SUCCESS && count == 1 && later[0] == previous);
+    }
+    MPI_Type_free(&every_other);
+    MPI_Comm_free(&comm);
+    free(sent);
+    free(later);
+}
+
 // They go on, even when their datatype and their communicator are freed too.
 void freed_requests(void) {
     MPI_Comm comm = returning_errors();
