@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds the C library, and installs it with its header and its pkg-config and CMake files.
+# On Linux it adds the MPI library, in a directory that the loader does not search.
 # Every path in them is relative, so the prefix can be moved or packaged.
 set -euo pipefail
 usage="Usage: $0 PREFIX [--features nccl,rdma,redis,tls] [--profile release] [--target TRIPLE]"
@@ -69,6 +70,14 @@ if [ -n "$import" ]; then
     put 644 "$built/$built_import" "$import"
 else
     ln -sf "${shared#lib/}" "$prefix/$alias"
+fi
+if [[ ${target:-$(rustc --print host-tuple)} = *-linux-* ]]; then
+    # With the same features, it shares the build above.
+    cargo build "--manifest-path=$here/../mpi/Cargo.toml" --lib --locked --profile "$profile" \
+        --features "$(sed -E 's|([^ ,]+/)?([^ ,]+)|allfold/\2|g' <<<"$features")" \
+        ${target:+--target "$target"} 2>"$log" || { cat "$log" >&2; exit 1; }
+    put 755 "$built/liballfold_mpi.so" lib/allfold/liballfold_mpi.so
+    ln -sf liballfold_mpi.so "$prefix/lib/allfold/libmpi.so.12"
 fi
 for template in "$here"/package/*.in; do
     name=$(basename "$template" .in)
