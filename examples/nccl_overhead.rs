@@ -1,18 +1,15 @@
-//! Times enqueuing on one rank: through allfold, and by calling NCCL directly.
+//! Times enqueuing through allfold, and by calling NCCL directly. Each rank sends to the next.
 //!
-//! `cargo run --release --features nccl --example nccl_overhead`
+//! `cargo run --release --features nccl --example nccl_overhead`, with and without `NCCL_COMM_BLOCKING=1`.
 
 use std::error::Error;
 use std::ffi::{c_int, c_void};
 use std::time::Instant;
 
-use allfold::nccl::{Communicator, DeviceBuffer, Gpu, Group, Stream};
+use allfold::nccl::{Communicator, DeviceBuffer, Gpu, Group, Stream, UniqueId};
 use allfold::{Context, DType, Options, ReduceOp};
 
 const LEN: usize = 256;
-const ROUNDS: usize = 201;
-/// So few that the stream's queue never fills.
-const CALLS: u32 = 200;
 
 const FLOAT32: c_int = 7;
 const SUM: c_int = 0;
@@ -23,12 +20,17 @@ type AllReduce = unsafe extern "C" fn(Raw, Raw, usize, c_int, c_int, Raw, Raw) -
 type Message = unsafe extern "C" fn(Raw, usize, c_int, c_int, Raw, Raw) -> c_int;
 type Bracket = unsafe extern "C" fn() -> c_int;
 type GetAsyncError = unsafe extern "C" fn(Raw, &mut c_int) -> c_int;
-type InitAll = unsafe extern "C" fn(&mut Raw, c_int, &c_int) -> c_int;
+type Init = unsafe extern "C" fn(&mut Raw, c_int, UniqueId, c_int) -> c_int;
+type SetDevice = unsafe extern "C" fn(Raw) -> c_int;
+type Retain = unsafe extern "C" fn(&mut Raw, c_int) -> c_int;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let options = Options::from_env()?;
-    let gpu = Gpu::open(&options, 0)?;
-    let ours = Communicator::new(&Context::from_options(&Options::default())?, &gpu)?;
+    let context = Context::from_options(&options)?;
+    let gpu = Gpu::open(&options, context.local_rank() % Gpu::count()?)?;
+    let (rank, size) = (context.rank(), context.size());
+    let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+    let ours = Communicator::new(&context, &gpu)?;
     let ours = ours.with_stream(&Stream::new(&gpu)?);
     let input = DeviceBuffer::zeros(&gpu, LEN, DType::F32)?;
     let output = DeviceBuffer::zeros(&gpu, LEN, DType::F32)?;
@@ -45,12 +47,20 @@ fn main() -> Result<(), Box<dyn Error>> {
             *nccl.get::<Bracket>(b"ncclGroupStart")?,
             *nccl.get::<Bracket>(b"ncclGroupEnd")?,
             *nccl.get::<GetAsyncError>(b"ncclCommGetAsyncError")?,
-            *nccl.get::<InitAll>(b"ncclCommInitAll")?,
+            *nccl.get::<Init>(b"ncclCommInitRank")?,
         )
     };
-    let mut blocking = std::ptr::null_mut();
-    // SAFETY: one GPU is listed, and there is room for its communicator.
-    assert_eq!(unsafe { init(&mut blocking, 1, &0) }, 0);
+    let mut id = if rank == 0 { UniqueId::new(&gpu)?.to_bytes() } else { [0; UniqueId::BYTES] };
+    context.broadcast(&mut id, 0)?;
+    let [mut device, mut blocking] = [std::ptr::null_mut(); 2];
+    // SAFETY: the types are those of cuda.h, and each call writes only to the local that it is given.
+    unsafe {
+        let cuda = libloading::Library::new("libcuda.so.1")?;
+        let retain = cuda.get::<Retain>(b"cuDevicePrimaryCtxRetain")?;
+        assert_eq!(retain(&mut device, gpu.ordinal() as c_int), 0);
+        assert_eq!(cuda.get::<SetDevice>(b"cuCtxSetCurrent")?(device), 0);
+        assert_eq!(init(&mut blocking, size as c_int, UniqueId::from_bytes(id), rank as c_int), 0);
+    }
     let settle = |comm, mut status| {
         while status == IN_PROGRESS {
             // SAFETY: both communicators outlive the timings.
@@ -64,14 +74,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     // SAFETY: as above.
     let exchange = |comm| unsafe {
         start();
-        send(from, LEN, FLOAT32, 0, comm, stream);
-        recv(to, LEN, FLOAT32, 0, comm, stream);
+        send(from, LEN, FLOAT32, next as c_int, comm, stream);
+        recv(to, LEN, FLOAT32, previous as c_int, comm, stream);
         settle(comm, end());
     };
 
-    println!("{gpu}: microseconds to enqueue, the median of {ROUNDS} rounds of {CALLS} calls");
-    println!("{:20} {:>9} {:>9} {:>9}", "", "allfold", "direct", "blocking");
-    let bench = Bench { comms: [ours.as_raw()?, blocking], ours: &ours };
+    // So few calls that the stream's queue never fills. Ranks that share a GPU take milliseconds over each.
+    let (rounds, calls) = if size == 1 { (101, 100) } else { (9, 16) };
+    if rank == 0 {
+        println!("{ours}: microseconds to enqueue, the median of {rounds} rounds of {calls} calls");
+        println!("{:20} {:>9} {:>9} {:>9}", "", "allfold", "direct", "blocking");
+    }
+    let bench = Bench { comms: [ours.as_raw()?, blocking], ours: &ours, rounds, calls };
     bench.row(
         "all_reduce",
         || ours.all_reduce(&input, ReduceOp::Sum),
@@ -81,8 +95,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     bench.row("all_reduce_into", into, |comm| reduce(comm, to))?;
     let grouped = || {
         let mut group = Group::new();
-        group.send(&ours, &input, 0)?;
-        group.recv(&ours, &output, 0)?;
+        group.send(&ours, &input, next)?;
+        group.recv(&ours, &output, previous)?;
         group.enqueue()
     };
     Ok(bench.row("send and recv", grouped, exchange)?)
@@ -92,6 +106,8 @@ struct Bench<'a> {
     ours: &'a Communicator,
     /// The same communicator's handle, and a blocking one that has no deadlines.
     comms: [Raw; 2],
+    rounds: usize,
+    calls: u32,
 }
 
 impl Bench<'_> {
@@ -104,7 +120,7 @@ impl Bench<'_> {
         direct: impl Fn(Raw),
     ) -> allfold::Result<()> {
         let mut times = [const { Vec::new() }; 3];
-        for round in 0..ROUNDS {
+        for round in 0..self.rounds {
             for way in [round % 2, 1 - round % 2, 2] {
                 times[way].push(match way {
                     0 => self.time(|| wrapped().expect("the call is enqueued"))?,
@@ -114,17 +130,19 @@ impl Bench<'_> {
         }
         let [wrapped, direct, blocking] = times.map(|mut times| {
             times.sort_by(f64::total_cmp);
-            times[ROUNDS / 2]
+            times[self.rounds / 2]
         });
-        println!("{name:20} {wrapped:9.3} {direct:9.3} {blocking:9.3}");
+        if self.ours.rank() == 0 {
+            println!("{name:20} {wrapped:9.3} {direct:9.3} {blocking:9.3}");
+        }
         Ok(())
     }
 
     fn time(&self, call: impl Fn()) -> allfold::Result<f64> {
         let start = Instant::now();
-        (0..CALLS).for_each(|_| call());
+        (0..self.calls).for_each(|_| call());
         let elapsed = start.elapsed();
         self.ours.synchronize()?;
-        Ok(elapsed.as_secs_f64() * 1e6 / f64::from(CALLS))
+        Ok(elapsed.as_secs_f64() * 1e6 / f64::from(self.calls))
     }
 }

@@ -125,7 +125,7 @@ impl WindowMap {
 
     /// Gives the reason to refuse the access, if there is one.
     #[inline(always)]
-    pub(super) fn check(&self, access: &Access<'_>) -> Result<(), String> {
+    pub fn check(&self, access: &Access<'_>) -> Result<(), String> {
         match *access {
             Access::Put { data, to, offset, add } => {
                 data.map_or(Ok(()), |data| self.check_range(data, to, offset))?;

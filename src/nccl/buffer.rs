@@ -120,11 +120,8 @@ impl DeviceBuffer {
         start: impl FnOnce(&Cuda, usize, Handle) -> Result<()>,
     ) -> Result<()> {
         let (cuda, stream) = (self.gpu.cuda(), Stream::new(&self.gpu)?);
-        self.gpu.enter(operation, || {
-            start(cuda, self.tensor().byte_len(), stream.handle)?;
-            // SAFETY: the stream exists.
-            unsafe { call!(cuda, operation, cuStreamSynchronize(stream.handle)) }
-        })
+        self.gpu.enter(operation, || start(cuda, self.tensor().byte_len(), stream.handle))?;
+        stream.synchronize(&self.gpu, operation)
     }
 }
 
@@ -142,11 +139,9 @@ impl Drop for DeviceBuffer {
         }
         let (operation, gpu, address) = (Operation::named("drop"), self.gpu.clone(), self.address);
         wait::clean_up([move || {
-            // SAFETY: no borrow is left to enqueue a call with, and those enqueued finish first.
-            gpu.enter(operation, || unsafe {
-                call!(gpu.cuda(), operation, cuCtxSynchronize())?;
-                call!(gpu.cuda(), operation, cuMemFree_v2(address))
-            })
+            gpu.synchronize(operation)?;
+            // SAFETY: no borrow is left to enqueue a call with, and those enqueued have finished.
+            gpu.enter(operation, || unsafe { call!(gpu.cuda(), operation, cuMemFree_v2(address)) })
         }]);
     }
 }

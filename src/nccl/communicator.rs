@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use allfold_transport::log;
 
-use super::member::{self, INIT, Member};
+use super::init::INIT;
+use super::member::{self, Member};
 use super::refusal::refused;
 use super::watch::Watch;
 use super::{Gpu, Stream, UniqueId, wait};
@@ -19,6 +20,9 @@ use crate::{Context, Error, Operation, Result};
 /// It is cheap to clone, and may be used from any thread. Clones share the communicator. When the
 /// last is dropped, enqueued work gets 3 s to finish and is then aborted. A process that exits
 /// without dropping or closing it has died, as far as the other ranks can tell.
+///
+/// `NCCL_COMM_BLOCKING=1` makes calls several times cheaper to enqueue. In return, a call that must
+/// first connect to a peer has no time limit. Init and [`synchronize`] keep theirs.
 ///
 /// # Errors
 ///
@@ -131,14 +135,14 @@ impl Communicator {
         Self { timeout, ..self.clone() }
     }
 
-    /// Its `ncclComm_t`, which is valid until it fails or closes. It is non-blocking, so a call on
-    /// it may return `ncclInProgress`. Do not destroy it, or use it during a call made here.
+    /// Its `ncclComm_t`, which is valid until it fails or closes. Unless `NCCL_COMM_BLOCKING=1` is
+    /// set it is non-blocking, so a call on it may return `ncclInProgress`. Do not destroy it, or use it during a call made here.
     ///
     /// # Errors
     ///
     /// Why the communicator has ended, if it has.
     pub fn as_raw(&self) -> Result<*mut c_void> {
-        Ok(self.member.lock(Operation::named("as_raw"))?.handle.0)
+        Ok(self.member.lock(Operation::named("as_raw"))?.handle().0)
     }
 
     /// Waits for all the work on this handle's stream, within its time limit. See [`synchronize`].

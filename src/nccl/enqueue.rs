@@ -4,8 +4,7 @@ use std::ptr;
 
 use super::Communicator;
 use super::call::{Call, grouped};
-use super::ffi::nccl::Progress;
-use super::member::{self, Member};
+use super::member::{self, Locked, Member};
 use super::refusal::refused;
 use crate::{Operation, Result};
 
@@ -17,14 +16,13 @@ pub(super) fn one(on: &Communicator, operation: Operation, call: Call<'_>) -> Re
         return Err(refused(operation.name)(reason.into()));
     }
     let enqueue = || {
-        let comm = member.lock(operation)?;
+        let mut comm = member.lock(operation)?;
+        comm.admit(&on.stream, operation, on.timeout)?;
         member.count(call.peer().is_none());
         // SAFETY: it is the member's, and locked. The handle's stream exists.
-        let issue = || unsafe { call.issue(operation, member, comm.handle, on.stream.handle) };
-        match member.gpu.enter(operation, issue)? {
-            Progress::Done => Ok(()),
-            Progress::Ongoing => member::wait_for_host(&[comm], operation, on.timeout),
-        }
+        member::issue(&mut [comm], operation, on.timeout, |comms| unsafe {
+            call.issue(operation, member, comms[0].handle(), on.stream.handle)
+        })
     };
     enqueue().map_err(|error| member::fail(&[member], error))
 }
@@ -43,21 +41,24 @@ pub(super) fn together(calls: &[(Communicator, Call<'_>)]) -> Result<()> {
         return Err(refused(operation.name)(reason.into()));
     }
     let enqueue = || {
-        let comms: Vec<_> = members.iter().map(|it| it.lock(operation)).collect::<Result<_>>()?;
-        let issue = |(on, call): &(Communicator, Call<'_>)| {
+        let mut comms: Vec<_> =
+            members.iter().map(|it| it.lock(operation)).collect::<Result<_>>()?;
+        for (member, comm) in members.iter().zip(&mut comms) {
+            let first = calls.iter().find(|(on, _)| ptr::eq(&*on.member, *member));
+            first.map_or(Ok(()), |(on, _)| comm.admit(&on.stream, operation, limit))?;
+        }
+        let issue = |comms: &[Locked<'_>], (on, call): &(Communicator, Call<'_>)| {
             let member = &*on.member;
-            let comm = comms[members.partition_point(|it| address(it) < address(member))].handle;
+            let comm = comms[members.partition_point(|it| address(it) < address(member))].handle();
             member.count(call.peer().is_none());
             // SAFETY: as for one call.
             let issue = || unsafe { call.issue(operation, member, comm, on.stream.handle) };
             let is_current = member.gpu.ordinal() == gpu.ordinal();
             if is_current { issue() } else { member.gpu.enter(operation, issue) }.map(drop)
         };
-        let issue_all = || grouped(gpu.nccl(), operation, || calls.iter().try_for_each(issue));
-        match gpu.enter(operation, issue_all)? {
-            Progress::Done => Ok(()),
-            Progress::Ongoing => member::wait_for_host(&comms, operation, limit),
-        }
+        member::issue(&mut comms, operation, limit, |comms| {
+            grouped(gpu.nccl(), operation, || calls.iter().try_for_each(|it| issue(comms, it)))
+        })
     };
     enqueue().map_err(|error| member::fail(&members, error))
 }

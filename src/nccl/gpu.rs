@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, process};
 
 use super::Version;
-use super::ffi::cuda::{COMPUTE_CAPABILITY_MAJOR, Cuda};
+use super::ffi::cuda::{COMPUTE_CAPABILITY_MAJOR, Cuda, OneSided};
 use super::ffi::nccl::Nccl;
 use super::ffi::{Handle, call};
 use crate::{Error, Operation, Options, Result};
@@ -23,7 +23,9 @@ struct Opened {
     nccl: Nccl,
     version: Version,
     cuda: Cuda,
+    one_sided: Result<OneSided, String>,
     ordinal: usize,
+    device: c_int,
     name: String,
     generation: c_int,
     /// Never released, as the runtime's is not: the last release would wait for every kernel.
@@ -63,8 +65,19 @@ impl Gpu {
         };
         inspect().map_err(|error| no_gpu(&error))?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        let pid = process::id();
-        Ok(Self(Arc::new(Opened { nccl, version, cuda, ordinal, name, generation, context, pid })))
+        let (one_sided, pid) = (OneSided::load(), process::id());
+        Ok(Self(Arc::new(Opened {
+            nccl,
+            version,
+            cuda,
+            one_sided,
+            ordinal,
+            device,
+            name,
+            generation,
+            context,
+            pid,
+        })))
     }
 
     /// How many GPUs this process sees.
@@ -102,6 +115,32 @@ impl Gpu {
 
     pub(super) fn cuda(&self) -> &Cuda {
         &self.0.cuda
+    }
+
+    pub(super) fn one_sided(&self) -> Result<&OneSided> {
+        self.0.one_sided.as_ref().map_err(|cause| Error::NoGpu {
+            reason: format!("a window needs the driver of CUDA 12.0 or later, but {cause}"),
+        })
+    }
+
+    /// The GPU that has `context`, if that is another one.
+    #[inline]
+    pub(super) fn other_owner(&self, mut context: Handle) -> Option<c_int> {
+        let (cuda, mut device) = (self.cuda(), self.0.device);
+        // SAFETY: the driver refuses a context that is not valid, and only writes to the locals.
+        unsafe {
+            if context != self.0.context && (cuda.cuCtxPushCurrent_v2)(context) == 0 {
+                (cuda.cuCtxGetDevice)(&mut device);
+                (cuda.cuCtxPopCurrent_v2)(&mut context);
+            }
+        }
+        (device != self.0.device).then_some(device)
+    }
+
+    /// Waits for all the work on all its streams.
+    pub(super) fn synchronize(&self, operation: Operation) -> Result<()> {
+        // SAFETY: it has no preconditions.
+        self.enter(operation, || unsafe { call!(self.cuda(), operation, cuCtxSynchronize()) })
     }
 
     /// Whether this process is a fork of the one that opened it, and so has nothing to free.

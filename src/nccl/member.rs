@@ -3,26 +3,28 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
-use std::{hint, mem, slice, thread};
+use std::{hint, slice, thread};
 
 use allfold_transport::log;
 
-use super::ffi::nccl::{Config, Progress, RawUniqueId};
+use super::ffi::nccl::Progress;
 use super::ffi::{Handle, call};
+use super::init::{self, INIT};
+use super::raw::RawComm;
+use super::stream::Event;
 use super::wait::{self, GRACE};
-use super::watch::Watch;
-use super::{Gpu, UniqueId};
+use super::watch::{HEAD_START, Watch, during};
+use super::{Gpu, Stream, UniqueId};
 use crate::{Error, Operation, Result};
 
-pub(super) const INIT: Operation = Operation::named("communicator init");
 const CLOSE: Operation = Operation::named("close");
 
 /// After an NCCL error, how long to wait for a failure notice that names the rank at fault.
 const CAUSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// An aborted kernel may send wrong data, so the failure notice is sent this long before the abort.
-const HEAD_START: Duration = Duration::from_millis(50);
+/// A blocking communicator has at most twice this many calls in flight. The driver holds more.
+const BATCH: u32 = 128;
 
 pub(super) struct Member {
     pub gpu: Gpu,
@@ -30,20 +32,25 @@ pub(super) struct Member {
     pub rank: usize,
     pub size: usize,
     watch: Option<Watch>,
-    /// NCCL allows one thread at a time in a communicator. Null once it is given up.
-    handle: Mutex<Handle>,
-    /// Whoever sets it gives up the handle.
+    /// NCCL allows one thread at a time in a communicator. `None` once it is given up.
+    comm: Mutex<Option<Comm>>,
+    /// Whoever sets it gives up the communicator.
     end: OnceLock<Error>,
     collectives: AtomicU64,
     /// Nothing has been enqueued since a synchronise succeeded.
     pub synchronized: AtomicBool,
 }
 
+struct Comm {
+    raw: RawComm,
+    /// If it is blocking: how many calls it has had, and where the latest batch of them began.
+    batch: Option<(u32, Event)>,
+}
+
 /// The sole use of a communicator that has not ended.
 pub(super) struct Locked<'a> {
     member: &'a Member,
-    pub handle: Handle,
-    _guard: MutexGuard<'a, Handle>,
+    guard: MutexGuard<'a, Option<Comm>>,
 }
 
 impl Member {
@@ -54,37 +61,32 @@ impl Member {
         watch: Option<Watch>,
         limit: Duration,
     ) -> Result<Self> {
-        let (mut handle, mut config) = (Handle::NULL, Config::NON_BLOCKING);
-        let raw_id = RawUniqueId(id.to_bytes());
-        // SAFETY: it copies the configuration, and sets `handle` before it returns.
-        let started = gpu.enter(INIT, || unsafe {
-            call!(
-                gpu.nccl(),
-                INIT,
-                ncclCommInitRankConfig(&mut handle, size, raw_id, rank, &mut config)
-            )
-        });
-        let member = Self {
+        let mut member = Self {
             gpu: gpu.clone(),
             group_id: id.digest(),
             rank: rank as usize,
             size: size as usize,
             watch,
-            handle: Mutex::new(handle),
+            comm: Mutex::default(),
             end: OnceLock::new(),
             collectives: 0.into(),
             synchronized: true.into(),
         };
-        let joined = started.and_then(|_| wait_for_host(&[member.lock(INIT)?], INIT, limit));
-        joined.map_err(|error| fail(&[&member], error))?;
+        let start = || {
+            let event = Event::new(gpu, INIT)?;
+            let raw = init::run(gpu, id, (rank, size), limit, || member.check_notices(INIT))?;
+            let batch = raw.is_blocking.then_some((0, event));
+            Ok(Comm { raw, batch })
+        };
+        member.comm = Mutex::new(Some(start().map_err(|error| fail(&[&member], error))?));
         Ok(member)
     }
 
     #[inline]
     pub fn lock(&self, operation: Operation) -> Result<Locked<'_>> {
-        let guard = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
+        let guard = self.comm.lock().unwrap_or_else(PoisonError::into_inner);
         match self.end.get() {
-            None => Ok(Locked { member: self, handle: *guard, _guard: guard }),
+            None => Ok(Locked { member: self, guard }),
             Some(error) => Err(during(operation, error.clone())),
         }
     }
@@ -104,9 +106,9 @@ impl Member {
 
     /// Fails if NCCL has. A thread that holds the lock is watching for that itself.
     pub fn check_nccl(&self, operation: Operation) -> Result<()> {
-        match self.handle.try_lock() {
-            Ok(guard) if *guard != Handle::NULL => {
-                Locked { member: self, handle: *guard, _guard: guard }.progress(operation).map(drop)
+        match self.comm.try_lock() {
+            Ok(guard) if guard.is_some() => {
+                Locked { member: self, guard }.progress(operation).map(drop)
             }
             _ => Ok(()),
         }
@@ -116,14 +118,7 @@ impl Member {
     pub fn close(&self) -> Result<()> {
         let finalize = || {
             let comm = self.lock(CLOSE)?;
-            // SAFETY: it is locked.
-            let start = || unsafe { call!(self.gpu.nccl(), CLOSE, ncclCommFinalize(comm.handle)) };
-            self.gpu.enter(CLOSE, start)?;
-            let is_flushed = match wait_for_host(slice::from_ref(&comm), CLOSE, GRACE) {
-                // With our own work done, NCCL can only be waiting for other ranks to close.
-                Err(Error::TimedOut { .. }) if self.synchronized.load(Relaxed) => false,
-                settled => settled.map(|()| true)?,
-            };
+            let is_flushed = comm.finalize()?;
             if self.end.set(Error::Closed { operation: CLOSE }).is_err() {
                 // Another thread has just ended it, and this gives its reason.
                 self.check_notices(CLOSE)?;
@@ -134,25 +129,28 @@ impl Member {
         if let Some(watch) = &self.watch {
             watch.leave(self.collectives.load(Relaxed));
         }
-        wait::clean_up([self.release(is_flushed)]);
+        wait::clean_up(self.release(is_flushed));
         Ok(())
     }
 
     /// The job of freeing a communicator that has ended, which aborts it unless it `is_flushed`.
-    fn release(&self, is_flushed: bool) -> impl FnOnce() -> Result<()> + Send + 'static {
-        let mut guard = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
-        let (gpu, handle) = (self.gpu.clone(), mem::replace(&mut *guard, Handle::NULL));
-        move || {
-            // SAFETY: nothing else has the handle now. Both functions accept null.
-            let free = || unsafe {
-                if is_flushed {
-                    call!(gpu.nccl(), CLOSE, ncclCommDestroy(handle))
-                } else {
-                    call!(gpu.nccl(), CLOSE, ncclCommAbort(handle))
-                }
+    /// There is none if a thread is stuck in a blocking call on it.
+    fn release(&self, is_flushed: bool) -> Option<impl FnOnce() -> Result<()> + Send + use<>> {
+        let mut comm = None;
+        let take = || {
+            let mut guard = match self.comm.try_lock() {
+                Ok(guard) => guard,
+                Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+                Err(TryLockError::WouldBlock) => return Ok(false),
             };
-            gpu.enter(CLOSE, free).map(drop)
+            comm = guard.take();
+            Ok(true)
+        };
+        if wait::poll(CLOSE, GRACE, take).is_err() {
+            log!(WARN, "a thread is waiting inside NCCL, so its communicator cannot be aborted");
         }
+        let raw = comm?.raw;
+        Some(move || raw.free(CLOSE, is_flushed))
     }
 
     pub fn abort(&self, reason: &str) {
@@ -166,10 +164,12 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if self.end.get().is_some() || self.gpu.is_inherited() {
+        if self.gpu.is_inherited() {
             return;
         }
-        if thread::panicking() {
+        if self.end.get().is_some() {
+            wait::clean_up(self.release(false));
+        } else if thread::panicking() {
             self.abort("its thread panicked");
         } else {
             // A failure has been logged, and there is nobody else to tell.
@@ -179,20 +179,86 @@ impl Drop for Member {
 }
 
 impl Locked<'_> {
+    #[inline]
+    fn comm(&self) -> &Comm {
+        self.guard.as_ref().expect("a communicator is given up only after it has ended")
+    }
+
+    #[inline]
+    fn comm_mut(&mut self) -> &mut Comm {
+        self.guard.as_mut().expect("a communicator is given up only after it has ended")
+    }
+
+    #[inline]
+    pub fn handle(&self) -> Handle {
+        self.comm().raw.handle
+    }
+
+    /// Nothing can safely interrupt a blocking call. So it is not made if a rank is known to be
+    /// lost, or if the driver's queue might be full of kernels that wait for one.
+    #[inline]
+    pub fn admit(&mut self, stream: &Stream, operation: Operation, limit: Duration) -> Result<()> {
+        let member = self.member;
+        let Comm { raw, batch: Some((calls, batch_start)) } = self.comm_mut() else {
+            return Ok(());
+        };
+        member.check_notices(operation)?;
+        *calls = calls.wrapping_add(1);
+        if !calls.is_multiple_of(BATCH) || stream.is_capturing(&member.gpu, operation)? {
+            return Ok(());
+        }
+        wait::poll(operation, limit, || {
+            member.check_notices(operation)?;
+            raw.progress(operation)?;
+            batch_start.is_reached(operation)
+        })?;
+        batch_start.record(stream, operation)
+    }
+
+    /// Gives enqueued work a short while to finish. False if NCCL still waits for other ranks.
+    fn finalize(&self) -> Result<bool> {
+        let Member { gpu, synchronized, .. } = self.member;
+        if self.comm().raw.is_blocking {
+            // NCCL's own wait would have no limit. Destroying the communicator finalises it.
+            let gpu = gpu.clone();
+            if synchronized.load(Relaxed) || wait::within_grace([move || gpu.synchronize(CLOSE)]) {
+                return Ok(true);
+            }
+            return Err(Error::TimedOut { operation: CLOSE, after: GRACE, ranks: Vec::new() });
+        }
+        // SAFETY: it is locked.
+        let finalize = || unsafe { call!(gpu.nccl(), CLOSE, ncclCommFinalize(self.handle())) };
+        self.comm().raw.enter(CLOSE, finalize)?;
+        match wait_for_host(slice::from_ref(self), CLOSE, GRACE) {
+            // With our own work done, NCCL can only be waiting for other ranks to close.
+            Err(Error::TimedOut { .. }) if synchronized.load(Relaxed) => Ok(false),
+            settled => settled.map(|()| true),
+        }
+    }
+
     fn progress(&self, operation: Operation) -> Result<Progress> {
-        let (nccl, mut status) = (self.member.gpu.nccl(), 0);
-        // SAFETY: it is locked, and the call only writes to `status`.
-        unsafe { call!(nccl, operation, ncclCommGetAsyncError(self.handle, &mut status)) }?;
-        nccl.check(operation, "ncclCommGetAsyncError", status)
+        self.comm().raw.progress(operation)
     }
 }
 
-/// Waits until NCCL has finished, on the host, the last call of each communicator.
-pub(super) fn wait_for_host(
-    comms: &[Locked<'_>],
+/// Makes `calls` on `comms`, with the first one's GPU current, and waits until NCCL has finished
+/// them on the host.
+#[inline]
+pub(super) fn issue<'a>(
+    comms: &mut [Locked<'a>],
     operation: Operation,
     limit: Duration,
+    calls: impl FnOnce(&[Locked<'a>]) -> Result<Progress> + Send,
 ) -> Result<()> {
+    match comms[0].comm().raw.enter(operation, || calls(comms))? {
+        Progress::Done => Ok(()),
+        Progress::Ongoing => wait_for_host(comms, operation, limit).inspect_err(|_| {
+            comms[1..].iter_mut().for_each(|comm| comm.comm_mut().raw.is_in_foreign_group = true);
+        }),
+    }
+}
+
+fn wait_for_host(comms: &[Locked<'_>], operation: Operation, limit: Duration) -> Result<()> {
     /// A launch that waits for no peer takes less, and is not worth a look at the notices.
     const SPIN_TIME: Duration = Duration::from_micros(200);
     let start = Instant::now();
@@ -225,16 +291,15 @@ pub(super) fn fail(members: &[&Member], error: Error) -> Error {
     }
     let error = first_cause(members, error);
     let ended: Vec<_> = members.iter().filter(|it| it.end.set(error.clone()).is_ok()).collect();
-    if ended.is_empty() {
-        return error;
+    if let Some(first) = ended.first() {
+        log!(WARN, rank = first.rank, "{error}");
+        for watch in ended.iter().filter_map(|member| member.watch.as_ref()) {
+            watch.announce(&error.to_string());
+        }
+        thread::sleep(HEAD_START);
+        // At once, since each abort waits for the kernels of the others.
+        wait::clean_up(ended.iter().filter_map(|member| member.release(false)));
     }
-    log!(WARN, rank = ended[0].rank, "{error}");
-    for watch in ended.iter().filter_map(|member| member.watch.as_ref()) {
-        watch.announce(&error.to_string());
-    }
-    thread::sleep(HEAD_START);
-    // At once, since each abort waits for the kernels of the others.
-    wait::clean_up(ended.iter().map(|member| member.release(false)));
     error
 }
 
@@ -249,16 +314,4 @@ fn first_cause(members: &[&Member], error: Error) -> Error {
         Ok(cause.is_some() || !is_watched)
     });
     cause.unwrap_or(error)
-}
-
-/// The same failure, as met by another call.
-fn during(current: Operation, mut error: Error) -> Error {
-    if let Error::PeerLost { operation, .. }
-    | Error::Unreachable { operation, .. }
-    | Error::Aborted { operation, .. }
-    | Error::Closed { operation } = &mut error
-    {
-        *operation = current;
-    }
-    error
 }

@@ -1,4 +1,4 @@
-//! Collectives on GPU memory, through NVIDIA's NCCL.
+//! Collectives on GPU memory, through NVIDIA's NCCL, and [one-sided operations](GpuWindow) on it.
 //!
 //! NCCL and the CUDA driver are loaded when a [`Gpu`] is opened, so this builds with no CUDA. A
 //! [`Communicator`] enqueues calls on a [`Stream`], and [`synchronize`] waits for them: with a
@@ -28,8 +28,10 @@ mod communicator;
 mod enqueue;
 mod ffi;
 mod gpu;
+mod init;
 mod member;
 mod operations;
+mod raw;
 mod reduction;
 mod refusal;
 mod stream;
@@ -38,6 +40,8 @@ mod unique_id;
 mod version;
 mod wait;
 mod watch;
+mod window;
+mod worker;
 
 pub use buffer::DeviceBuffer;
 pub use channel::Channel;
@@ -48,3 +52,4 @@ pub use stream::Stream;
 pub use tensor::DeviceTensor;
 pub use unique_id::UniqueId;
 pub use version::Version;
+pub use window::{GetBuffer, GpuWindow, Memory, PutBuffer};

@@ -56,7 +56,7 @@ macro_rules! operations {
             pub fn $name<'a>(
                 &self, $input: impl Into<DeviceTensor<'a>> $(, $output: impl Into<DeviceTensor<'a>>)? $(, $argument: $type)*
             ) -> Result<()> {
-                let call = sides!(self, $input.into() $(, $output.into())?).$check($($argument),*);
+                let call = sides!(self, $input.into() $(, $output.into())?).and_then(|it| it.$check($($argument),*));
                 enqueue::one(self, Operation::named(stringify!($name)), call.map_err(refused(stringify!($name)))?)
             }
         )*}
@@ -71,7 +71,7 @@ macro_rules! operations {
                 &mut self, on: &Communicator,
                 $input: impl Into<DeviceTensor<'a>> $(, $output: impl Into<DeviceTensor<'a>>)? $(, $argument: $type)*
             ) -> Result<()> {
-                let call = sides!(on, $input.into() $(, $output.into())?).$check($($argument),*);
+                let call = sides!(on, $input.into() $(, $output.into())?).and_then(|it| it.$check($($argument),*));
                 self.0.push((on.clone(), call.map_err(refused(stringify!($name)))?));
                 Ok(())
             }
@@ -79,14 +79,18 @@ macro_rules! operations {
     };
 }
 
-/// An in-place call's one tensor is both its input and its output.
+/// Checks the stream. An in-place call's one tensor is both its input and its output.
 macro_rules! sides {
     ($on:expr, $data:expr) => {{
         let data = $data;
         sides!($on, data, data)
     }};
     ($on:expr, $input:expr, $output:expr) => {
-        Sides { member: &$on.member, input: $input, output: $output }
+        $on.stream.check_on(&$on.member.gpu).map(|()| Sides {
+            member: &$on.member,
+            input: $input,
+            output: $output,
+        })
     };
 }
 

@@ -1,11 +1,16 @@
-//! CUDA streams.
+//! CUDA streams and events.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use allfold_transport::foreign::contain;
+
 use super::Gpu;
-use super::ffi::cuda::{NOT_READY, STREAM_NON_BLOCKING};
+use super::ffi::cuda::{
+    EVENT_DISABLE_TIMING, LAST_DEFAULT_STREAM, NOT_READY, STREAM_NON_BLOCKING, WAIT_VALUE_GEQ,
+};
 use super::ffi::{Handle, call};
+use super::refusal::Checked;
 use crate::{Operation, Result};
 
 /// A queue of work on a GPU. Clones are the same queue, and the default is CUDA's default stream.
@@ -45,6 +50,32 @@ impl Stream {
         self.handle.0
     }
 
+    /// Gives the reason to refuse it for a call on `gpu`, if there is one.
+    #[inline]
+    pub(super) fn check_on(&self, gpu: &Gpu) -> Checked {
+        let mut context = Handle::NULL;
+        // SAFETY: the stream exists, and the call only writes to `context`.
+        let has_context = self.handle.0.addr() > LAST_DEFAULT_STREAM
+            && unsafe { (gpu.cuda().cuStreamGetCtx)(self.handle, &mut context) } == 0;
+        match has_context.then(|| gpu.other_owner(context)).flatten() {
+            Some(other) => {
+                Err(format!("the stream is on GPU {other}, but the call on GPU {}", gpu.ordinal()))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A number that no other stream ever has. A handle is reused, even while its old stream has work.
+    pub(super) fn id(&self, gpu: &Gpu, operation: Operation) -> Result<u64> {
+        let (get, mut id) = (gpu.one_sided()?.cuStreamGetId, 0);
+        gpu.enter(operation, || {
+            // SAFETY: the stream exists, and the call only writes to `id`.
+            let status = unsafe { get(self.handle, &mut id) };
+            gpu.cuda().check(operation, "cuStreamGetId", status)
+        })?;
+        Ok(id)
+    }
+
     /// Whether all that was enqueued on it has finished.
     pub(super) fn is_idle(&self, gpu: &Gpu, operation: Operation) -> Result<bool> {
         let cuda = gpu.cuda();
@@ -53,6 +84,158 @@ impl Stream {
             NOT_READY => Ok(false),
             status => cuda.check(operation, "cuStreamQuery", status).map(|()| true),
         })
+    }
+
+    /// Waits for all that was enqueued on it, with no time limit.
+    pub(super) fn synchronize(&self, gpu: &Gpu, operation: Operation) -> Result<()> {
+        // SAFETY: the stream exists.
+        gpu.enter(operation, || unsafe {
+            call!(gpu.cuda(), operation, cuStreamSynchronize(self.handle))
+        })
+    }
+
+    /// Whether its calls are being recorded in a CUDA graph, and so do not run.
+    pub(super) fn is_capturing(&self, gpu: &Gpu, operation: Operation) -> Result<bool> {
+        let mut status = 0;
+        // SAFETY: the stream exists, and the call only writes to `status`.
+        gpu.enter(operation, || unsafe {
+            call!(gpu.cuda(), operation, cuStreamIsCapturing(self.handle, &mut status))
+        })?;
+        Ok(status != 0)
+    }
+
+    /// Enqueues a copy. Each address is in a GPU's memory or in the host's.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges stay valid until the copy has finished.
+    #[inline]
+    pub(super) unsafe fn copy(
+        &self,
+        gpu: &Gpu,
+        operation: Operation,
+        (from, to): (u64, u64),
+        bytes: usize,
+    ) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise, and the stream exists.
+        gpu.enter(operation, || unsafe {
+            call!(gpu.cuda(), operation, cuMemcpyAsync(to, from, bytes, self.handle))
+        })
+    }
+
+    /// Holds back later work until the word at the device address `word` is at least `value`.
+    ///
+    /// # Safety
+    ///
+    /// The word stays valid until then.
+    pub(super) unsafe fn wait_for_value(
+        &self,
+        gpu: &Gpu,
+        operation: Operation,
+        word: u64,
+        value: u64,
+    ) -> Result<()> {
+        let wait = gpu.one_sided()?.cuStreamWaitValue64_v2;
+        gpu.enter(operation, || {
+            // SAFETY: the caller's promise, and the stream exists.
+            let status = unsafe { wait(self.handle, word, value, WAIT_VALUE_GEQ) };
+            gpu.cuda().check(operation, "cuStreamWaitValue64_v2", status)
+        })
+    }
+
+    /// Enqueues a write of `value` to the word at the device address `word`.
+    ///
+    /// # Safety
+    ///
+    /// The word stays valid until then.
+    pub(super) unsafe fn write_value(
+        &self,
+        gpu: &Gpu,
+        operation: Operation,
+        word: u64,
+        value: u64,
+    ) -> Result<()> {
+        let write = gpu.one_sided()?.cuStreamWriteValue64_v2;
+        gpu.enter(operation, || {
+            // SAFETY: the caller's promise, and the stream exists.
+            let status = unsafe { write(self.handle, word, value, 0) };
+            gpu.cuda().check(operation, "cuStreamWriteValue64_v2", status)
+        })
+    }
+
+    /// Has a thread of the driver's run `callback` after the work so far. It must not call CUDA.
+    ///
+    /// # Safety
+    ///
+    /// The stream is not capturing, since a graph would run the callback more than once.
+    pub(super) unsafe fn then<F: FnOnce() + Send + 'static>(
+        &self,
+        gpu: &Gpu,
+        operation: Operation,
+        callback: F,
+    ) -> Result<()> {
+        unsafe extern "C" fn run<F: FnOnce()>(callback: *mut c_void) {
+            // SAFETY: it is the box below, and the driver calls this once.
+            contain(unsafe { Box::from_raw(callback.cast::<F>()) });
+        }
+        gpu.enter(operation, || {
+            let callback = Box::into_raw(Box::new(callback));
+            // SAFETY: the stream exists. After an error the driver does not have the box.
+            unsafe {
+                call!(
+                    gpu.cuda(),
+                    operation,
+                    cuLaunchHostFunc(self.handle, run::<F>, callback.cast())
+                )
+                .inspect_err(|_| drop(Box::from_raw(callback)))
+            }
+        })
+    }
+}
+
+/// A place in a stream. One that has not been recorded counts as reached.
+pub(super) struct Event {
+    gpu: Gpu,
+    handle: Handle,
+}
+
+impl Event {
+    pub fn new(gpu: &Gpu, operation: Operation) -> Result<Self> {
+        let mut handle = Handle::NULL;
+        // SAFETY: it only writes to `handle`.
+        gpu.enter(operation, || unsafe {
+            call!(gpu.cuda(), operation, cuEventCreate(&mut handle, EVENT_DISABLE_TIMING))
+        })?;
+        Ok(Self { gpu: gpu.clone(), handle })
+    }
+
+    /// Moves it to the end of `stream`.
+    pub fn record(&self, stream: &Stream, operation: Operation) -> Result<()> {
+        // SAFETY: both exist.
+        self.gpu.enter(operation, || unsafe {
+            call!(self.gpu.cuda(), operation, cuEventRecord(self.handle, stream.handle))
+        })
+    }
+
+    pub fn is_reached(&self, operation: Operation) -> Result<bool> {
+        let cuda = self.gpu.cuda();
+        // SAFETY: the event exists.
+        self.gpu.enter(operation, || match unsafe { (cuda.cuEventQuery)(self.handle) } {
+            NOT_READY => Ok(false),
+            status => cuda.check(operation, "cuEventQuery", status).map(|()| true),
+        })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if !self.gpu.is_inherited() {
+            // SAFETY: nothing else has the event. The driver returns at once.
+            unsafe { (self.gpu.cuda().cuEventDestroy_v2)(self.handle) };
+        }
     }
 }
 

@@ -111,7 +111,7 @@ impl DeviceTensor<'_> {
     pub(super) fn check_on(&self, ordinal: usize) -> Checked {
         match self.gpu {
             Some(gpu) if gpu as usize != ordinal => {
-                Err(format!("a buffer is on GPU {gpu}, but the communicator on GPU {ordinal}"))
+                Err(format!("a buffer is on GPU {gpu}, but the call on GPU {ordinal}"))
             }
             _ => self.check(),
         }
@@ -129,8 +129,5 @@ fn a_buffer_and_its_slices_are_refused_on_another_gpu() {
     let anywhere = unsafe { DeviceTensor::from_raw_parts(64 as *mut _, 4, DType::F32) };
     let part = anywhere.on(1).slice(1..3).unwrap();
     assert_eq!((anywhere.check_on(0), part.check_on(1)), (Ok(()), Ok(())));
-    assert_eq!(
-        part.check_on(0).unwrap_err(),
-        "a buffer is on GPU 1, but the communicator on GPU 0"
-    );
+    assert_eq!(part.check_on(0).unwrap_err(), "a buffer is on GPU 1, but the call on GPU 0");
 }

@@ -1,7 +1,7 @@
 //! Waiting with a limit, for libraries that offer only polling or waiting for ever.
 
 use std::sync::mpsc;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use allfold_transport::log;
@@ -39,10 +39,19 @@ pub(super) fn poll(
 pub(super) fn clean_up(
     jobs: impl IntoIterator<Item = impl FnOnce() -> Result<()> + Send + 'static>,
 ) {
+    if !within_grace(jobs) {
+        log!(WARN, "the GPU is still busy after {GRACE:?}: freeing goes on in the background");
+    }
+}
+
+/// Like [`clean_up`], and says whether all the jobs have ended.
+pub(super) fn within_grace(
+    jobs: impl IntoIterator<Item = impl FnOnce() -> Result<()> + Send + 'static>,
+) -> bool {
     let (running, finished) = mpsc::channel::<()>();
     for job in jobs {
         let running = running.clone();
-        let spawned = thread::Builder::new().name("allfold-cleanup".into()).spawn(move || {
+        let spawned = spawn("allfold-cleanup", move || {
             if let Err(error) = job() {
                 log!(WARN, "{error}");
             }
@@ -53,7 +62,10 @@ pub(super) fn clean_up(
         }
     }
     drop(running);
-    if finished.recv_timeout(GRACE) == Err(mpsc::RecvTimeoutError::Timeout) {
-        log!(WARN, "the GPU is still busy after {GRACE:?}: freeing goes on in the background");
-    }
+    finished.recv_timeout(GRACE) != Err(mpsc::RecvTimeoutError::Timeout)
+}
+
+pub(super) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(body);
+    spawned.map_err(|error| Error::system("start a thread", &error))
 }

@@ -2,7 +2,8 @@
 
 use std::process::{Command, Stdio};
 
-use crate::job;
+use crate::job::{Job, on_mock_and_gpu};
+use crate::windows::on_hosts;
 
 fn bench(line: &str) -> Command {
     // The variable as it is now, in case the tests were built on another machine.
@@ -31,10 +32,29 @@ fn every_operation_passes_its_check() {
         for operation in operations.split(' ') {
             let line =
                 format!("{operation} --sizes 64,1M -d bf16,i32 -o all -r 1 --iters 2 --json");
-            let ranks = job::start(2, || bench(&line));
+            let ranks = Job::of(2).start(|| bench(&line));
             assert!(ranks.iter().all(|rank| rank.status.success()), "{operation}");
             let table = String::from_utf8_lossy(&ranks[0].stdout);
             assert_eq!(table.matches(r#""wrong":0"#).count(), rows, "{table}");
+        }
+    }
+}
+
+on_mock_and_gpu!(every_one_sided_pattern_passes_its_check);
+
+fn every_one_sided_pattern_passes_its_check() {
+    let ends = ["gpu,gpu", "host,gpu", "gpu,host", "host,host"].into_iter().cycle();
+    let mut ends = ends.zip([2, 2, 2, 1, 1, 1, 1, 2].into_iter().cycle());
+    for operation in ["put", "get", "signal", "put_signal"] {
+        for pattern in ["ping", "ping-pong", "throughput"] {
+            let ((memory, per_host), rows) = (ends.next().unwrap(), 2);
+            let line = format!(
+                "{operation} --pattern {pattern} --memory {memory} --sizes 8,1200K --iters 3 --json"
+            );
+            let ranks = on_hosts(2, per_host).start(|| bench(&line));
+            assert!(ranks.iter().all(|rank| rank.status.success()), "{line}");
+            let table = String::from_utf8_lossy(&ranks[0].stdout);
+            assert_eq!(table.matches(r#""wrong":0"#).count(), rows, "{line}: {table}");
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use allfold::nccl::{self, Communicator, Stream, UniqueId};
+use allfold::nccl::{self, Communicator, Group, Stream, UniqueId};
 use allfold::{Error, ReduceOp, Result};
 
-use crate::job::{self, Rank, assert_counts_its_ranks, die, download};
+use crate::job::{self, Rank, assert_aborted, assert_counts_its_ranks, assert_lost, die, download};
 
 const SHORT: Duration = Duration::from_secs(1);
 
@@ -17,17 +17,6 @@ fn doomed_all_reduce(of: &Rank, communicator: &Communicator) -> Error {
     let error = outcome.and_then(|()| communicator.synchronize()).unwrap_err();
     eprintln!("rank {} of {} after {:.2?}: {error}", of.rank, of.size, start.elapsed());
     error
-}
-
-#[track_caller]
-fn assert_lost(error: &Error, rank: usize) {
-    assert!(matches!(error, Error::PeerLost { peer, .. } if peer.rank == rank), "{error}");
-}
-
-#[track_caller]
-fn assert_aborted(error: &Error, by: usize, because: &str) {
-    let is_expected = matches!(error, Error::Aborted { rank, reason, .. } if *rank == by && reason.contains(because));
-    assert!(is_expected, "{error}");
 }
 
 #[test]
@@ -157,6 +146,29 @@ fn a_stalled_rank_times_the_others_out_and_is_told() {
             }
             of.context.barrier().unwrap();
         }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU and NCCL"]
+fn a_group_that_cannot_connect_aborts_both_its_communicators() {
+    job::run(&[2], |of| {
+        let (pair, data) = ([of.connected(), of.connected()], of.upload(&[0]));
+        if of.rank == 0 {
+            let mut group = Group::new();
+            for on in &pair {
+                let on = on.with_stream(&Stream::new(&of.gpu).unwrap()).with_timeout(SHORT);
+                on.all_reduce(&data, ReduceOp::Sum).unwrap();
+                group.send(&on, &data, 1).unwrap();
+            }
+            let error = group.enqueue().unwrap_err();
+            assert!(matches!(error, Error::TimedOut { after: SHORT, .. }), "{error}");
+        }
+        of.context.barrier().unwrap();
+        if of.rank == 1 {
+            pair.iter().for_each(|on| assert_aborted(&doomed_all_reduce(&of, on), 0, "timed out"));
+        }
+        assert_counts_its_ranks(&of.communicator());
     });
 }
 

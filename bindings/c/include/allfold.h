@@ -189,6 +189,25 @@ typedef int32_t allfold_precision;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// Where a part or a buffer is. Later versions may add more.
+enum allfold_memory
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // In the host's memory.
+    ALLFOLD_MEMORY_HOST = 1,
+    // In the memory of the rank's GPU.
+    ALLFOLD_MEMORY_GPU = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allfold_memory allfold_memory;
+#else
+typedef int32_t allfold_memory;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // A list of byte strings.
 typedef struct allfold_bytes allfold_bytes;
 
@@ -204,6 +223,12 @@ typedef struct allfold_device allfold_device;
 
 // A GPU, with NCCL and the CUDA driver loaded.
 typedef struct allfold_gpu allfold_gpu;
+
+// A window whose parts and buffers may be in GPU memory. A call with a buffer in GPU memory, and a
+// signal, is only enqueued on `stream`. A call with a buffer in host memory waits for the stream,
+// and has finished with the buffer when it returns. Any error but a refusal or a timeout of
+// allfold_gpu_window_wait_signal ends the window on every rank, as does the death of any rank.
+typedef struct allfold_gpu_window allfold_gpu_window;
 
 // GPU calls that are enqueued as one, so that sends and receives do not wait for each other in
 // turn. One thread at a time may use it.
@@ -1126,6 +1151,123 @@ allfold_status allfold_nccl_recv(const struct allfold_nccl *nccl,
                                  int from,
                                  void *stream,
                                  struct allfold_nccl_group *group);
+
+// Allocates a window in which this rank has `count` elements in that kind of `memory`, and so many
+// `signals`, all zero. All ranks must call it with one `dtype`. The rest may differ. A rank whose
+// `gpu` is null has only host memory. The window has the time limit of `context`.
+allfold_status allfold_gpu_window_create(const struct allfold_context *context,
+                                         const struct allfold_gpu *gpu,
+                                         allfold_memory memory,
+                                         size_t count,
+                                         allfold_dtype dtype,
+                                         size_t signals,
+                                         struct allfold_gpu_window **out);
+
+// Another handle on the same window, with a time limit of `seconds`.
+allfold_status allfold_gpu_window_with_timeout(const struct allfold_gpu_window *window,
+                                               double seconds,
+                                               struct allfold_gpu_window **out);
+
+// `count` gets how many elements the part of `rank` has.
+allfold_status allfold_gpu_window_count(const struct allfold_gpu_window *window,
+                                        int rank,
+                                        size_t *count);
+
+// `is_direct` gets whether an access to the part of `rank` is one copy, or else goes over a link.
+allfold_status allfold_gpu_window_is_direct(const struct allfold_gpu_window *window,
+                                            int rank,
+                                            bool *is_direct);
+
+// Lends the device address of this rank's part, which is valid until the last handle is freed. It
+// is null if the rank gave no GPU.
+allfold_status allfold_gpu_window_part(const struct allfold_gpu_window *window, void **out);
+
+// Writes `data`, which is in that kind of `memory`, at `offset` of rank `to`'s part. Later work on
+// the stream may reuse `data`, but it may not have landed: follow it with a signal, a flush or a
+// fence.
+allfold_status allfold_gpu_window_put(const struct allfold_gpu_window *window,
+                                      const void *data,
+                                      allfold_memory memory,
+                                      size_t count,
+                                      allfold_dtype dtype,
+                                      int to,
+                                      size_t offset,
+                                      void *stream);
+
+// Fills `data` from `offset` of rank `from`'s part. It sees the stream's earlier puts.
+allfold_status allfold_gpu_window_get(const struct allfold_gpu_window *window,
+                                      void *data,
+                                      allfold_memory memory,
+                                      size_t count,
+                                      allfold_dtype dtype,
+                                      int from,
+                                      size_t offset,
+                                      void *stream);
+
+// Adds `amount` to a `signal` of rank `to`, wrapping, once the stream's earlier work has finished
+// and its puts to that part have landed.
+allfold_status allfold_gpu_window_signal(const struct allfold_gpu_window *window,
+                                         int to,
+                                         size_t signal,
+                                         uint64_t amount,
+                                         void *stream);
+
+// A put and then a signal.
+allfold_status allfold_gpu_window_put_signal(const struct allfold_gpu_window *window,
+                                             const void *data,
+                                             allfold_memory memory,
+                                             size_t count,
+                                             allfold_dtype dtype,
+                                             int to,
+                                             size_t offset,
+                                             size_t signal,
+                                             uint64_t amount,
+                                             void *stream);
+
+// Blocks this thread, as allfold_window_wait_signal does.
+allfold_status allfold_gpu_window_wait_signal(const struct allfold_gpu_window *window,
+                                              size_t signal,
+                                              uint64_t threshold,
+                                              const int *from,
+                                              size_t from_count,
+                                              double seconds);
+
+// Returns at once, and has the stream wait instead. `threshold` is at most 2^62. If the wait fails
+// the stream is released, so trust its results only after a synchronize has succeeded. If puts
+// reach this rank's GPU part over a link, do not free GPU memory or load a kernel until the wait
+// is over, or it will time out.
+allfold_status allfold_gpu_window_enqueue_wait_signal(const struct allfold_gpu_window *window,
+                                                      size_t signal,
+                                                      uint64_t threshold,
+                                                      const int *from,
+                                                      size_t from_count,
+                                                      double seconds,
+                                                      void *stream);
+
+// `value` gets this rank's `signal` as it is now.
+allfold_status allfold_gpu_window_read_signal(const struct allfold_gpu_window *window,
+                                              size_t signal,
+                                              uint64_t *value);
+
+// Waits for the stream, and sets this rank's `signal` to 0. `value`, which may be null, gets what
+// it was. A wait that another stream has yet to reach counts from 0 too.
+allfold_status allfold_gpu_window_reset_signal(const struct allfold_gpu_window *window,
+                                               size_t signal,
+                                               uint64_t *value,
+                                               void *stream);
+
+// Waits for the work on `stream`, within the time limit. Its puts over links may not have landed.
+allfold_status allfold_gpu_window_synchronize(const struct allfold_gpu_window *window,
+                                              void *stream);
+
+// Synchronises `stream`, and waits until its puts and signals have landed.
+allfold_status allfold_gpu_window_flush(const struct allfold_gpu_window *window, void *stream);
+
+// Waits until every rank's earlier puts and signals have landed. It is a collective.
+allfold_status allfold_gpu_window_fence(const struct allfold_gpu_window *window, void *stream);
+
+// When the last handle is freed, enqueued accesses get 3 s to finish, and this rank's part goes.
+void allfold_gpu_window_free(struct allfold_gpu_window *window);
 
 // Allocates a window in which this rank has `count` elements and so many `signals`, all zero. All
 // ranks must call it with one `dtype`. Their sizes may differ, and be 0. Calls on the window have

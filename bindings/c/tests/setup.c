@@ -78,6 +78,7 @@ static void a_missing_gpu_is_an_error(void) {
 #ifdef WITH_NCCL
     FAILS(allfold_gpu_open(options, 0, &gpu), ALLFOLD_NO_GPU, "no-such-directory");
     REFUSED(allfold_nccl_synchronize(NULL, NULL), "`nccl` is null");
+    REFUSED(allfold_gpu_window_flush(NULL, NULL), "`window` is null");
 #else
     FAILS(allfold_gpu_open(options, 0, &gpu), ALLFOLD_UNSUPPORTED, "feature `nccl`");
 #endif

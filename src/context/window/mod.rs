@@ -159,6 +159,12 @@ impl Window {
         self.context.run(describe::barrier_as(Signature::new(Method::Fence))).map(drop)
     }
 
+    /// For a window on GPUs, which keeps its signals and its parts in host memory in one of these.
+    #[cfg(feature = "nccl")]
+    pub(crate) fn map(&self) -> &WindowMap {
+        &self.map
+    }
+
     /// The others must neither wait in the barrier, nor pass it.
     #[cold]
     fn end_group(&self, error: &Error) {

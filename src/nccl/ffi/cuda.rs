@@ -12,6 +12,20 @@ pub const NOT_READY: c_int = 600;
 pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 /// A stream that neither waits for the default stream nor holds it up.
 pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
+/// Pinned host memory that every context can copy to, and that streams and kernels can address.
+pub const REGISTER_PORTABLE_AND_MAPPED: c_uint = 3;
+pub const IPC_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+/// Waits until the word minus the value, as a signed number, is not negative.
+pub const WAIT_VALUE_GEQ: c_uint = 0;
+
+/// Stream handles up to this one stand for a default stream of whichever context is current.
+pub const LAST_DEFAULT_STREAM: usize = 2;
+
+/// `CUipcMemHandle`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct IpcHandle(pub [u8; 64]);
 
 functions!(Cuda {
     fn cuInit(flags: c_uint);
@@ -23,8 +37,10 @@ functions!(Cuda {
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
     fn cuCtxPushCurrent_v2(context: Handle);
     fn cuCtxPopCurrent_v2(context: *mut Handle);
+    fn cuCtxGetDevice(device: *mut c_int);
     fn cuCtxSynchronize();
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamQuery(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamDestroy_v2(stream: Handle);
@@ -33,7 +49,33 @@ functions!(Cuda {
     fn cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Handle);
     fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Handle);
     fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Handle);
+    fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
+    fn cuMemHostRegister_v2(start: *mut c_void, bytes: usize, flags: c_uint);
+    fn cuMemHostUnregister(start: *mut c_void);
+    fn cuMemHostGetDevicePointer_v2(address: *mut u64, start: *mut c_void, flags: c_uint);
+    fn cuEventCreate(event: *mut Handle, flags: c_uint);
+    fn cuEventRecord(event: Handle, stream: Handle);
+    fn cuEventQuery(event: Handle);
+    fn cuEventDestroy_v2(event: Handle);
+    fn cuStreamIsCapturing(stream: Handle, status: *mut c_int);
+    fn cuLaunchHostFunc(stream: Handle, function: unsafe extern "C" fn(*mut c_void), data: *mut c_void);
 });
+
+// Only windows need these, and drivers before CUDA 12.0 lack some of them.
+functions!(OneSided {
+    fn cuIpcGetMemHandle(handle: *mut IpcHandle, address: u64);
+    fn cuIpcOpenMemHandle_v2(address: *mut u64, handle: IpcHandle, flags: c_uint);
+    fn cuIpcCloseMemHandle(address: u64);
+    fn cuStreamGetId(stream: Handle, id: *mut u64);
+    fn cuStreamWriteValue64_v2(stream: Handle, address: u64, value: u64, flags: c_uint);
+    fn cuStreamWaitValue64_v2(stream: Handle, address: u64, value: u64, flags: c_uint);
+});
+
+impl OneSided {
+    pub fn load() -> Result<Self, String> {
+        super::open(FILE.as_ref()).and_then(Self::find)
+    }
+}
 
 impl Cuda {
     /// Loads and starts the driver.

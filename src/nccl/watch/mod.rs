@@ -13,12 +13,16 @@ use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::wait::GRACE;
-use crate::{Context, Error, Pending, Received, Result};
+use super::wait::{self, GRACE};
+use crate::{Context, Error, Operation, Pending, Received, Result};
 
 const GREETING: u32 = 0;
 /// Its message is the number of collectives that the rank enqueued.
 const GOODBYE: u32 = 1;
+/// Other users of the group have the tags from this one on.
+pub(super) const FREE_TAG: u32 = 2;
+/// Work that is cut short may send wrong data, so a failure is announced this long before that.
+pub(super) const HEAD_START: Duration = Duration::from_millis(50);
 
 /// The reason that ends the group is one of these, and then the rank and its fate, or any text.
 const LOST: &str = "lost ";
@@ -55,11 +59,7 @@ impl Watch {
         let (group, earliest) = (self.group.with_timeout(Duration::MAX), self.earliest.clone());
         let expect = |rank| group.start([0; 8], |scope, count| scope.recv(count, rank, GOODBYE));
         let goodbyes = neighbours.into_iter().map(expect).collect();
-        thread::Builder::new()
-            .name("allfold-watch".into())
-            .spawn(move || await_goodbyes(&group, goodbyes, &earliest))
-            .map(drop)
-            .map_err(|error| Error::system("start a thread", &error))
+        wait::spawn("allfold-watch", move || await_goodbyes(&group, goodbyes, &earliest)).map(drop)
     }
 
     /// Why work cannot be trusted to finish, for a rank that has enqueued so many `collectives`.
@@ -89,6 +89,16 @@ impl Watch {
     /// Tells every rank that this one has given up, unless they know of an earlier cause.
     pub fn announce(&self, reason: &str) {
         self.group.abort(&format!("{ABORTED}{reason}"));
+    }
+
+    /// Like [`announce`](Self::announce), but a lost rank is passed on as that.
+    pub fn report(&self, error: &Error) {
+        report(&self.group, error);
+    }
+
+    /// The watch's own group, whose calls fail as soon as it knows of a failure.
+    pub fn group(&self) -> &Context {
+        &self.group
     }
 
     /// Tells the neighbours that this rank has done its part of so many `collectives`.
@@ -155,4 +165,16 @@ impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }
+}
+
+/// The same failure, as met by another call.
+pub(super) fn during(current: Operation, mut error: Error) -> Error {
+    if let Error::PeerLost { operation, .. }
+    | Error::Unreachable { operation, .. }
+    | Error::Aborted { operation, .. }
+    | Error::Closed { operation } = &mut error
+    {
+        *operation = current;
+    }
+    error
 }

@@ -1,9 +1,8 @@
 use std::sync::Barrier;
 
 use super::*;
-use crate::nccl::wait;
 use crate::store::MemoryStore;
-use crate::{Operation, Options, TcpDevice};
+use crate::{Options, TcpDevice};
 
 const LIMIT: Duration = Duration::from_secs(30);
 /// So many that rank 3 is no neighbour of rank 0.

@@ -96,6 +96,11 @@ impl Region {
         self.extent
     }
 
+    /// The address and length of all its memory, for a device to register. Its bytes come first.
+    pub fn span(&self) -> (*mut u8, usize) {
+        (self.start.as_ptr(), self.extent.layout().map_or(0, |layout| layout.size()))
+    }
+
     /// A link may hold zero-copy pages after the region is freed, and the heap would reuse them.
     pub(super) fn allows_zero_copy(&self) -> bool {
         matches!(self.backing, Backing::Shared { .. })

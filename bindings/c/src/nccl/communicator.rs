@@ -17,7 +17,7 @@ use crate::status::{Status, guard, guard_or};
 pub const ALLFOLD_NCCL_ID_BYTES: usize = 128;
 
 /// A GPU, with NCCL and the CUDA driver loaded.
-pub struct Gpu(#[cfg(feature = "nccl")] nccl::Gpu);
+pub struct Gpu(#[cfg(feature = "nccl")] pub(super) nccl::Gpu);
 
 /// One rank's handle on a group of GPUs.
 pub struct Communicator(#[cfg(feature = "nccl")] nccl::Communicator);

@@ -18,3 +18,4 @@ macro_rules! built_in {
 mod call;
 mod communicator;
 mod operations;
+mod window;

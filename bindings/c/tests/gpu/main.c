@@ -1,4 +1,5 @@
-// The NCCL path, as one of two launched ranks on GPU 0. docs/c.md has the command.
+// The NCCL path and windows, as one of two launched ranks on GPU 0. .ci/gpu runs it.
+// With the argument `windows` it tests only those, which .ci/c does on a stand-in for the driver.
 
 #include <dlfcn.h>
 
@@ -34,12 +35,56 @@ static void allocate(void) {
         HOLDS(host, __VA_ARGS__);                       \
     } while (0)
 
-int main(void) {
-    allfold_context *world;
-    allfold_gpu *gpu;
+// Rank 0's part is in GPU memory, and rank 1's in the host's.
+static void windows(allfold_context *world, allfold_gpu *gpu) {
+    const allfold_memory HOST = ALLFOLD_MEMORY_HOST, GPU = ALLFOLD_MEMORY_GPU;
+    const int r = allfold_rank(world), other = 1 - r, b = 10 * other;
+    allfold_gpu_window *window, *hasty;
+    int32_t host[8] = {0};
+    size_t count;
+    uint64_t value;
+    bool is_direct;
+    void *part;
+    OK(allfold_gpu_window_create(world, gpu, r ? HOST : GPU, 8 + r, I32, 1, &window));
+    CHECK(allfold_gpu_window_count(window, other, &count) == ALLFOLD_OK && count == 8u + other);
+    CHECK(allfold_gpu_window_is_direct(window, r, &is_direct) == ALLFOLD_OK && is_direct);
+    REFUSED(allfold_gpu_window_is_direct(window, 2, &is_direct), "out of range");
+    REFUSED(allfold_gpu_window_put(window, in, GPU, 8, I32, other, 2, NULL), "do not fit");
+    REFUSED(allfold_gpu_window_put(window, in, 7, 1, I32, other, 0, NULL), "`memory` is 7");
+
+    OK(allfold_gpu_window_put(window, (int32_t[]){77}, HOST, 1, I32, other, 0, NULL));
+    OK(allfold_gpu_window_put_signal(window, in, GPU, 2, I32, other, 1, 0, 2, NULL));
+    OK(allfold_gpu_window_signal(window, other, 0, 3, NULL));
+    OK(allfold_gpu_window_enqueue_wait_signal(window, 0, 5, &other, 1, 60, NULL));
+    OK(allfold_gpu_window_get(window, host, HOST, 4, I32, r, 0, NULL));
+    HOLDS(host, 77, b, b + 1, 0);
+    OK(allfold_gpu_window_part(window, &part));
+    CHECK(!to_host(memset(host, -1, BYTES), part, BYTES));
+    HOLDS(host, 77, b, b + 1, 0);
+    OK(allfold_gpu_window_wait_signal(window, 0, 5, &other, 1, 60));
+    CHECK(allfold_gpu_window_read_signal(window, 0, &value) == ALLFOLD_OK && value == 5);
+    CHECK(allfold_gpu_window_reset_signal(window, 0, &value, NULL) == ALLFOLD_OK && value == 5);
+    OK(allfold_gpu_window_flush(window, NULL));
+    OK(allfold_gpu_window_get(window, out, GPU, 3, I32, other, 0, NULL));
+    OK(allfold_gpu_window_synchronize(window, NULL));
+    CHECK(!to_host(host, out, BYTES));
+    HOLDS(host, 77, 10 * r, 10 * r + 1);
+    OK(allfold_gpu_window_fence(window, NULL));
+
+    OK(allfold_gpu_window_with_timeout(window, 0.2, &hasty));
+    OK(allfold_barrier(world, NULL));
+    if (r == 0) {
+        OK(allfold_gpu_window_enqueue_wait_signal(window, 0, 1, &other, 1, 60, NULL));
+        FAILS(allfold_gpu_window_synchronize(hasty, NULL), ALLFOLD_TIMED_OUT, "timed out");
+    } else {
+        FAILS(allfold_gpu_window_wait_signal(window, 0, 1, &other, 1, 60), ALLFOLD_ABORTED, "timed out");
+    }
+    allfold_gpu_window_free(hasty);
+    allfold_gpu_window_free(window);
+}
+
+static void collectives(allfold_context *world, allfold_gpu *gpu) {
     allfold_nccl_group *group;
-    OK(allfold_context_create(NULL, &world));
-    OK(allfold_gpu_open(NULL, 0, &gpu));
     OK(allfold_nccl_create(world, gpu, &nccl));
     const int r = allfold_nccl_rank(nccl), b = 10 * r;
     CHECK(r == allfold_rank(world) && allfold_nccl_size(nccl) == 2);
@@ -48,8 +93,6 @@ int main(void) {
     CHECK(strstr(line, r ? "rank 1 of 2, GPU 0" : "rank 0 of 2, GPU 0") && strstr(line, "NCCL 2."));
     CHECK(allfold_nccl_describe(nccl, line, 6) == ALLFOLD_OK && !strcmp(line, "group"));
     REFUSED(allfold_nccl_describe(nccl, line, 0), "`capacity` is 0");
-    allocate();
-    CHECK(!to_device(in, (int32_t[8]){b, b + 1, b + 2, b + 3, 0x38383838}, BYTES));
 
     REFUSED(allfold_nccl_all_reduce(nccl, out, out + 1, 2, I32, SUM, NULL, NULL), "overlap");
     REFUSED(allfold_nccl_all_to_all(nccl, out, out, 1, I32, NULL, NULL), "overlap");
@@ -85,6 +128,18 @@ int main(void) {
     OK(allfold_nccl_abort(nccl, "enough"));
     FAILS(allfold_nccl_synchronize(nccl, NULL), ALLFOLD_ABORTED, "enough");
     allfold_nccl_free(nccl);
+}
+
+int main(int argc, char **argv) {
+    allfold_context *world;
+    allfold_gpu *gpu;
+    OK(allfold_context_create(NULL, &world));
+    OK(allfold_gpu_open(NULL, 0, &gpu));
+    const int b = 10 * allfold_rank(world);
+    allocate();
+    CHECK(!to_device(in, (int32_t[8]){b, b + 1, b + 2, b + 3, 0x38383838}, BYTES));
+    if (argc == 1 || strcmp(argv[1], "windows")) collectives(world, gpu);
+    windows(world, gpu);
     allfold_gpu_free(gpu);
     allfold_context_free(world);
     announce("gpu passed");

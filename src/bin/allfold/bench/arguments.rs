@@ -24,12 +24,15 @@ pub struct Arguments {
     pub(super) operation: Operation,
     #[command(flatten)]
     pub(super) ranks: Ranks,
-    /// Where the buffers are. `cuda` goes through NCCL
+    /// Where the buffers are. `cuda` goes through NCCL, or through a window on the GPUs
     #[arg(long, value_enum, ignore_case = true, default_value = "cpu")]
     pub(super) device: DeviceKind,
     /// How pairs of ranks do put, get, signal, put_signal or send_recv [default: ping, but a ring for send_recv]
     #[arg(long, value_enum, ignore_case = true)]
     pattern: Option<Pattern>,
+    /// With --device cuda, where the local buffer and the window's part are, as in host,gpu [default: gpu]
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "BUFFER,PART")]
+    memory: Vec<MemoryKind>,
     /// The smallest size [default: 8]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size)]
     minbytes: Option<usize>,
@@ -76,6 +79,12 @@ pub enum DeviceKind {
     Cuda,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum MemoryKind {
+    Host,
+    Gpu,
+}
+
 /// Under this name, clap takes it for one value.
 type List<T> = Vec<T>;
 
@@ -99,8 +108,12 @@ impl Arguments {
         if self.pattern.is_some() && !operation.is_one_sided() && operation != Operation::SendRecv {
             let fit = "put, get, signal, put_signal and send_recv";
             return Err(format!("--pattern is for {fit}, not {operation}").into());
-        } else if self.pattern.is_some() && !matches!(self.device, DeviceKind::Cpu) {
-            return Err("--pattern needs --device cpu".into());
+        } else if self.pattern.is_some() && self.is_on_gpu() && operation == Operation::SendRecv {
+            return Err("send_recv with --pattern needs --device cpu".into());
+        } else if !(self.memory.is_empty() || self.is_on_gpu() && operation.is_one_sided()) {
+            return Err("--memory is for put, get, signal and put_signal with --device cuda".into());
+        } else if self.memory.len() > 2 {
+            return Err("--memory takes at most two values: the buffer's, and the part's".into());
         }
         match self.bounds() {
             (smallest, largest) if smallest > largest => {
@@ -108,6 +121,16 @@ impl Arguments {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn is_on_gpu(&self) -> bool {
+        matches!(self.device, DeviceKind::Cuda)
+    }
+
+    /// The memory of the local buffer and of the part. One value is for both.
+    #[cfg(feature = "nccl")]
+    pub(super) fn memory(&self) -> [MemoryKind; 2] {
+        [self.memory.first(), self.memory.last()].map(|it| it.copied().unwrap_or(MemoryKind::Gpu))
     }
 
     /// Nothing unless the ranks work in pairs.

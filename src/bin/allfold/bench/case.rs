@@ -20,7 +20,10 @@ pub struct Case<'a> {
     pub layout: Layout,
     pub input: Box<dyn Buffer>,
     pub output: Box<dyn Buffer>,
+    /// Only on the CPU.
     pub pair: Option<Pair<'a>>,
+    /// How far a pair's signal was from what the last batch should have added to it.
+    pub miscount: u64,
     reduction: Reduction,
     tensors: usize,
 }
@@ -46,7 +49,8 @@ impl<'a> Case<'a> {
             place,
             input: buffer::filled(dtype, layout.input_len(), 1.0)?,
             output: buffer::filled(dtype, layout.output_len(), 0.0)?,
-            pair: arguments.pattern().map(pair).transpose()?,
+            pair: arguments.pattern().filter(|_| !arguments.is_on_gpu()).map(pair).transpose()?,
+            miscount: 0,
             layout,
             reduction: operator.map_or(ReduceOp::Sum.into(), |it| it.reduction(dtype, place.rank)),
             tensors: arguments.tensors as usize,
@@ -56,7 +60,9 @@ impl<'a> Case<'a> {
     /// Makes the call so many times, and says how long that took.
     pub fn repeat(&mut self, calls: u64) -> allfold::Result<Duration> {
         if let Some(pair) = &mut self.pair {
-            return pair.repeat(self.input.tensor(), &mut *self.output, calls);
+            let (time, miscount) = pair.repeat(self.input.tensor(), &mut *self.output, calls)?;
+            self.miscount = miscount;
+            return Ok(time);
         }
         let Self { context, place: Place { rank, ranks, root }, reduction: ref op, .. } = *self;
         let counts = &self.layout.counts[..];

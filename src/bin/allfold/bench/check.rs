@@ -51,8 +51,7 @@ pub(super) fn wrong_elements(
 
     let changed = case.input.count_wrong(0..case.layout.input_len(), &own);
     let wrong = expected.into_iter().map(|(range, it)| case.output.count_wrong(range, &it));
-    let miscount = case.pair.as_ref().map_or(0, |pair| pair.miscount);
-    Ok(changed + miscount + wrong.sum::<u64>())
+    Ok(changed + case.miscount + wrong.sum::<u64>())
 }
 
 /// Whether rank 0 hears that a rank has left a barrier which it has yet to enter itself.

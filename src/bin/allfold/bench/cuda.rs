@@ -25,12 +25,16 @@ struct Operands {
     root: usize,
 }
 
+/// A host's ranks take its GPUs in turn.
+pub fn open_gpu(context: &Context) -> allfold::Result<Gpu> {
+    Gpu::open(&Options::from_env()?, context.local_rank() % Gpu::count()?)
+}
+
 impl Cuda {
-    /// A host's ranks take its GPUs in turn.
     pub fn open(context: &Context, arguments: &Arguments) -> Result<Self> {
         let operation = arguments.operation;
         let call = call_of(operation).ok_or_else(|| format!("--device cuda has no {operation}"))?;
-        let gpu = Gpu::open(&Options::from_env()?, context.local_rank() % Gpu::count()?)?;
+        let gpu = open_gpu(context)?;
         let communicator = Communicator::new(context, &gpu)?.with_stream(&Stream::new(&gpu)?);
         Ok(Self { communicator, call })
     }

@@ -8,6 +8,8 @@ use super::arguments::{Arguments, DeviceKind};
 use super::case::Case;
 #[cfg(feature = "nccl")]
 use super::cuda::Cuda;
+#[cfg(feature = "nccl")]
+use super::cuda_pair::CudaPair;
 use super::operator::Operator;
 use crate::Result;
 
@@ -15,6 +17,8 @@ pub enum Device {
     Cpu,
     #[cfg(feature = "nccl")]
     Cuda(Cuda),
+    #[cfg(feature = "nccl")]
+    CudaPair(CudaPair),
 }
 
 #[cfg_attr(not(feature = "nccl"), allow(unused_variables, reason = "only a GPU needs them"))]
@@ -24,7 +28,10 @@ impl Device {
         match arguments.device {
             DeviceKind::Cpu => Ok(Self::Cpu),
             #[cfg(feature = "nccl")]
-            DeviceKind::Cuda => Cuda::open(context, arguments).map(Self::Cuda),
+            DeviceKind::Cuda => match arguments.pattern() {
+                Some(pattern) => CudaPair::open(context, arguments, pattern).map(Self::CudaPair),
+                None => Cuda::open(context, arguments).map(Self::Cuda),
+            },
             #[cfg(not(feature = "nccl"))]
             DeviceKind::Cuda => Err("--device cuda needs a build with `--features nccl`".into()),
         }
@@ -41,6 +48,8 @@ impl Device {
             Self::Cpu => String::new(),
             #[cfg(feature = "nccl")]
             Self::Cuda(cuda) => format!("; {}", cuda.gpu()),
+            #[cfg(feature = "nccl")]
+            Self::CudaPair(pair) => format!("; {pair}"),
         }
     }
 
@@ -55,6 +64,8 @@ impl Device {
             Self::Cpu => case.repeat(calls),
             #[cfg(feature = "nccl")]
             Self::Cuda(cuda) => cuda.repeat(case, operator, calls),
+            #[cfg(feature = "nccl")]
+            Self::CudaPair(pair) => pair.repeat(case, calls),
         }
     }
 }

@@ -6,6 +6,8 @@ mod case;
 mod check;
 #[cfg(feature = "nccl")]
 mod cuda;
+#[cfg(feature = "nccl")]
+mod cuda_pair;
 mod device;
 mod layout;
 mod operation;

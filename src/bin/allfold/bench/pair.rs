@@ -29,8 +29,6 @@ pub struct Pair<'a> {
     /// Where the gets go that are in flight beside the one that is checked, and how they share it.
     spare: Box<dyn Buffer>,
     spare_lengths: Vec<usize>,
-    /// How far the signal was from what the last batch should have added to it.
-    pub miscount: u64,
 }
 
 impl<'a> Pair<'a> {
@@ -57,17 +55,16 @@ impl<'a> Pair<'a> {
             window: context.window(len, dtype, 1)?,
             spare: buffer::filled(dtype, spare_lengths.iter().sum(), 0.0)?,
             spare_lengths,
-            miscount: 0,
         })
     }
 
-    /// Makes the call so many times, and says how long that took.
+    /// Makes the call so many times, and gives its [`outcome`].
     pub fn repeat(
         &mut self,
         input: Tensor<'_>,
         output: &mut dyn Buffer,
         calls: u64,
-    ) -> Result<Duration> {
+    ) -> Result<(Duration, u64)> {
         let (rank, is_put) = (self.context.rank(), matches!(self.operation, Put | PutSignal));
         // The own part stands in for one of the buffers.
         if self.operation != SendRecv {
@@ -81,7 +78,7 @@ impl<'a> Pair<'a> {
             Pattern::Throughput if self.operation == Get => self.stream_gets(output, calls)?,
             _ => self.lead(input, output.tensor_mut(), calls)?,
         }
-        let (elapsed, is_mutual) = (start.elapsed(), self.pattern == Pattern::PingPong);
+        let elapsed = start.elapsed();
         // Until this, the target waits in the library, as it does in other libraries' benchmarks.
         if self.leads {
             self.note()?
@@ -91,13 +88,8 @@ impl<'a> Pair<'a> {
         if is_put {
             self.window.get(output.tensor_mut(), rank, 0)?;
         }
-        let is_signalled = match self.operation {
-            SendRecv => false,
-            Signal | PutSignal => is_mutual || !self.leads,
-            _ => is_mutual,
-        };
-        self.miscount = self.window.reset_signal(SIGNAL)?.abs_diff(calls * u64::from(is_signalled));
-        Ok(if self.leads { elapsed / if is_mutual { 2 } else { 1 } } else { Duration::ZERO })
+        let signal = self.window.reset_signal(SIGNAL)?;
+        Ok(outcome((self.operation, self.pattern), self.leads, calls, (elapsed, signal)))
     }
 
     #[inline(always)]
@@ -177,4 +169,22 @@ impl<'a> Pair<'a> {
     fn await_note(&self) -> Result<()> {
         self.context.recv(&mut [0u8; 0], self.partner, NOTE).map(drop)
     }
+}
+
+/// The time that counts for a batch of `calls`, and how far the `signal` is from what they should
+/// have added to it.
+pub fn outcome(
+    (operation, pattern): (Operation, Pattern),
+    leads: bool,
+    calls: u64,
+    (elapsed, signal): (Duration, u64),
+) -> (Duration, u64) {
+    let is_mutual = pattern == Pattern::PingPong;
+    let is_signalled = match operation {
+        SendRecv => false,
+        Signal | PutSignal => is_mutual || !leads,
+        _ => is_mutual,
+    };
+    let time = if leads { elapsed / if is_mutual { 2 } else { 1 } } else { Duration::ZERO };
+    (time, signal.abs_diff(calls * u64::from(is_signalled)))
 }
