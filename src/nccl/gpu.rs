@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, process};
 
 use super::Version;
-use super::ffi::cuda::{COMPUTE_CAPABILITY_MAJOR, Cuda, OneSided};
+use super::ffi::cuda::{COMPUTE_CAPABILITY_MAJOR, Cuda, LAZY_LOADING, OneSided};
 use super::ffi::nccl::Nccl;
 use super::ffi::{Handle, call};
 use crate::{Error, Operation, Options, Result};
@@ -121,6 +121,14 @@ impl Gpu {
         self.0.one_sided.as_ref().map_err(|cause| Error::NoGpu {
             reason: format!("a window needs the driver of CUDA 12.0 or later, but {cause}"),
         })
+    }
+
+    /// Whether the driver loads each kernel at its first launch.
+    pub(super) fn loads_lazily(&self) -> bool {
+        let mut mode = 0;
+        // SAFETY: it only writes to `mode`.
+        self.one_sided().is_ok_and(|it| unsafe { (it.cuModuleGetLoadingMode)(&mut mode) } == 0)
+            && mode == LAZY_LOADING
     }
 
     /// The GPU that has `context`, if that is another one.

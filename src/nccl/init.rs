@@ -48,7 +48,7 @@ pub(super) fn run(
     });
     let Some((handle, is_blocking)) = facts else {
         drop((outcome, worker));
-        wait::clean_up([move || Ok(drop(thread.join()))]);
+        wait::clean_up([move || thread.join().or(Ok(()))]);
         return Err(waited.expect_err("only the thread's report ends the wait well"));
     };
     if is_blocking {

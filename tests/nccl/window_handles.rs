@@ -2,8 +2,8 @@
 //! memory which another has open.
 
 mod mock {
-    use allfold::DType;
     use allfold::nccl::{GpuWindow, Memory};
+    use allfold::{DType, ReduceOp};
 
     use crate::job::{self, Job, assert_refused, die};
     use crate::windows::{FOR_EVER, read};
@@ -33,6 +33,17 @@ mod mock {
         job::run_jobs(&[Job { variables, ..Job::of(2) }], 0, |of| {
             let made = GpuWindow::new(&of.context, Some(&of.gpu), Memory::Gpu, 1, DType::U8, 1);
             assert_refused(made, "could not pin");
+        });
+    }
+
+    #[test]
+    fn a_kernel_that_never_ends_does_not_hold_up_a_refusal() {
+        job::run_jobs(&[Job { variables: &[("MOCK_REFUSES_PIN", "1")], ..Job::of(2) }], 0, |of| {
+            let (communicator, data) = (of.communicator(), of.upload(&[0]));
+            communicator.all_reduce(&data, ReduceOp::Sum).unwrap();
+            let made = GpuWindow::new(&of.context, Some(&of.gpu), Memory::Gpu, 1, DType::U8, 1);
+            assert_refused(made, "could not pin");
+            communicator.abort("enough");
         });
     }
 

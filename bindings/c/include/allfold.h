@@ -228,6 +228,8 @@ typedef struct allfold_gpu allfold_gpu;
 // signal, is only enqueued on `stream`. A call with a buffer in host memory waits for the stream,
 // and has finished with the buffer when it returns. Any error but a refusal or a timeout of
 // allfold_gpu_window_wait_signal ends the window on every rank, as does the death of any rank.
+// If the window has links, do not free GPU memory or load a kernel while a stream has a wait, or a
+// put or get over a link, left to run: it may time out.
 typedef struct allfold_gpu_window allfold_gpu_window;
 
 // GPU calls that are enqueued as one, so that sends and receives do not wait for each other in
@@ -1233,9 +1235,7 @@ allfold_status allfold_gpu_window_wait_signal(const struct allfold_gpu_window *w
                                               double seconds);
 
 // Returns at once, and has the stream wait instead. `threshold` is at most 2^62. If the wait fails
-// the stream is released, so trust its results only after a synchronize has succeeded. If puts
-// reach this rank's GPU part over a link, do not free GPU memory or load a kernel until the wait
-// is over, or it will time out.
+// the stream is released, so trust its results only after a synchronize has succeeded.
 allfold_status allfold_gpu_window_enqueue_wait_signal(const struct allfold_gpu_window *window,
                                                       size_t signal,
                                                       uint64_t threshold,
@@ -1263,7 +1263,8 @@ allfold_status allfold_gpu_window_synchronize(const struct allfold_gpu_window *w
 // Synchronises `stream`, and waits until its puts and signals have landed.
 allfold_status allfold_gpu_window_flush(const struct allfold_gpu_window *window, void *stream);
 
-// Waits until every rank's earlier puts and signals have landed. It is a collective.
+// Waits until the puts and signals on the `stream` that each rank gives have landed. Flush any
+// other stream first. It is a collective.
 allfold_status allfold_gpu_window_fence(const struct allfold_gpu_window *window, void *stream);
 
 // When the last handle is freed, enqueued accesses get 3 s to finish, and this rank's part goes.

@@ -19,6 +19,8 @@ pub const IPC_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 /// Waits until the word minus the value, as a signed number, is not negative.
 pub const WAIT_VALUE_GEQ: c_uint = 0;
 
+/// Each kernel is loaded at its first launch.
+pub const LAZY_LOADING: c_int = 2;
 /// Stream handles up to this one stand for a default stream of whichever context is current.
 pub const LAST_DEFAULT_STREAM: usize = 2;
 
@@ -66,6 +68,7 @@ functions!(OneSided {
     fn cuIpcGetMemHandle(handle: *mut IpcHandle, address: u64);
     fn cuIpcOpenMemHandle_v2(address: *mut u64, handle: IpcHandle, flags: c_uint);
     fn cuIpcCloseMemHandle(address: u64);
+    fn cuModuleGetLoadingMode(mode: *mut c_int);
     fn cuStreamGetId(stream: Handle, id: *mut u64);
     fn cuStreamWriteValue64_v2(stream: Handle, address: u64, value: u64, flags: c_uint);
     fn cuStreamWaitValue64_v2(stream: Handle, address: u64, value: u64, flags: c_uint);

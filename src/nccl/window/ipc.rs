@@ -121,8 +121,8 @@ impl Export {
     }
 }
 
-/// Frees the retired parts that nobody has open. No thread does so in the background, because a
-/// free at the wrong time would stall the windows that are in use.
+/// Frees the retired parts that nobody has open. No thread watches for that, because a free at the
+/// wrong time would stall the windows that are in use.
 pub(super) fn free_closed() {
     let mut parts = STILL_OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     let closed: Vec<_> = parts.extract_if(.., |part| !part.flags.has_importer()).collect();

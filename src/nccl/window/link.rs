@@ -83,7 +83,7 @@ impl Span {
             |it: Self| unsafe { TensorMut::from_raw_parts(pointer(it.address), it.len, DType::U8) };
         let received = match self.len {
             0 => 0,
-            ..=PIECE => group.recv(bytes(self), from, tag)?.bytes,
+            1..=PIECE => group.recv(bytes(self), from, tag)?.bytes,
             _ => group.scope(|scope| {
                 let all: Vec<_> =
                     self.pieces().map(|it| scope.recv(bytes(it), from, tag)).collect();

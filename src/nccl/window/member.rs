@@ -4,6 +4,8 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use allfold_transport::log;
+
 use super::Memory;
 use super::monitor::Monitor;
 use super::proxy::Proxy;
@@ -63,6 +65,13 @@ impl Member {
         let origins = member.routes.origins.clone();
         member.spawn("allfold-monitor", move || monitor.run())?;
         if !origins.is_empty() {
+            if memory == Memory::Gpu && member.gpu.as_ref().is_some_and(Gpu::loads_lazily) {
+                log!(
+                    WARN,
+                    "a kernel's first launch can stall the accesses that reach this rank's GPU over \
+                     links: set CUDA_MODULE_LOADING=EAGER"
+                );
+            }
             member.spawn("allfold-server", move || server.run(&origins))?;
         }
         if member.gpu.is_some() && member.routes.has_link() {

@@ -63,6 +63,13 @@ use crate::{Context, DType, Error, Operation, Result, execute};
 /// It is cheap to clone, and may be used from any thread. When the last clone is dropped, enqueued
 /// accesses get 3 s to finish, and this rank's part is freed.
 ///
+/// # Stalls
+///
+/// Freeing GPU memory and loading a kernel wait for every stream, and meanwhile CUDA holds back the
+/// copies that serve this rank's GPU part over links. So if a window has links, do neither while a
+/// stream has a wait, or a put or get over a link, left to run: it may time out.
+/// `CUDA_MODULE_LOADING=EAGER` loads all kernels at the start.
+///
 /// # Errors
 ///
 /// [`Error::Refused`] covers another dtype, a buffer or stream of another GPU, and a rank, range
@@ -70,7 +77,7 @@ use crate::{Context, DType, Error, Operation, Result, execute};
 /// after [`wait_signal`](Self::wait_signal) times out. Any other error, and the death of any rank, ends
 /// the window on every rank. Streams that wait in it are released, no more signals are raised, and later
 /// calls get the same error. Once a call has returned it, a rank can still [`get`](Self::get) from its
-/// own part.
+/// own part. A range that any rank had an unfinished access or kernel for may then hold any bytes.
 #[derive(Clone)]
 pub struct GpuWindow {
     member: Arc<Member>,
@@ -213,10 +220,6 @@ impl GpuWindow {
     ///
     /// If the wait fails the window ends, and the stream goes on without the data. So trust its
     /// results only after a [`synchronize`](Self::synchronize) has succeeded.
-    ///
-    /// CUDA makes every copy wait while a thread frees memory or loads a kernel, and those wait for
-    /// the stream. If puts reach this rank's GPU part over a link, do neither until the wait is
-    /// over, or it will time out. `CUDA_MODULE_LOADING=EAGER` loads all kernels at the start.
     pub fn enqueue_wait_signal(
         &self,
         signal: usize,
@@ -285,8 +288,8 @@ impl GpuWindow {
         self.attempt_on_stream(operation, || self.land(operation))
     }
 
-    /// Waits until every rank's earlier puts and signals have landed. It is a collective: a
-    /// [`flush`](Self::flush) and then a barrier, each with the time limit.
+    /// Waits until the puts and signals on the stream that each rank gives have landed. Flush any other
+    /// stream first. It is a collective: a [`flush`](Self::flush) and then a barrier, each with the time limit.
     pub fn fence(&self) -> Result<()> {
         let operation = Operation::named("fence");
         self.attempt_on_stream(operation, || {

@@ -1,5 +1,6 @@
 //! The ranks allocate their parts, and each opens those that it can.
 
+use std::mem;
 use std::ops::Range;
 
 use allfold_transport::wire::Wire;
@@ -11,8 +12,8 @@ use super::link::garbled;
 use super::pinned::Pinned;
 use super::server::DoubleBuffer;
 use crate::execute::WindowMap;
-use crate::nccl::Gpu;
 use crate::nccl::ffi::cuda::IpcHandle;
+use crate::nccl::{Gpu, wait};
 use crate::{Context, DType, Error, Operation, Result, Window};
 
 pub(super) const WINDOW: Operation = Operation::named("window");
@@ -65,11 +66,30 @@ pub(super) fn open(
     group: &Context,
     gpu: Option<&Gpu>,
     memory: Memory,
-    (len, dtype): (usize, DType),
+    elements: (usize, DType),
     signals: usize,
 ) -> Result<Opened> {
     ipc::free_closed();
-    let (rank, mut routes) = (group.rank(), Routes::default());
+    let mut routes = Routes::default();
+    open_with(&mut routes, group, gpu, memory, elements, signals).inspect_err(|_| {
+        // Dropping them waits for all the GPU's kernels, and one may be waiting for a dead rank.
+        wait::clean_up([move || {
+            drop(routes);
+            Ok(())
+        }]);
+    })
+}
+
+/// It takes the `routes` only if it succeeds.
+fn open_with(
+    routes: &mut Routes,
+    group: &Context,
+    gpu: Option<&Gpu>,
+    memory: Memory,
+    (len, dtype): (usize, DType),
+    signals: usize,
+) -> Result<Opened> {
+    let rank = group.rank();
     let (flags, on_host) =
         (flags_after(signals, group), if memory == Memory::Host { len } else { 0 });
     let marks = flags.end..flags.end.saturating_add(gpu.map_or(0, |_| MARKS));
@@ -101,7 +121,7 @@ pub(super) fn open(
 
     let is_direct = |origin: usize| direct[origin].contains(&(rank as u64));
     routes.origins = (0..group.size()).filter(|&origin| !is_direct(origin)).collect();
-    Ok(Opened { host, map, routes, buffers, marks })
+    Ok(Opened { host, map, routes: mem::take(routes), buffers, marks })
 }
 
 /// Where a part of this host has its flags, if the user has so many `signals` there.

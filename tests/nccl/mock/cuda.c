@@ -135,6 +135,7 @@ int cuStreamWaitValue64_v2(stream *s, uint64_t word, uint64_t value, unsigned fl
 int cuStreamWriteValue64_v2(stream *s, uint64_t word, uint64_t value, unsigned flags) { return enqueue(s, (work){WRITE, word, 0, 0, value}); }
 int cuLaunchHostFunc(stream *s, uint64_t function, uint64_t data) { return enqueue(s, (work){CALL, function, data}); }
 
+int cuModuleGetLoadingMode(int *mode) { return *mode = 1, 0; }
 int cuModuleLoadData(void **module, const char *ptx) { return 0; }
 int cuModuleGetFunction(void **function, void *module, const char *name) { return 0; }
 int cuLaunchKernel(void *function, int gx, int gy, int gz, int bx, int by, int bz, int shared, stream *s, uint64_t **p, void *extra) {
@@ -158,6 +159,7 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 
 int cuIpcCloseMemHandle(uint64_t address) {
     if (getenv("MOCK_CLOSES_SLOWLY")) usleep(200000);
+    cuCtxSynchronize();
     header *of = host(address - PAGE);
     return munmap(of, PAGE + of->bytes);
 }

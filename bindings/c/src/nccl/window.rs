@@ -29,6 +29,8 @@ pub enum Memory {
 /// signal, is only enqueued on `stream`. A call with a buffer in host memory waits for the stream,
 /// and has finished with the buffer when it returns. Any error but a refusal or a timeout of
 /// allfold_gpu_window_wait_signal ends the window on every rank, as does the death of any rank.
+/// If the window has links, do not free GPU memory or load a kernel while a stream has a wait, or a
+/// put or get over a link, left to run: it may time out.
 pub struct GpuWindow(#[cfg(feature = "nccl")] nccl::GpuWindow);
 
 #[cfg(feature = "nccl")]
@@ -281,9 +283,7 @@ pub unsafe extern "C" fn allfold_gpu_window_wait_signal(
 }
 
 /// Returns at once, and has the stream wait instead. `threshold` is at most 2^62. If the wait fails
-/// the stream is released, so trust its results only after a synchronize has succeeded. If puts
-/// reach this rank's GPU part over a link, do not free GPU memory or load a kernel until the wait
-/// is over, or it will time out.
+/// the stream is released, so trust its results only after a synchronize has succeeded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_gpu_window_enqueue_wait_signal(
     window: *const GpuWindow,
@@ -365,7 +365,8 @@ pub unsafe extern "C" fn allfold_gpu_window_flush(
     })
 }
 
-/// Waits until every rank's earlier puts and signals have landed. It is a collective.
+/// Waits until the puts and signals on the `stream` that each rank gives have landed. Flush any
+/// other stream first. It is a collective.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allfold_gpu_window_fence(
     window: *const GpuWindow,
