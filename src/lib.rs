@@ -17,7 +17,7 @@
 //! - [`Context::scope`] and [`Context::start`] make calls that do not block.
 //! - A [`Window`] is memory that peers read and write with no call by its owner.
 //! - Every failure is an [`Error`] whose fields name the ranks. [`Context::shrink`] carries on without them.
-//! - [`Context::status`] says which ranks a call is waiting for, while it waits.
+//! - [`Context::group_status`] says which ranks a call is waiting for, while it waits.
 //!
 //! # Features
 //!
@@ -67,7 +67,7 @@ pub use tensor::{Tensor, TensorMut};
 /// For `allfold status`. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod __status {
-    pub use crate::context::status::{LocalDevice, local_devices};
+    pub use crate::context::local::{LocalDevice, local_devices};
     pub use crate::status::words::{Elapsed, Printable, list};
 }
 

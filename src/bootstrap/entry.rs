@@ -9,7 +9,7 @@ use allfold_transport::address::{
 };
 use allfold_transport::{EndpointId, EndpointInfo, log, sys, wire};
 
-use crate::status::MeetingPhase;
+use crate::status::Phase;
 use crate::store::Store;
 use crate::{Error, Options, Result};
 
@@ -29,7 +29,7 @@ pub(crate) trait Listener {
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool;
 
     /// Hears how far this thread's rendezvous has got.
-    fn note(&self, _phase: MeetingPhase) {}
+    fn note(&self, _phase: Phase) {}
 }
 
 /// What was detected or chosen, and why.

@@ -9,6 +9,7 @@
 //! | `door` | the [`LeaderLease`] |
 //! | `hosted` | that rank 0 hosts the store for this rendezvous, until the outcome is known |
 //! | `SESSION/count`, `SESSION/in/N` | the queue of registrations, which the leader reads |
+//! | `SESSION/missing` | which ranks have not registered, in words for warnings and `allfold status` |
 //! | `SESSION/verdict`, `SESSION/part/N` | the [`Announcement`], or a cancellation. The first write wins |
 //! | `SESSION/left/N` | a bit for each rank that has read the announcement |
 //! | `SESSION/left`, `SESSION/empty` | how many of those keys have all their bits, and that all have |
@@ -162,6 +163,18 @@ impl<'a> Keyspace<'a> {
         LeaderLease::decode(bytes).map_err(|why| damaged(&self.lease_key(), why))
     }
 
+    pub fn set_missing(&self, session: u128, text: &str) -> Result<()> {
+        let key = self.key(session, "missing");
+        self.store.set(&key, &self.sign(&key, &text.to_owned()))
+    }
+
+    /// What the leader has said of the missing ranks, if that is authentic.
+    pub fn missing(&self, session: u128) -> Result<Option<String>> {
+        let key = self.key(session, "missing");
+        let record = self.store.get(&key)?.and_then(|bytes| self.verify(&key, &bytes).ok());
+        Ok(record.and_then(|(text, is_authentic)| is_authentic.then_some(text)))
+    }
+
     /// Publishes `announcement`, unless the session has been cancelled. Returns whether it did.
     pub fn announce(&self, session: u128, announcement: &Announcement) -> Result<bool> {
         let key = self.key(session, "verdict");
@@ -269,7 +282,7 @@ impl<'a> Keyspace<'a> {
 
     /// Deletes a session's keys, except the registrations in its queue.
     pub fn clear(&self, session: u128) -> Result<()> {
-        for name in ["verdict", "count", "left", "empty"] {
+        for name in ["verdict", "missing", "count", "left", "empty"] {
             self.store.delete(&self.key(session, name))?;
         }
         for (name, mut index) in [("part", 1), ("left", 0)] {

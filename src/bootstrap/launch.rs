@@ -16,7 +16,7 @@ use super::pmi;
 use super::registration::timed_out;
 use super::rendezvous::{FAILURE_LINGER, PURPOSE, Participant, form};
 use super::store_location::{self, LOOPBACK, StoreLocation};
-use crate::status::MeetingPhase;
+use crate::status::Phase;
 use crate::store::{FileStore, Store, TcpStore, TcpStoreOptions, TcpStoreServer};
 use crate::{Error, Options, Result, StoreUrl};
 
@@ -114,7 +114,7 @@ impl Startup<'_> {
             }
             .min(self.deadline.left());
             if !should_host {
-                self.listener.note(MeetingPhase::AwaitingHost(url.to_string()));
+                self.listener.note(Phase::AwaitingHost(url.to_string()));
             }
             let connecting = Deadline::after(tcp.timeout);
             let store = match TcpStore::connect(host, port, &tcp) {

@@ -9,7 +9,7 @@
 //! cancels the session and becomes the leader. This is safe even if the old leader was only slow: the
 //! announcement and the cancellation compete for one key, so a session never gets both.
 //!
-//! A healthy rendezvous costs about ten requests a rank, and one or two more for every few seconds
+//! A healthy rendezvous costs about ten requests a rank, and a few more for every few seconds
 //! that a rank waits.
 
 use std::cmp::Reverse;
@@ -25,7 +25,7 @@ use super::keyspace::{Announcement, Keyspace, LeaderLease};
 use super::queue::{self, QueueReader, QueuedRegistration};
 use super::registration::{Outcome, Registration};
 use super::validator::Validator;
-use crate::status::MeetingPhase;
+use crate::status::{self, Phase};
 use crate::store::Store;
 use crate::{Error, Operation, Options, Result, interrupt};
 
@@ -115,7 +115,7 @@ pub(super) fn meet(
         replaced: Vec::new(),
     };
     let (session, announcement) = member.lead_or_follow()?;
-    listener.note(MeetingPhase::Following);
+    listener.note(Phase::Following(None));
     let is_formed = matches!(announcement.outcome, Outcome::Table { .. });
     let idle_limit = if is_formed { options.peer_timeout } else { FAILURE_LINGER };
     // The outcome is valid even if the store has closed since.
@@ -191,8 +191,8 @@ impl Member<'_> {
         };
         let key = queue::push(&self.keyspace, session, &queued)?;
         let mut seen = Some(lease);
+        self.listener.note(Phase::Following(None));
         let head = loop {
-            self.listener.note(MeetingPhase::Following);
             let slice = (*lease_timeout).min(self.deadline.left()).max(self.lease_timeout);
             if let Some(head) = self.keyspace.await_announcement(session, slice)? {
                 break head;
@@ -202,6 +202,7 @@ impl Member<'_> {
             if std::mem::replace(&mut seen, now) == now {
                 break self.keyspace.cancel(session)?;
             }
+            self.listener.note(Phase::Following(self.keyspace.missing(session)?));
             self.check_overrun()?;
         };
         let announcement =
@@ -239,6 +240,7 @@ impl Member<'_> {
         let takeover_grace = Deadline::after(self.lease_timeout);
         let mut linger = Deadline::after(FAILURE_LINGER);
         let mut renewal = Deadline::after(self.lease_timeout / 4);
+        let mut published = String::new();
         while !validator.is_complete() {
             let arrivals = queue.take(renewal.limit)?;
             let is_over = (deadline.has_passed() && takeover_grace.has_passed())
@@ -257,9 +259,12 @@ impl Member<'_> {
             }
             if renewal.has_passed() {
                 self.check_overrun()?;
-                let missing: Vec<_> = validator.missing().map(|rank| rank as usize).collect();
-                if !missing.is_empty() {
-                    self.listener.note(MeetingPhase::Leading(missing));
+                if let Some(text) = status::missing(validator.missing().map(|it| it as usize)) {
+                    if published != text {
+                        self.keyspace.set_missing(lease.session, &text)?;
+                        published.clone_from(&text);
+                    }
+                    self.listener.note(Phase::Leading(text));
                 }
                 let next = LeaderLease { renewals: lease.renewals + 1, ..lease };
                 if self.keyspace.swap_lease(Some(lease), next)? != next {

@@ -16,7 +16,7 @@ use allfold_transport::{Device, EndpointId, EndpointInfo, log, sys};
 use crate::algorithm::Algorithm;
 use crate::bootstrap::{self, Listener};
 use crate::execute::{Executor, Locked, Recorder};
-use crate::status::MeetingPhase;
+use crate::status::Phase;
 use crate::{Error, Operation, Options, Result, Transport};
 
 /// How long a rendezvous waits for a host to refuse a connection.
@@ -36,7 +36,8 @@ struct Lease(Arc<Endpoint>);
 impl Lease {
     /// Returns the peers that did not confirm our goodbye.
     fn close(&self) -> Vec<EndpointInfo> {
-        drop(self.0.visit(|core| core.scheduler.take_recorder()));
+        // It is dropped last, so that the peers need not wait for the disk.
+        let _recorder = self.0.visit(|core| core.scheduler.take_recorder());
         self.0.device.close()
     }
 }
@@ -90,7 +91,7 @@ impl TcpDevice {
         let endpoint = Arc::new(endpoint);
         let weak = Arc::downgrade(&endpoint);
         // A caller that gets no answer says so itself.
-        let answer = move |caller| drop(super::status::answer(&weak, &caller));
+        let answer = move |caller| drop(super::local::answer(&weak, &caller));
         if let Err(error) = endpoint.device.serve_locally(answer) {
             log!(INFO, "`allfold status` will not find this process: {error}");
         }
@@ -132,18 +133,19 @@ impl Endpoint {
         self.device.visit(work)
     }
 
-    /// Runs a rendezvous, so that `allfold status` shows it and a long one is warned of.
-    pub fn meet<T>(&self, place: (usize, usize), rendezvous: impl FnOnce() -> T) -> T {
+    /// Runs a rendezvous, so that `allfold status` shows it and a long one is warned of. `place` is
+    /// the rank and the size, if they are known.
+    pub fn meet<T>(&self, place: Option<(usize, usize)>, rendezvous: impl FnOnce() -> T) -> T {
         struct End<'a>(&'a Endpoint);
 
         impl Drop for End<'_> {
             fn drop(&mut self) {
-                self.0.visit(|core| core.scheduler.meetings().end());
+                self.0.visit(|core| core.scheduler.rendezvous().end());
             }
         }
 
         let warn_after = self.options.stall_warning;
-        self.visit(|core| core.scheduler.meetings().begin(place, warn_after, Instant::now()));
+        self.visit(|core| core.scheduler.rendezvous().begin(place, warn_after, Instant::now()));
         let _end = End(self);
         rendezvous()
     }
@@ -173,8 +175,8 @@ impl Listener for Endpoint {
         rdma.check(local).map(Some).map_err(|error| Error::system("use RDMA", &error))
     }
 
-    fn note(&self, phase: MeetingPhase) {
-        self.visit(|core| core.scheduler.meetings().note(phase, Instant::now()));
+    fn note(&self, phase: Phase) {
+        self.visit(|core| core.scheduler.rendezvous().note(phase, Instant::now()));
     }
 
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool {

@@ -8,6 +8,7 @@ mod diagnostics;
 mod error_file;
 mod groups;
 mod handle;
+pub(crate) mod local;
 mod member;
 mod operations;
 mod pending;
@@ -17,7 +18,7 @@ pub(crate) mod recovery;
 mod request;
 mod scope;
 mod setup;
-pub(crate) mod status;
+mod status;
 mod window;
 
 use std::fmt;
@@ -137,8 +138,9 @@ impl Context {
     /// that threads with different tags can use the group at once. The default is 0. These tags have
     /// nothing to do with those of messages.
     ///
-    /// A group must remember how many calls it has made under each tag. Consecutive tags with equal
-    /// counts share one entry of about 35 bytes, so a tag that counts up for ever costs no more.
+    /// A group must remember how many calls it has made under each tag. That takes about 35 bytes
+    /// for each run of consecutive tags with equal counts. So tags that count up by one take a fixed
+    /// amount of memory, while scattered ones, such as hashes, take 35 bytes each.
     #[must_use]
     pub fn with_tag(&self, tag: u32) -> Self {
         Self { tag, ..self.clone() }

@@ -28,8 +28,9 @@ impl Context {
     pub fn from_options(options: &Options) -> Result<Self> {
         let device = TcpDevice::new(options)?;
         let endpoint = &**device.endpoint();
-        let table = endpoint
-            .meet((options.rank, options.size), || bootstrap::from_launcher(endpoint, options))?;
+        let table = endpoint.meet(Some((options.rank, options.size)), || {
+            bootstrap::from_launcher(endpoint, options)
+        })?;
         Self::from_table(device, table)
     }
 
@@ -68,7 +69,7 @@ impl Context {
         let endpoint = &**device.endpoint();
         let rendezvous =
             || bootstrap::through_store(endpoint, store, rank, size, &endpoint.options);
-        Self::from_table(device.clone(), endpoint.meet((rank, size), rendezvous)?)
+        Self::from_table(device.clone(), endpoint.meet(Some((rank, size)), rendezvous)?)
     }
 
     /// Meets the other ranks through the caller's own all-gather, such as MPI's, with no store.
@@ -88,7 +89,7 @@ impl Context {
         let endpoint = &**device.endpoint();
         let rendezvous =
             || bootstrap::through_all_gather(endpoint, rank, size, &endpoint.options, all_gather);
-        Self::from_table(device.clone(), endpoint.meet((rank, size), rendezvous)?)
+        Self::from_table(device.clone(), endpoint.meet(Some((rank, size)), rendezvous)?)
     }
 
     /// Waits in `store` until a running group admits this process with [`grow`](Self::grow).
@@ -99,7 +100,7 @@ impl Context {
     /// differ from the group's, or if a rank is lost during the `grow`. Also the store's own errors.
     pub fn join(store: &dyn Store, device: &TcpDevice) -> Result<Self> {
         let endpoint = &**device.endpoint();
-        let table = bootstrap::apply(endpoint, store, &endpoint.options)?;
+        let table = endpoint.meet(None, || bootstrap::apply(endpoint, store, &endpoint.options))?;
         let context = Self::from_table(device.clone(), table)?;
         context.await_commit().map(|()| context)
     }

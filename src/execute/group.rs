@@ -103,6 +103,11 @@ impl Groups {
         self.0[key.index()].group = None;
     }
 
+    #[inline]
+    pub fn shared(&self, key: GroupKey) -> &Arc<Group> {
+        self.0[key.index()].group.as_ref().expect("leaving a group ends its requests")
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Group> {
         self.0.iter().filter_map(|entry| entry.group.as_deref())
     }
@@ -130,6 +135,6 @@ impl std::ops::Index<GroupKey> for Groups {
 
     #[inline]
     fn index(&self, key: GroupKey) -> &Group {
-        self.0[key.index()].group.as_ref().expect("leaving a group ends its requests")
+        self.shared(key)
     }
 }

@@ -18,6 +18,7 @@ mod signature;
 mod slot;
 mod stalls;
 mod subject;
+mod survey;
 mod timer;
 mod window;
 mod workspace;

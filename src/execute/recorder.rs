@@ -21,7 +21,7 @@ pub(super) struct Begun {
     pub start: u64,
 }
 
-/// Dropping it waits until all is written.
+/// Dropping it waits for the disk.
 pub(crate) struct Recorder {
     writer: Writer<Subject>,
     /// By request, the calls that are unfinished, and whether the file says so.

@@ -37,6 +37,10 @@ pub(super) struct Request {
     pub timer: Timer,
     pub state: State,
     pub waker: Option<Waker>,
+    /// Its caller has asked for its outcome, and so did not just post it in advance.
+    pub is_awaited: bool,
+    /// Its group has been left. It is unfinished only while its reduction function runs.
+    pub is_closed: bool,
 }
 
 pub(super) enum State {
@@ -107,6 +111,17 @@ impl Requests {
         request.as_mut().filter(|_| *current == id)
     }
 
+    /// How the request ended, if it has, for a caller that is waiting for it.
+    #[inline]
+    pub fn outcome(&mut self, id: RequestId) -> Option<&Outcome> {
+        let request = self.get(id)?;
+        if let State::Finished(outcome) = &request.state {
+            return Some(outcome);
+        }
+        request.is_awaited = true;
+        None
+    }
+
     /// Removes a request that is in the table.
     #[inline]
     pub fn remove(&mut self, id: RequestId) {
@@ -114,10 +129,11 @@ impl Requests {
         self.vacant.push(id.successor());
     }
 
+    /// Those of open groups.
     pub fn unfinished(&mut self) -> impl Iterator<Item = (RequestId, &mut Request)> {
         let requests =
             self.entries.iter_mut().filter_map(|(id, entry)| Some((*id, entry.as_mut()?)));
-        requests.filter(|(_, request)| !matches!(request.state, State::Finished(_)))
+        requests.filter(|(_, it)| !it.is_closed && !matches!(it.state, State::Finished(_)))
     }
 
     pub fn unfinished_in(&mut self, group: GroupKey) -> Vec<(RequestId, Operation)> {

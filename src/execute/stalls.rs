@@ -13,8 +13,9 @@ use allfold_transport::log;
 
 use super::group::Groups;
 use super::id::RequestId;
-use super::reporter::{activity, findings};
+use super::reporter::activity;
 use super::request::{Request, Requests, State};
+use super::survey::Survey;
 
 /// How often a survey is looked at, and at most the requests.
 const TICK: Duration = Duration::from_millis(10);
@@ -26,11 +27,11 @@ pub(super) struct Stalls {
     after: Duration,
     next_check: Option<Instant>,
     /// By group, and by whether the call is a collective.
-    inquiries: BTreeMap<(GroupKey, bool), Inquiry>,
+    surveys: BTreeMap<(GroupKey, bool), OpenSurvey>,
 }
 
 /// A survey about one of this rank's requests.
-struct Inquiry {
+struct OpenSurvey {
     request: RequestId,
     survey: SurveyId,
     waited: Duration,
@@ -46,14 +47,9 @@ fn collective(request: &Request) -> Option<CallId> {
     if let State::Collective(running) = &request.state { Some(running.call()) } else { None }
 }
 
-/// Logs `text` once the lock is released.
-pub(super) fn warn(engine: &mut Engine, rank: usize, text: String) {
-    engine.queue_log(Box::new(move || log!(WARN, rank, "{text}")));
-}
-
 impl Stalls {
     pub fn new(after: Duration) -> Self {
-        Self { after, next_check: None, inquiries: BTreeMap::new() }
+        Self { after, next_check: None, surveys: BTreeMap::new() }
     }
 
     pub fn after(&self) -> Duration {
@@ -73,7 +69,7 @@ impl Stalls {
         is_busy: bool,
         now: Instant,
     ) -> Option<Instant> {
-        if !self.inquiries.is_empty() {
+        if !self.surveys.is_empty() {
             self.conclude(engine, groups, requests, now);
         }
         if self.next_check.take_if(|at| *at <= now).is_some() && is_busy {
@@ -81,11 +77,7 @@ impl Stalls {
         } else if is_busy && self.next_check.is_none() {
             self.next_check = now.checked_add(self.after);
         }
-        if self.inquiries.is_empty() {
-            self.next_check.filter(|_| is_busy)
-        } else {
-            Some(now + TICK)
-        }
+        if self.surveys.is_empty() { self.next_check.filter(|_| is_busy) } else { Some(now + TICK) }
     }
 
     /// Begins a survey for the oldest of each group's collectives, and messages, that are due.
@@ -106,7 +98,9 @@ impl Stalls {
             let first = began + self.after + self.delay(groups[request.group].rank);
             let (due, call) = (request.timer.next_warning.unwrap_or(first), collective(request));
             let sort = (request.group, call.is_some());
-            if now < due || self.inquiries.contains_key(&sort) {
+            if call.is_none() && !request.is_awaited {
+                // A receive may be posted long before it is needed.
+            } else if now < due || self.surveys.contains_key(&sort) {
                 next = next.min(due.max(now + TICK));
             } else {
                 let candidate = (began, call, id);
@@ -117,7 +111,7 @@ impl Stalls {
             let periods = (now - began).div_duration_f64(self.after) as u32;
             let waited = self.after.saturating_mul(1 << periods.max(1).ilog2());
             let survey = engine.begin_survey(key, Some(Stall { call, waited }), now);
-            self.inquiries.insert((key, is_collective), Inquiry { request, survey, waited });
+            self.surveys.insert((key, is_collective), OpenSurvey { request, survey, waited });
         }
         Some(next)
     }
@@ -135,7 +129,7 @@ impl Stalls {
         if !requests.unfinished().any(|(_, it)| it.group == key && collective(it) == call) {
             return;
         }
-        let grace = match self.inquiries.contains_key(&(key, call.is_some())) {
+        let grace = match self.surveys.contains_key(&(key, call.is_some())) {
             true => Duration::ZERO,
             false => GRACE + self.delay(groups[key].rank),
         };
@@ -154,22 +148,25 @@ impl Stalls {
         requests: &mut Requests,
         now: Instant,
     ) {
-        self.inquiries.retain(|&(key, _), inquiry| {
-            let Poll::Ready(answers) = engine.poll_survey(key, inquiry.survey, now) else {
+        self.surveys.retain(|&(key, _), open| {
+            let Poll::Ready(answers) = engine.poll_survey(key, open.survey, now) else {
                 return true;
             };
             // The call may have ended meanwhile.
-            let call = requests.get(inquiry.request).and_then(|it| activity(groups, it, now));
+            let call = requests.get(open.request).and_then(|it| activity(groups, it, now));
             if let Some((answers, call)) = answers.zip(call) {
-                let (found, rank) =
-                    (findings(engine, &groups[key], key, &answers), groups[key].rank);
-                warn(engine, rank, found.warning(rank, &call, inquiry.waited));
+                let survey = Survey::new(engine, groups, key, answers);
+                let (rank, times) = (groups[key].rank, (open.waited, self.after));
+                engine.queue_log(Box::new(move || {
+                    let text = survey.findings().warning(rank, &call, times);
+                    log!(WARN, rank, "{text}");
+                }));
             }
             false
         });
     }
 
     pub fn handle_leave(&mut self, key: GroupKey) {
-        self.inquiries.retain(|&(group, _), _| group != key);
+        self.surveys.retain(|&(group, _), _| group != key);
     }
 }

@@ -12,7 +12,7 @@ use crate::trace::{Describe, Kind, Role};
 
 /// A message, or an access to a window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Exchange {
+pub(super) struct PointToPoint {
     pub name: &'static str,
     /// The other rank, if there is just one.
     pub peer: Option<u32>,
@@ -20,7 +20,7 @@ pub(super) struct Exchange {
     pub tag: Option<u32>,
 }
 
-impl Exchange {
+impl PointToPoint {
     #[inline(always)]
     pub fn new(name: &'static str, peers: &[usize], tag: Option<u32>) -> Self {
         Self { name, peer: if let [rank] = *peers { Some(rank as u32) } else { None }, tag }
@@ -60,7 +60,7 @@ impl Exchange {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Subject {
     Collective { group: u64, tag: u32, label: Label, algorithm: Option<Algorithm> },
-    Exchange { group: u64, exchange: Exchange, bytes: Option<usize> },
+    PointToPoint { group: u64, call: PointToPoint, bytes: Option<usize> },
 }
 
 impl Subject {
@@ -72,23 +72,24 @@ impl Subject {
             label: signature.label(),
             algorithm: None,
         };
-        let (exchange, bytes) = match call {
+        let (call, bytes) = match call {
             Call::Uniform(call) => return collective(&call.signature),
             Call::Collective(signature, _) => return collective(signature),
-            Call::Send(send) => {
-                (Exchange::new("send", &[send.to], Some(send.tag)), Some(send.tensor.byte_len()))
-            }
-            Call::Receive(filter, target) => (Exchange::receive(target.name(), filter), None),
+            Call::Send(send) => (
+                PointToPoint::new("send", &[send.to], Some(send.tag)),
+                Some(send.tensor.byte_len()),
+            ),
+            Call::Receive(filter, target) => (PointToPoint::receive(target.name(), filter), None),
             Call::Access(_, access) => {
                 let bytes = match access {
                     Access::Put { data, .. } => data.map(|data| data.byte_len()),
                     Access::Get { data, .. } => Some(data.byte_len()),
                     Access::Wait { .. } | Access::Flush => None,
                 };
-                (Exchange::access(access), bytes)
+                (PointToPoint::access(access), bytes)
             }
         };
-        Self::Exchange { group, exchange, bytes }
+        Self::PointToPoint { group, call, bytes }
     }
 
     /// With the algorithm that a collective `used`.
@@ -103,8 +104,8 @@ impl Subject {
     /// With what a receive or a probe has found.
     #[inline]
     pub fn having(mut self, received: &Received) -> Self {
-        if let Self::Exchange { exchange, bytes, .. } = &mut self {
-            (exchange.peer, exchange.tag) = (Some(received.source as u32), Some(received.tag));
+        if let Self::PointToPoint { call, bytes, .. } = &mut self {
+            (call.peer, call.tag) = (Some(received.source as u32), Some(received.tag));
             *bytes = Some(received.bytes);
         }
         self
@@ -125,14 +126,14 @@ impl Describe for Subject {
                     algorithm: algorithm.map(|algorithm| algorithm.name().to_owned()),
                 }
             }
-            Self::Exchange { group, exchange, bytes } => {
-                let role = match (exchange.name, exchange.peer) {
+            Self::PointToPoint { group, call, bytes } => {
+                let role = match (call.name, call.peer) {
                     ("send", Some(rank)) => Role::Send { to: rank as usize },
                     ("recv", Some(rank)) => Role::Receive { from: rank as usize },
                     _ => Role::Other,
                 };
-                let (name, call) = (exchange.name.to_owned(), exchange.words(bytes));
-                Kind { group, tag: exchange.tag.unwrap_or(0), role, name, call, algorithm: None }
+                let (tag, name) = (call.tag.unwrap_or(0), call.name.to_owned());
+                Kind { group, tag, role, name, call: call.words(bytes), algorithm: None }
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use allfold_transport::engine::CallId;
 
 use super::report::{Activity, Report};
-use super::words::{Printable, list};
+use super::words::{Printable, list, with_verb};
 use super::{CallStatus, GroupStatus, RankState, RankStatus};
 use crate::Peer;
 
@@ -41,7 +41,10 @@ impl Findings {
     pub fn status(&self) -> GroupStatus {
         let mut calls = BTreeMap::new();
         for (rank, report) in self.reports() {
-            for activity in report.unfinished.iter().filter(|it| it.group == self.group) {
+            // A message that is only posted holds nobody up.
+            let waits =
+                report.unfinished.iter().filter(|it| it.is_awaited || it.sequence.is_some());
+            for activity in waits.filter(|it| it.group == self.group) {
                 let key = (activity.sequence, activity.tag, &activity.call);
                 let call = calls.entry(key).or_insert_with(|| self.call(activity));
                 call.waited = call.waited.max(activity.age);
@@ -61,21 +64,58 @@ impl Findings {
         GroupStatus { id: self.group, calls, ranks, failure: self.failure.clone() }
     }
 
-    /// The warning for the call in which rank `me` has `waited`.
-    pub fn warning(&self, me: usize, activity: &Activity, waited: Duration) -> String {
+    /// The warning for the call in which rank `me` has `waited`. A wait that is `long` deserves one.
+    pub fn warning(
+        &self,
+        me: usize,
+        activity: &Activity,
+        (waited, long): (Duration, Duration),
+    ) -> String {
         let call = CallStatus { waiting: vec![me], ..self.call(activity) };
         let is_silent = |&rank: &usize| self.answers[rank].1.state() == RankState::Silent;
         let silent: Vec<_> = (0..self.answers.len()).filter(is_silent).collect();
         let obstacle = call.obstacle(&silent, |ranks| self.name(ranks));
         let mut text = format!("{} has waited {waited:?}: {obstacle}", call.title());
+        let mut named = None;
         if let Some(&late) = call.late.first() {
             text += &format!(". Rank {late} {}", self.words(late));
+            named = Some(late);
             if let Some(cause) = self.last_in_chain(me, late) {
                 let peer = &self.answers[cause].0;
                 text += &format!(". The waits lead to {peer}, which {}", self.words(cause));
+                named = Some(cause);
             }
         }
+        if activity.sequence.is_none() {
+            text += &self.other_waits(me, named, long);
+        }
         Printable(&text).to_string()
+    }
+
+    /// One warning speaks for all of a group's messages. This adds the other ranks that have waited
+    /// `long` for one, and the ranks at the ends of those waits, but for one that is `named` already.
+    fn other_waits(&self, me: usize, named: Option<usize>, long: Duration) -> String {
+        let (mut waiting, mut awaited) = (BTreeSet::new(), BTreeSet::new());
+        for (rank, report) in self.reports() {
+            for it in report.unfinished.iter().filter(|it| it.group == self.group) {
+                if it.is_awaited && it.age >= long && !it.peers.is_empty() {
+                    waiting.insert(rank);
+                    awaited.extend(self.late_for(it));
+                }
+            }
+        }
+        let (mut text, others) = (String::new(), waiting.iter().copied().filter(|&it| it != me));
+        let others = Vec::from_iter(others);
+        if !others.is_empty() {
+            let ranks = list("Rank", &others);
+            text =
+                format!(". {} for a message too", with_verb(ranks, others.len(), "waits", "wait"));
+        }
+        for &end in awaited.difference(&waiting).filter(|&&it| Some(it) != named).take(MAX_NAMED) {
+            let peer = &self.answers[end].0;
+            text += &format!(". A wait leads to {peer}, which {}", self.words(end));
+        }
+        text
     }
 
     fn reports(&self) -> impl Iterator<Item = (usize, &Report)> {
@@ -89,7 +129,7 @@ impl Findings {
     fn call(&self, activity: &Activity) -> CallStatus {
         let Activity { name, call, tag, sequence, age, .. } = activity.clone();
         let (waiting, late) = (Vec::new(), self.late_for(activity));
-        CallStatus { name, sequence, tag, call, waited: age, waiting, late }
+        CallStatus { operation: name, sequence, tag, call, waited: age, waiting, late }
     }
 
     fn late_for(&self, activity: &Activity) -> Vec<usize> {

@@ -22,7 +22,9 @@ pub fn survey_answers(mut input: &[u8]) {
     assert!(named.all(|&rank| rank < size), "it names a rank outside the group");
     status.to_string().split('\n').for_each(assert_printable);
     if let Some((_, Answer::Report(own))) = findings.answers.first() {
-        own.unfinished.iter().for_each(|it| assert_printable(&findings.warning(0, it, it.age)));
+        own.unfinished
+            .iter()
+            .for_each(|it| assert_printable(&findings.warning(0, it, (it.age, it.age))));
     }
 }
 

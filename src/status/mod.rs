@@ -3,7 +3,7 @@
 mod findings;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod meeting;
+mod rendezvous;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -15,7 +15,7 @@ use std::time::Duration;
 use allfold_transport::wire;
 
 pub(crate) use self::findings::{Answer, Findings};
-pub(crate) use self::meeting::{MeetingPhase, Meetings};
+pub(crate) use self::rendezvous::{Phase, RendezvousTable, missing};
 pub(crate) use self::report::{Activity, Report};
 use self::words::{Elapsed, Printable, list, with_verb};
 use crate::Peer;
@@ -23,7 +23,7 @@ use crate::Peer;
 /// The most calls, and the most ranks, that the text has a line for.
 const MAX_LINES: usize = 12;
 
-/// What the ranks of a group were doing when [`Context::status`](crate::Context::status) asked them.
+/// What the ranks of a group were doing when [`Context::group_status`](crate::Context::group_status) asked them.
 /// It prints as `allfold status` does.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,7 +43,7 @@ pub struct GroupStatus {
 #[non_exhaustive]
 pub struct CallStatus {
     /// The method's name.
-    pub name: String,
+    pub operation: String,
     /// Which collective of its group and tag it is, from 1. Other calls have no number.
     pub sequence: Option<u64>,
     /// The tag that a collective is numbered under, or a message's own.
@@ -99,16 +99,11 @@ impl fmt::Display for RankState {
 
 wire!(enum RankState { 0 => Answering {}, 1 => Silent {}, 2 => Left {}, 3 => Unknown {} });
 wire!(struct GroupStatus { id, calls, ranks, failure });
-wire!(struct CallStatus { name, sequence, tag, call, waited, waiting, late });
+wire!(struct CallStatus { operation, sequence, tag, call, waited, waiting, late });
 wire!(struct RankStatus { peer, state, activity });
 wire!(struct Peer { rank, host, pid });
 
 impl GroupStatus {
-    /// The ranks that are [`Silent`](RankState::Silent).
-    pub fn silent(&self) -> Vec<usize> {
-        self.ranks_that_are(RankState::Silent)
-    }
-
     fn ranks_that_are(&self, state: RankState) -> Vec<usize> {
         self.ranks.iter().filter(|rank| rank.state == state).map(|rank| rank.peer.rank).collect()
     }
@@ -150,7 +145,7 @@ impl CallStatus {
     }
 
     fn title(&self) -> String {
-        report::title(&self.name, self.sequence, self.tag)
+        report::title(&self.operation, self.sequence, self.tag)
     }
 }
 
@@ -164,7 +159,7 @@ impl fmt::Display for GroupStatus {
         } else if self.calls.is_empty() {
             line("no call is in progress".into())?;
         }
-        let silent = self.silent();
+        let silent = self.ranks_that_are(RankState::Silent);
         for call in self.calls.iter().take(MAX_LINES) {
             let obstacle = call.obstacle(&silent, |ranks| list("rank", ranks));
             line(format!("{} has waited {}: {obstacle}", call.title(), Elapsed(call.waited)))?;

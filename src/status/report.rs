@@ -15,7 +15,7 @@ pub(crate) struct Report {
     pub has_all_tags: bool,
     /// Its oldest unfinished calls, in the group and in its others, oldest first.
     pub unfinished: Vec<Activity>,
-    /// The last call that it began in any group. Its age is the time since it was last in a call.
+    /// The last call that it began in any group. Its age is the time since any call began or ended.
     pub last: Option<Activity>,
 }
 
@@ -31,10 +31,12 @@ pub(crate) struct Activity {
     /// Some of the ranks that a message or an access waits for.
     pub peers: Vec<usize>,
     pub age: Duration,
+    /// It is unfinished, and its caller has asked for its outcome.
+    pub is_awaited: bool,
 }
 
 wire!(struct Report { entered, has_all_tags, unfinished, last });
-wire!(struct Activity { group, name, call, tag, sequence, peers, age });
+wire!(struct Activity { group, name, call, tag, sequence, peers, age, is_awaited });
 
 /// As in `all_reduce #42`.
 pub(super) fn title(name: &str, sequence: Option<u64>, tag: u32) -> String {
@@ -63,19 +65,32 @@ impl Report {
         latest.map_or(self.has_all_tags, |latest| latest.sequence < call.sequence)
     }
 
-    /// The call that most likely holds the rank up. A receive that was posted long ago often does not.
+    /// The call that most likely holds the rank up.
     pub(super) fn current(&self) -> Option<&Activity> {
-        self.unfinished.iter().find(|it| it.sequence.is_some()).or(self.unfinished.last())
+        let mut awaited = self.unfinished.iter().filter(|it| it.is_awaited);
+        awaited.clone().find(|it| it.sequence.is_some()).or(awaited.next_back())
     }
 
     /// What the rank is doing, in words that follow its name.
     pub(super) fn words(&self, group: u64) -> String {
-        match (self.current(), &self.last) {
-            (Some(call), _) => format!("has waited {} in {}", Elapsed(call.age), call.words(group)),
-            (None, Some(last)) => {
-                format!("has made no call for {}, since {}", Elapsed(last.age), last.words(group))
-            }
-            (None, None) => "has made no call yet".to_owned(),
+        let Some(last) = &self.last else { return "has made no call yet".to_owned() };
+        let (idle, last) = (Elapsed(last.age), last.words(group));
+        let Some(call) = self.current() else {
+            let posted = self.unfinished.last().map(|it| it.words(group));
+            let posted = posted.map(|call| format!(". It has not waited for its {call}"));
+            return format!(
+                "has made no call for {idle}, since {last}{}",
+                posted.unwrap_or_default()
+            );
+        };
+        let (waited, call) = (Elapsed(call.age), call.words(group));
+        if call == last {
+            format!("has waited {waited} in {call}")
+        } else {
+            // The wait may be that of a thread that only listens.
+            format!(
+                "has waited {waited} in {call}, and made no other call for {idle}, since {last}"
+            )
         }
     }
 }

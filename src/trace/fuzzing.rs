@@ -7,7 +7,7 @@ use super::read;
 
 /// Reads `input` as a file.
 pub fn trace_file(input: &[u8]) {
-    let Ok(trace) = read(input) else { return };
+    let Ok(trace) = read(input, 8) else { return };
     assert!(trace.groups.iter().all(|group| group.rank < group.size));
     assert!(trace.calls.is_sorted_by(|one, next| one.start < next.start));
     for call in &trace.calls {

@@ -1,6 +1,6 @@
 //! Reads a trace file, as far as it is whole.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read};
 
 use allfold_transport::wire::{Malformed, Wire};
@@ -23,6 +23,8 @@ pub struct Trace {
     pub calls: Vec<Call>,
     /// How many calls are missing, because the disk did not keep up.
     pub dropped: u64,
+    /// By kind, how many calls that succeeded came before those that the reader kept.
+    pub skipped: Vec<u64>,
     /// Why the rest of the file could not be read, in words that follow its name.
     pub damage: Option<String>,
 }
@@ -43,8 +45,9 @@ impl Problem {
     }
 }
 
-/// Reads a file. The error says why it has nothing to give, in words that follow its name.
-pub fn read(file: impl Read) -> Result<Trace, String> {
+/// Reads a file, and keeps its last `max_calls` calls. The error says why it has nothing to give, in
+/// words that follow its name.
+pub fn read(file: impl Read, max_calls: usize) -> Result<Trace, String> {
     let mut records = Records { file, offset: 0 };
     let start = records.bytes(MAGIC.len() + 4).map_err(|problem| problem.words(0))?;
     let (magic, version) = start.split_at(start.len().min(MAGIC.len()));
@@ -62,7 +65,7 @@ pub fn read(file: impl Read) -> Result<Trace, String> {
         return Err("is from a host whose clock is past the year 2115".to_owned());
     }
     let mut builder =
-        Builder { trace: Trace { process, ..Trace::default() }, ..Builder::default() };
+        Builder { trace: Trace { process, ..Trace::default() }, max_calls, ..Builder::default() };
     loop {
         let offset = records.offset;
         match records.next().and_then(|block| block.map(|block| builder.add(block)).transpose()) {
@@ -112,6 +115,9 @@ impl<R: Read> Records<R> {
 struct Builder {
     trace: Trace,
     kinds: HashMap<Kind, u32>,
+    /// In the order of the file.
+    calls: VecDeque<Call>,
+    max_calls: usize,
     until: u64,
 }
 
@@ -134,7 +140,11 @@ impl Builder {
         };
         let indices: Vec<_> = kinds.into_iter().map(index).collect();
         let calls = calls.0.iter().map(|&call| Call { kind: indices[call.kind as usize], ..call });
-        self.trace.calls.extend(calls);
+        self.calls.extend(calls);
+        self.trace.skipped.resize(self.trace.kinds.len(), 0);
+        for call in self.calls.drain(..self.calls.len().saturating_sub(self.max_calls)) {
+            self.trace.skipped[call.kind as usize] += u64::from(call.ending == Ending::Succeeded);
+        }
         self.trace.groups.extend(groups);
         self.trace.dropped = self.trace.dropped.saturating_add(dropped);
         self.until = self.until.max(until);
@@ -142,7 +152,8 @@ impl Builder {
     }
 
     fn finish(self, damage: Option<String>) -> Trace {
-        let Self { mut trace, until, .. } = self;
+        let Self { mut trace, calls, until, .. } = self;
+        trace.calls = calls.into();
         trace.calls.sort_by_key(|call| (call.start, call.ending == Ending::Unfinished));
         trace.calls.dedup_by_key(|call| call.start);
         for call in trace.calls.iter_mut().filter(|call| call.ending == Ending::Unfinished) {

@@ -35,7 +35,7 @@ impl Disk {
     }
 
     fn trace(&self) -> Trace {
-        read(&self.0.lock().unwrap()[..]).unwrap()
+        read(&self.0.lock().unwrap()[..], usize::MAX).unwrap()
     }
 }
 
@@ -105,10 +105,27 @@ fn a_disk_that_stalls_costs_calls_and_neither_time_nor_memory() {
 }
 
 #[test]
+fn a_panic_does_not_wait_for_a_disk_that_has_stalled() {
+    let disk = Disk::default();
+    let (writer, _stall) = (disk.writer(), disk.0.lock().unwrap());
+    let unwind = move || {
+        let _dropped = writer;
+        std::panic::resume_unwind(Box::new("on purpose"))
+    };
+    assert!(std::thread::spawn::<_, ()>(unwind).join().is_err());
+}
+
+#[test]
+fn a_reader_that_keeps_only_the_last_calls_counts_the_others() {
+    let trace = read(&three_blocks().0[..], 1).unwrap();
+    assert_eq!((trace.calls.len(), trace.calls[0].start, trace.skipped), (1, 30, vec![2]));
+}
+
+#[test]
 fn a_file_that_is_cut_anywhere_gives_its_whole_blocks_and_says_so() {
     let (bytes, ends) = three_blocks();
     for len in 0..=bytes.len() {
-        match (read(&bytes[..len]), ends.iter().rposition(|&end| end <= len)) {
+        match (read(&bytes[..len], usize::MAX), ends.iter().rposition(|&end| end <= len)) {
             (Ok(trace), Some(blocks)) => {
                 let cut = format!("is cut short after byte {}", ends[blocks]);
                 assert_eq!(trace.damage, (ends[blocks] < len).then_some(cut));
@@ -126,7 +143,7 @@ fn a_change_of_any_byte_is_reported_and_spares_the_blocks_before_it() {
     for at in 0..bytes.len() {
         let mut bytes = bytes.clone();
         bytes[at] ^= 2;
-        match (read(&bytes[..]), ends.iter().rposition(|&end| end <= at)) {
+        match (read(&bytes[..], usize::MAX), ends.iter().rposition(|&end| end <= at)) {
             (Ok(trace), Some(blocks)) => {
                 assert!(trace.damage.is_some() && trace.calls.len() == blocks, "{at}")
             }

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::mem;
 use std::path::Path;
-use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use allfold_transport::foreign::contain;
@@ -20,6 +20,10 @@ pub(super) const BATCH: usize = 4096;
 pub(super) const QUEUE: usize = 32;
 /// How many of a batch's latest kinds a call is compared with.
 const LOOK_BACK: usize = 8;
+/// How long the end of a trace waits for the disk to take each batch.
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+/// The same, during a panic.
+const PANIC_LIMIT: Duration = Duration::from_millis(200);
 
 /// A [`Kind`] in a form that is cheap to make and to compare.
 pub(crate) trait Describe: Copy + PartialEq + Send + 'static {
@@ -35,20 +39,23 @@ struct Batch<K> {
 }
 
 impl<K> Batch<K> {
-    fn new(calls: Vec<Call>) -> Self {
+    fn new() -> Self {
+        let calls = Vec::with_capacity(BATCH);
         Self { until: 0, dropped: 0, groups: Vec::new(), kinds: Vec::new(), calls }
     }
 }
 
-/// Dropping it waits until all is written.
+/// Dropping it waits until all is written, unless the disk has stalled.
 pub(crate) struct Writer<K: Describe> {
     zero: Instant,
     last_start: u64,
     batch: Batch<K>,
-    /// Taken only by `drop`.
-    thread: Option<(SyncSender<Batch<K>>, JoinHandle<()>)>,
-    /// The lists that the thread is done with.
-    spares: Receiver<Vec<Call>>,
+    /// It has room for `QUEUE` batches, and the last one.
+    queue: SyncSender<Batch<K>>,
+    /// The batches that the thread has written and emptied.
+    spares: Receiver<Batch<K>>,
+    /// How many have gone into `queue`, and not come out of `spares`.
+    lent: usize,
 }
 
 impl<K: Describe> Writer<K> {
@@ -70,16 +77,14 @@ impl<K: Describe> Writer<K> {
         zero: Instant,
     ) -> io::Result<Self> {
         file.write_all(&format::header(process))?;
-        let ((batches, queue), (give_back, spares)) =
-            (mpsc::sync_channel(QUEUE), mpsc::sync_channel(QUEUE));
-        let thread = thread::Builder::new().name("allfold-trace".into()).spawn(move || {
-            if let Err(error) = write_all(file, &queue, &give_back) {
-                drop(queue);
+        let ((queue, batches), (give_back, spares)) =
+            (mpsc::sync_channel(QUEUE + 1), mpsc::sync_channel(QUEUE + 1));
+        thread::Builder::new().name("allfold-trace".into()).spawn(move || {
+            if let Err(error) = write_all(file, batches, give_back) {
                 contain(|| log!(WARN, "the trace ends here, since it cannot be written: {error}"));
             }
         })?;
-        let batch = Batch::new(Vec::with_capacity(BATCH));
-        Ok(Self { zero, last_start: 0, batch, thread: Some((batches, thread)), spares })
+        Ok(Self { zero, last_start: 0, batch: Batch::new(), queue, spares, lent: 0 })
     }
 
     /// The time in the file. It is never before a start.
@@ -124,51 +129,52 @@ impl<K: Describe> Writer<K> {
     /// Passes what has been recorded to the thread, if that has room.
     #[cold]
     pub fn flush(&mut self) {
-        let Some((batches, _)) = &self.thread else { return };
-        self.batch.until = self.now();
-        let spare = self.spares.try_recv().unwrap_or_else(|_| Vec::with_capacity(BATCH));
-        if let Err(TrySendError::Full(mut batch)) =
-            batches.try_send(mem::replace(&mut self.batch, Batch::new(spare)))
-        {
-            if batch.calls.len() == BATCH {
-                batch.dropped += BATCH as u64;
-                batch.calls.clear();
-                batch.kinds.clear();
-            }
-            self.batch = batch;
+        if let Ok(spare) = self.spares.try_recv() {
+            self.lent -= 1;
+            self.send(spare);
+        } else if self.lent < QUEUE {
+            self.send(Batch::new());
+        } else if self.batch.calls.len() == BATCH {
+            self.batch.dropped += BATCH as u64;
+            self.batch.calls.clear();
+            self.batch.kinds.clear();
         }
+    }
+
+    fn send(&mut self, next: Batch<K>) {
+        self.batch.until = self.now();
+        // If the thread has ended, it has logged why. The queue then looks full for good.
+        let _ = self.queue.try_send(mem::replace(&mut self.batch, next));
+        self.lent += 1;
     }
 }
 
 impl<K: Describe> Drop for Writer<K> {
     fn drop(&mut self) {
-        self.batch.until = self.now();
-        if let Some((batches, thread)) = self.thread.take() {
-            // The thread has logged why it takes no more.
-            let _ = batches.send(mem::replace(&mut self.batch, Batch::new(Vec::new())));
-            drop(batches);
-            // A log subscriber may drop the last context on that thread.
-            if thread.thread().id() != thread::current().id() {
-                let _ = thread.join();
-            }
+        self.send(Batch::new());
+        let limit = if thread::panicking() { PANIC_LIMIT } else { CLOSE_LIMIT };
+        let written = (0..self.lent).try_for_each(|_| self.spares.recv_timeout(limit).map(drop));
+        if written == Err(RecvTimeoutError::Timeout) {
+            contain(|| log!(WARN, "the end of the trace may be lost, since its disk has stalled"));
         }
     }
 }
 
 fn write_all<K: Describe>(
     mut file: impl Write,
-    queue: &Receiver<Batch<K>>,
-    give_back: &SyncSender<Vec<Call>>,
+    batches: Receiver<Batch<K>>,
+    give_back: SyncSender<Batch<K>>,
 ) -> io::Result<()> {
     let mut bytes = Vec::new();
-    for Batch { until, dropped, groups, kinds, calls } in queue {
-        let kinds = kinds.iter().map(K::describe).collect();
-        let mut block = Block { until, dropped, groups, kinds, calls: Calls(calls) };
+    for Batch { until, dropped, groups, mut kinds, calls } in batches {
+        let described = kinds.drain(..).map(|kind| kind.describe()).collect();
+        let block = Block { until, dropped, groups, kinds: described, calls: Calls(calls) };
         bytes.clear();
         format::put_record(&block, &mut bytes);
         file.write_all(&bytes)?;
-        block.calls.0.clear();
-        let _ = give_back.try_send(block.calls.0);
+        let Calls(mut calls) = block.calls;
+        calls.clear();
+        let _ = give_back.try_send(Batch { until, dropped: 0, groups: Vec::new(), kinds, calls });
     }
     Ok(())
 }

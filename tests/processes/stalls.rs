@@ -75,6 +75,22 @@ fn a_rendezvous_warns_of_the_missing_rank_even_if_that_should_host_the_store() {
 }
 
 #[test]
+fn rank_0_warns_of_the_missing_rank_though_another_leads_the_rendezvous() {
+    let mut job = Job::start(3, &Venue::stand_alone(), VARIABLES);
+    for rank in [1, 0] {
+        job.ranks[rank].tell("connect");
+        await_warning(&mut job.ranks[rank..=rank], &["rendezvous has waited ", "2 ha"]);
+    }
+}
+
+#[test]
+fn a_newcomer_warns_that_no_group_admits_it() {
+    let mut job = Job::start(1, &Venue::stand_alone(), VARIABLES);
+    job.tell("join");
+    await_warning(&mut job.ranks, &["rendezvous has waited ", "no group has admitted it"]);
+}
+
+#[test]
 fn a_rank_whose_warnings_are_off_leaves_them_to_the_others() {
     let venue = Venue::stand_alone();
     let own = ["ALLFOLD_STALL_WARNING=never", "ALLFOLD_LOG=off", "", ""];

@@ -1,8 +1,11 @@
 //! What a group's ranks are doing, as one of them finds it.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use allfold::{Context, GroupStatus, Options, RankState, ReduceOp, TcpDevice, Transport};
+use allfold::{
+    Context, GroupStatus, Options, RankState, ReduceOp, Reduction, TcpDevice, Transport,
+};
 
 use crate::support::*;
 use crate::world::{Latch, World};
@@ -11,11 +14,17 @@ on_both_links!(
     any_rank_finds_who_is_late_and_what_it_did,
     a_rank_that_has_not_made_a_subgroup_is_late_in_it,
     a_rank_that_has_left_is_told_from_one_that_is_silent,
+    a_receive_that_is_only_posted_is_no_wait,
+    a_function_that_outlives_its_group_is_left_out,
     old_tags_keep_their_numbers,
 );
 
 fn status_once(context: &Context, is_there: impl Fn(&GroupStatus) -> bool) -> GroupStatus {
-    poll_until(|| Some(context.status().unwrap()).filter(&is_there))
+    poll_until(|| Some(context.group_status().unwrap()).filter(&is_there))
+}
+
+fn none_is_silent(status: &GroupStatus) -> bool {
+    status.ranks.iter().all(|rank| rank.state != RankState::Silent)
 }
 
 fn any_rank_finds_who_is_late_and_what_it_did(link: Transport) {
@@ -34,7 +43,7 @@ fn any_rank_finds_who_is_late_and_what_it_did(link: Transport) {
                     let waiting = status.calls.iter().map(|call| call.waiting.len());
                     waiting.sum::<usize>() == 3 && status.ranks[3].activity.contains("send")
                 });
-                let call = |name| status.calls.iter().find(|call| call.name == name).unwrap();
+                let call = |name| status.calls.iter().find(|call| call.operation == name).unwrap();
                 let (reduce, recv) = (call("all_reduce"), call("recv"));
                 assert_eq!((reduce.sequence, reduce.tag), (Some(1), 9));
                 assert_eq!((&*reduce.waiting, &*reduce.late), (&[0, 1][..], &[2, 3, 4][..]));
@@ -43,7 +52,7 @@ fn any_rank_finds_who_is_late_and_what_it_did(link: Transport) {
                 assert!(status.ranks[2].activity.ends_with("in recv(from rank 4, tag 7)"));
                 assert!(status.ranks[3].activity.ends_with("since send(to rank 3, tag 6)"));
                 assert!(status.ranks[4].activity.ends_with("since barrier #1"), "{status}");
-                assert!(status.silent().is_empty() && status.failure.is_none());
+                assert!(none_is_silent(&status) && status.failure.is_none());
                 let waited = reduce.waited + Duration::from_millis(50);
                 status_once(context, |status| status.calls.iter().any(|it| it.waited > waited));
                 context.send(&[1u8], 2, 7).unwrap();
@@ -63,7 +72,7 @@ fn a_rank_that_has_not_made_a_subgroup_is_late_in_it(link: Transport) {
         }
         let group = context.subgroup(&[2, 1, 0]).unwrap();
         if context.rank() == 0 {
-            let status = status_once(&group, |it| !it.calls.is_empty() && it.silent().is_empty());
+            let status = status_once(&group, |it| !it.calls.is_empty() && none_is_silent(it));
             assert_eq!(status.calls[0].late, [0, 2]);
             assert_eq!(status.ranks[0].activity, "has not made this group yet");
             found.arrive();
@@ -77,19 +86,59 @@ fn a_rank_that_has_left_is_told_from_one_that_is_silent(link: Transport) {
         let group = context.subgroup(&[0, 1, 2]).unwrap();
         if context.rank() == 1 {
             group.clone().close().unwrap();
-            assert_says(group.status(), "status failed: the context is closed");
+            assert_says(group.group_status(), "group_status failed: the context is closed");
         }
         context.barrier().unwrap();
         if context.rank() == 0 {
             let status = status_once(&group, |it| it.ranks[1].state == RankState::Left);
-            assert!(status.silent().is_empty());
+            assert!(none_is_silent(&status));
             assert!(status.to_string().ends_with("rank 1 has left the group"), "{status}");
             group.abort("enough");
             assert!(
-                group.status().unwrap().failure.unwrap().ends_with("aborted the group: enough")
+                group
+                    .group_status()
+                    .unwrap()
+                    .failure
+                    .unwrap()
+                    .ends_with("aborted the group: enough")
             );
         }
         context.barrier().unwrap();
+    });
+}
+
+fn a_receive_that_is_only_posted_is_no_wait(link: Transport) {
+    World::new(link, 1).run_together(|context| {
+        let mut byte = [0u8];
+        let outcome = context.scope(|scope| {
+            let request = scope.recv(&mut byte, 0, 3);
+            let status = context.group_status()?;
+            assert!(status.calls.is_empty(), "{status}");
+            let activity = &status.ranks[0].activity;
+            assert!(activity.ends_with("It has not waited for its recv(from rank 0, tag 3)"));
+            assert!(request.wait_for(BRIEF).is_none());
+            assert_eq!(context.group_status()?.calls[0].late, [0]);
+            context.send(&[1u8], 0, 3)?;
+            request.wait()
+        });
+        outcome.unwrap();
+    });
+}
+
+fn a_function_that_outlives_its_group_is_left_out(link: Transport) {
+    World::new(link, 2).run_together(|context| {
+        let (world, group) = (context.clone(), context.subgroup(&[0, 1]).unwrap());
+        let (own, has_run) = (group.clone(), Arc::new(Mutex::new(None)));
+        let found = has_run.clone();
+        let close_and_ask = Reduction::custom::<u32>(move |_, _| {
+            let _ = own.clone().close();
+            *found.lock().unwrap() = Some(world.group_status().unwrap().ranks[world.rank()].state);
+        });
+        assert!(group.all_reduce(&mut [1u32], close_and_ask).is_err());
+        let state = has_run.lock().unwrap().take();
+        let mut answered = [u8::from(state == Some(RankState::Answering))];
+        context.all_reduce(&mut answered, ReduceOp::Max).unwrap();
+        assert_eq!(answered, [1]);
     });
 }
 

@@ -331,7 +331,7 @@ typedef struct allfold_group_status {
 // A call that some ranks have entered and not finished.
 typedef struct allfold_call_status {
     // The function's name, as in "all_reduce".
-    const char *name;
+    const char *operation;
     // Its name and arguments, as in "all_reduce(1024 x f32, sum)".
     const char *call;
     // Which collective of its group and tag it is, from 1. Other calls have 0.
@@ -364,7 +364,7 @@ typedef struct allfold_rank_status {
 } allfold_rank_status;
 
 // What has passed between this process and one rank, in all their groups.
-typedef struct allfold_traffic {
+typedef struct allfold_peer_traffic {
     // That rank's host.
     const char *host;
     // Its process id there.
@@ -379,12 +379,12 @@ typedef struct allfold_traffic {
     double waited_seconds;
     // How often a connection to it has been made again after a reset.
     uint64_t reconnections;
-} allfold_traffic;
+} allfold_peer_traffic;
 
 // One of this rank's last few collectives.
 typedef struct allfold_call_record {
     // The function's name, as in "all_reduce".
-    const char *name;
+    const char *operation;
     // Its name and arguments, as in "all_reduce(1024 x f32, sum)".
     const char *call;
     // Which collective of its group and tag it is, from 1.
@@ -871,7 +871,8 @@ const struct allfold_rank_status *allfold_report_rank(const struct allfold_repor
                                                       int rank);
 
 // The traffic with one rank.
-const struct allfold_traffic *allfold_report_peer(const struct allfold_report *report, int rank);
+const struct allfold_peer_traffic *allfold_report_peer(const struct allfold_report *report,
+                                                       int rank);
 
 // One of the recent calls, from index 0.
 const struct allfold_call_record *allfold_report_record(const struct allfold_report *report,

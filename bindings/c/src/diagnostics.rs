@@ -36,7 +36,7 @@ pub struct GroupStatus {
 #[repr(C)]
 pub struct CallStatus {
     /// The function's name, as in "all_reduce".
-    pub name: *const c_char,
+    pub operation: *const c_char,
     /// Its name and arguments, as in "all_reduce(1024 x f32, sum)".
     pub call: *const c_char,
     /// Which collective of its group and tag it is, from 1. Other calls have 0.
@@ -92,7 +92,7 @@ pub struct Traffic {
 #[repr(C)]
 pub struct CallRecord {
     /// The function's name, as in "all_reduce".
-    pub name: *const c_char,
+    pub operation: *const c_char,
     /// Its name and arguments, as in "all_reduce(1024 x f32, sum)".
     pub call: *const c_char,
     /// Which collective of its group and tag it is, from 1.
@@ -136,7 +136,7 @@ impl Report {
         let failure = status.failure.as_ref().map_or(ptr::null(), |text| memory.text(text));
         report.group.push(GroupStatus { id: status.id, failure });
         report.calls.extend(status.calls.iter().map(|it| CallStatus {
-            name: memory.text(&it.name),
+            operation: memory.text(&it.operation),
             call: memory.text(&it.call),
             sequence: it.sequence.unwrap_or(0),
             tag: it.tag,
@@ -179,7 +179,7 @@ impl Report {
         };
         let mut report = Self::with_text(records.iter().map(line));
         report.records.extend(records.iter().map(|it| CallRecord {
-            name: report.memory.text(it.operation.name),
+            operation: report.memory.text(it.operation.name),
             call: report.memory.text(&it.call),
             sequence: it.operation.sequence.unwrap_or(0),
             tag: it.tag,
@@ -198,7 +198,9 @@ pub unsafe extern "C" fn allfold_report_status(
     out: *mut *mut Report,
 ) -> Status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { create(out, || Ok(Report::of_status(&Context::read(context)?.status()?))) })
+    guard(|| unsafe {
+        create(out, || Ok(Report::of_status(&Context::read(context)?.group_status()?)))
+    })
 }
 
 /// A report of the traffic with every rank.

@@ -9,7 +9,7 @@ static void the_status_names_the_late_rank(allfold_context *context, int rank) {
         const allfold_call_status *call = allfold_report_call(report, 0);
         is_known = call && call->sequence == 2 && call->waiting_count == 2;
         if (is_known) {
-            CHECK(!strcmp(call->name, "all_reduce") && strstr(call->call, "i32, sum"));
+            CHECK(!strcmp(call->operation, "all_reduce") && strstr(call->call, "i32, sum"));
             CHECK(call->waiting[1] == 1 && call->late_count == 1 && call->late[0] == 2);
             const allfold_rank_status *late = allfold_report_rank(report, 2);
             CHECK(!strcmp(late->state, "answering") && late->pid);
@@ -28,7 +28,7 @@ static void a_rank_knows_its_traffic_and_its_calls(allfold_context *context, int
     if (rank == 0) {
         OK(allfold_send(context, data, 5, I32, 1, 0, NULL));
         OK(allfold_report_traffic(context, &report));
-        const allfold_traffic *peer = allfold_report_peer(report, 1);
+        const allfold_peer_traffic *peer = allfold_report_peer(report, 1);
         CHECK(peer->sent == sizeof data && *peer->link && *peer->host);
         CHECK(allfold_report_peer(report, 2)->sent == 0);
         CHECK(!allfold_report_peer(report, RANKS) && !allfold_report_peer(report, -1));

@@ -39,7 +39,7 @@ fn jobs(devices: &[LocalDevice]) -> BTreeMap<Option<&str>, Vec<&GroupStatus>> {
 
 /// What is known of processes, other than as ranks of a group.
 fn notes(devices: &[LocalDevice]) -> impl Iterator<Item = (u32, &String)> {
-    devices.iter().flat_map(|it| it.meetings.iter().chain(&it.problem).map(|note| (it.pid, note)))
+    devices.iter().flat_map(|it| it.rendezvous.iter().chain(&it.problem).map(|note| (it.pid, note)))
 }
 
 fn as_text(devices: &[LocalDevice]) -> String {
@@ -63,7 +63,7 @@ fn as_text(devices: &[LocalDevice]) -> String {
 fn as_json(devices: &[LocalDevice]) -> Value {
     let call = |call: &CallStatus| {
         json!({
-            "name": call.name, "sequence": call.sequence, "tag": call.tag, "call": call.call,
+            "operation": call.operation, "sequence": call.sequence, "tag": call.tag, "call": call.call,
             "waited_seconds": call.waited.as_secs_f64(), "waiting": call.waiting, "late": call.late,
         })
     };
@@ -75,8 +75,8 @@ fn as_json(devices: &[LocalDevice]) -> Value {
     };
     let group = |job: Option<&str>, group: &GroupStatus| {
         json!({
-            "id": format!("{:016x}", group.id), "job": job, "size": group.ranks.len(),
-            "failure": group.failure, "silent": group.silent(),
+            "id": format!("{:016x}", group.id), "job_id": job, "size": group.ranks.len(),
+            "failure": group.failure,
             "calls": Value::from_iter(group.calls.iter().map(call)),
             "ranks": Value::from_iter(group.ranks.iter().map(rank)),
         })

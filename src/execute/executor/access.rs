@@ -10,9 +10,9 @@ use super::Executor;
 use crate::execute::call::{Terms, unbound};
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
-use crate::execute::reporter::Begun;
+use crate::execute::reporter::Note;
 use crate::execute::request::{Kind, Peers, Request, State, Waiting};
-use crate::execute::subject::Exchange;
+use crate::execute::subject::PointToPoint;
 use crate::execute::window::{Access, Direct, WindowMap};
 use crate::{Error, Operation};
 
@@ -26,7 +26,7 @@ impl Executor {
         access: Access<'static>,
     ) -> Option<RequestId> {
         let (key, operation) = (terms.key, Operation::named(access.name()));
-        self.reporter.note(key, Begun::Exchange(Exchange::access(&access)));
+        self.reporter.note(key, Note::PointToPoint(PointToPoint::access(&access)));
         if let Err(reason) = map.check(&access) {
             return Some(self.refuse(terms, operation, Error::Refused { operation, reason }));
         }

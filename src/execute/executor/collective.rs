@@ -6,7 +6,7 @@ use super::Executor;
 use crate::execute::call::{Terms, UniformCall, Work};
 use crate::execute::group::ArenaState;
 use crate::execute::id::RequestId;
-use crate::execute::reporter::Begun;
+use crate::execute::reporter::Note;
 use crate::execute::request::{Received, Request, State};
 use crate::execute::running::Running;
 use crate::execute::signature::Signature;
@@ -42,7 +42,7 @@ impl Executor {
         let label = uniform.signature.label();
         let workspace = self.workspaces.take_for_repeat(&self.groups[key], tag, uniform, label)?;
         let call = CallId { tag, sequence: engine.enter(key, tag, label) };
-        self.reporter.note(key, Begun::Collective { tag });
+        self.reporter.note(key, Note::Collective { tag });
         Some(Running::new(call, label, Some(workspace)))
     }
 
@@ -56,7 +56,7 @@ impl Executor {
         let Terms { key, tag, .. } = terms;
         signature.refused = work.is_err();
         let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
-        self.reporter.note(key, Begun::Collective { tag });
+        self.reporter.note(key, Note::Collective { tag });
         let operation = operation(signature, call);
         let work = match work {
             Ok(work) => work,

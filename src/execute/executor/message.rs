@@ -11,9 +11,9 @@ use crate::execute::call::{Outgoing, Target, Terms, unbound};
 use crate::execute::filter::Filter;
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
-use crate::execute::reporter::Begun;
+use crate::execute::reporter::Note;
 use crate::execute::request::{Kind, Peers, Received, Request, State, Waiting};
-use crate::execute::subject::Exchange;
+use crate::execute::subject::PointToPoint;
 use crate::{DType, Error, Operation, Tensor};
 
 impl Executor {
@@ -24,7 +24,8 @@ impl Executor {
         Outgoing { tensor, to, tag, is_synchronous }: Outgoing<'static>,
     ) -> Option<RequestId> {
         let (key, operation) = (terms.key, Operation::named("send"));
-        self.reporter.note(key, Begun::Exchange(Exchange::new(operation.name, &[to], Some(tag))));
+        self.reporter
+            .note(key, Note::PointToPoint(PointToPoint::new(operation.name, &[to], Some(tag))));
         let checked = self.check_message(engine, terms, operation, (tensor, &[to]));
         if let Err(error) = checked.and_then(|()| self.groups.begin_send(key)) {
             return Some(self.refuse(terms, operation, error));
@@ -72,8 +73,8 @@ impl Executor {
         };
         let peers =
             sources.unwrap_or_else(|| Peers::Any((0..self.groups[terms.key].size()).collect()));
-        let exchange = Exchange::new(operation.name, peers.ranks(), tag);
-        self.reporter.note(terms.key, Begun::Exchange(exchange));
+        let call = PointToPoint::new(operation.name, peers.ranks(), tag);
+        self.reporter.note(terms.key, Note::PointToPoint(call));
         if let Err(error) = self.check_message(engine, terms, operation, (tensor, peers.ranks())) {
             return self.refuse(terms, operation, error);
         }

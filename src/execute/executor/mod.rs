@@ -24,7 +24,7 @@ use super::stalls::Stalls;
 use super::timer::{Due, Timers};
 use super::workspace::{Resume, Workspaces};
 use crate::Error;
-use crate::status::Meetings;
+use crate::status::RendezvousTable;
 
 /// The requests of one device, and the memory that they work in.
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub(crate) struct Executor {
     recorder: Option<Box<Recorder>>,
     reporter: Reporter,
     stalls: Stalls,
-    meetings: Meetings,
+    rendezvous: RendezvousTable,
 }
 
 impl Executor {
@@ -63,6 +63,9 @@ impl Executor {
         // Before the requests end, because the engine copies half-written frames out of their scratch.
         engine.release(key);
         self.end_requests(key, |_, operation| Error::Closed { operation });
+        for (_, request) in self.requests.unfinished().filter(|(_, it)| it.group == key) {
+            request.is_closed = true;
+        }
         // A shrink has no request, yet its caller must look again.
         self.has_news = true;
         self.groups.remove(key);

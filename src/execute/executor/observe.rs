@@ -4,15 +4,16 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use allfold_transport::engine::{Engine, SurveyId};
+use allfold_transport::log;
 
 use super::Executor;
 use crate::execute::call::{Call, Terms};
 use crate::execute::id::RequestId;
 use crate::execute::recorder::{Begun, Recorder};
-use crate::execute::reporter::findings;
-use crate::execute::stalls::{Stalls, warn};
+use crate::execute::stalls::Stalls;
 use crate::execute::subject::Subject;
-use crate::status::{Findings, Meetings};
+use crate::execute::survey::Survey;
+use crate::status::RendezvousTable;
 use crate::trace::Ending;
 
 impl Executor {
@@ -26,8 +27,8 @@ impl Executor {
         self.recorder.take()
     }
 
-    pub fn meetings(&mut self) -> &mut Meetings {
-        &mut self.meetings
+    pub fn rendezvous(&mut self) -> &mut RendezvousTable {
+        &mut self.rendezvous
     }
 
     pub fn group_ids(&self) -> Vec<u64> {
@@ -45,10 +46,10 @@ impl Executor {
         engine: &mut Engine,
         (id, survey): (u64, SurveyId),
         now: Instant,
-    ) -> Poll<Option<Findings>> {
+    ) -> Poll<Option<Survey>> {
         let Some(key) = engine.group_key(id) else { return Poll::Ready(None) };
         let answers = engine.poll_survey(key, survey, now);
-        answers.map(|answers| Some(findings(engine, &self.groups[key], key, &answers?)))
+        answers.map(|answers| Some(Survey::new(engine, &self.groups, key, answers?)))
     }
 
     /// Starts a call, and records it.
@@ -64,7 +65,7 @@ impl Executor {
         let id = self.start(engine, terms, call);
         let sequence = match subject {
             Subject::Collective { .. } => engine.entered(terms.key, terms.tag),
-            Subject::Exchange { .. } => 0,
+            Subject::PointToPoint { .. } => 0,
         };
         let Some(recorder) = &mut self.recorder else { return id };
         match id.and_then(|id| Some((id, self.requests.get(id)?))) {
@@ -81,9 +82,9 @@ impl Executor {
 
     /// Runs the watchers' timers, after those of the requests, and says when to come back.
     pub(super) fn observe(&mut self, engine: &mut Engine, now: Instant) -> Option<Instant> {
-        let Self { groups, requests, reporter, stalls, meetings, recorder, .. } = self;
+        let Self { groups, requests, reporter, stalls, rendezvous, recorder, .. } = self;
         let is_busy = self.unfinished > 0;
-        reporter.handle_time(engine, groups, is_busy, now);
+        reporter.handle_time(engine, groups, self.unfinished, now);
         let check = stalls.handle_time(engine, (groups, requests), is_busy, now);
         while let Some(question) = engine.poll_question() {
             if let Some(stall) = question.stall {
@@ -91,9 +92,13 @@ impl Executor {
             }
             reporter.answer(engine, (groups, requests), question, now);
         }
-        let meeting =
-            meetings.handle_time(stalls.after(), now, |rank, text| warn(engine, rank, text));
+        let warning = rendezvous.handle_time(stalls.after(), now, |rank, text| {
+            engine.queue_log(Box::new(move || match rank {
+                Some(rank) => log!(WARN, rank, "{text}"),
+                None => log!(WARN, "{text}"),
+            }))
+        });
         let flush = recorder.as_mut().and_then(|recorder| recorder.handle_time(is_busy, now));
-        [check, meeting, flush].into_iter().flatten().min()
+        [check, warning, flush].into_iter().flatten().min()
     }
 }

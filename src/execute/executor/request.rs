@@ -80,7 +80,9 @@ impl Executor {
     #[inline]
     pub(super) fn track(&mut self, terms: Terms, operation: Operation, state: State) -> RequestId {
         let (group, timer) = (terms.key, Timer::new(terms.limit));
-        let id = self.requests.insert(Request { group, operation, timer, state, waker: None });
+        let (waker, is_awaited, is_closed) = (None, false, false);
+        let request = Request { group, operation, timer, state, waker, is_awaited, is_closed };
+        let id = self.requests.insert(request);
         self.unfinished += 1;
         self.timers.add(id);
         id
@@ -117,14 +119,12 @@ impl Executor {
     /// How the request ended, if it has.
     #[inline]
     pub fn outcome(&mut self, id: RequestId) -> Option<Outcome> {
-        let State::Finished(outcome) = &self.requests.get(id)?.state else { return None };
-        Some(outcome.clone())
+        self.requests.outcome(id).cloned()
     }
 
     /// Whether the request has succeeded, if it has ended.
     pub fn has_succeeded(&mut self, id: RequestId) -> Option<bool> {
-        let State::Finished(outcome) = &self.requests.get(id)?.state else { return None };
-        Some(outcome.is_ok())
+        self.requests.outcome(id).map(Result::is_ok)
     }
 
     /// Has the waker woken when the request finishes. It leaves the earlier waker in its place, for

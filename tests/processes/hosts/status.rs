@@ -18,6 +18,11 @@ fn status(host: &Host, flags: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+fn silent_ranks(group: &Value) -> Vec<usize> {
+    let ranks = group["ranks"].as_array().into_iter().flatten().enumerate();
+    ranks.filter(|(_, rank)| rank["state"] == "silent").map(|(rank, _)| rank).collect()
+}
+
 /// Asks until the ranks have got as far as `is_there` wants.
 #[track_caller]
 fn status_once(host: &Host, is_there: impl Fn(&Value) -> bool) -> Value {
@@ -56,10 +61,10 @@ fn a_rank_that_sleeps_or_is_stopped_or_is_in_another_call_is_named_from_any_host
             });
             let [group] = &status["groups"].as_array().unwrap()[..] else { panic!("{status}") };
             assert_eq!(
-                (&group["calls"][0]["late"], &group["silent"]),
-                (&json!(late), &json!(silent))
+                (&group["calls"][0]["late"], &silent_ranks(group)[..]),
+                (&json!(late), silent)
             );
-            assert_eq!((&group["job"], &group["size"]), (&json!("night"), &json!(size)));
+            assert_eq!((&group["job_id"], &group["size"]), (&json!("night"), &json!(size)));
             assert_eq!(group["calls"][0]["call"], "all_reduce(10 x u32, sum)");
         }
         let text = json!(status(&cluster.hosts[0], &[]));
@@ -92,7 +97,9 @@ fn it_disturbs_no_call_and_listens_on_no_network() {
     assert_eq!(cluster.hosts[1].run("ss -Hltun").lines().count(), 2, "one listener for each rank");
     job.tell("work 1");
     for host in cluster.hosts.iter().cycle().take(20) {
-        status_once(host, |status| status["groups"][0]["silent"] == json!([]));
+        status_once(host, |status| {
+            status["groups"][0]["size"] == 4 && silent_ranks(&status["groups"][0]).is_empty()
+        });
     }
     job.tell("ready");
     // Each rank's last order may have ended the work, or may follow it.
@@ -117,7 +124,7 @@ fn it_shows_a_rendezvous_and_then_a_death_and_after_a_kill_nothing() {
     // The child outlives its parent, and has inherited its descriptors.
     job.ranks[2].ask("fork_and_linger");
     job.ranks[2].kill_alone();
-    let after = status_once(&host, |status| status["groups"][0]["silent"] == json!([2]));
+    let after = status_once(&host, |status| silent_ranks(&status["groups"][0]) == [2]);
     assert_eq!(after["processes"], json!([]));
     job.ranks[..2].iter_mut().for_each(|rank| rank.kill());
     assert_eq!(status(&host, &[]), NO_JOB);

@@ -21,6 +21,8 @@ pub struct File {
     pub groups: Vec<(u64, u32, u32)>,
     /// Each call's group, start and end.
     pub calls: Vec<(u64, What, u64, u64)>,
+    /// The last call is unfinished.
+    pub hangs: bool,
 }
 
 fn text(text: &str) -> Vec<u8> {
@@ -50,7 +52,7 @@ fn difference(value: u64, previous: u64) -> Vec<u8> {
 impl File {
     pub fn new(host: &str, groups: &[(u64, u32, u32)]) -> Self {
         let epoch = 1_800_000_000_000_000_000;
-        Self { host: host.into(), epoch, groups: groups.into(), calls: Vec::new() }
+        Self { host: host.into(), epoch, groups: groups.into(), calls: Vec::new(), hangs: false }
     }
 
     pub fn write(&self, directory: &Path) {
@@ -70,7 +72,8 @@ impl File {
             };
             let fields =
                 [difference(sequence, last.0), difference(start, last.1), number(end - start)];
-            calls.push([number(4 * kinds.len() as u64), fields.concat()].concat());
+            let ending = if self.hangs && calls.len() + 1 == self.calls.len() { 2 } else { 0 };
+            calls.push([number(4 * kinds.len() as u64 + ending), fields.concat()].concat());
             let (group, tag) = (group.to_le_bytes().into(), vec![0; 4]);
             kinds.push([group, tag, role, text(name), text(name), vec![0]].concat());
             last = (sequence, end);

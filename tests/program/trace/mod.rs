@@ -84,6 +84,83 @@ fn a_rank_that_is_late_because_it_waited_passes_the_blame_on() {
 }
 
 #[test]
+fn a_hang_is_put_down_to_the_rank_that_waits_for_nobody_whichever_file_ends_first() {
+    for ends in [[900, 950, 1000], [1000, 950, 900]] {
+        // Rank 3 sleeps. Rank 4's file ends early, as if its disk had filled.
+        let mut files = [0, 1, 2, 3, 4].map(|rank| File::new("a", &[(7, rank, 5)]));
+        files[..4].iter_mut().for_each(|file| file.calls.push((7, What::AllReduce(1), 0, MS)));
+        let calls = [What::AllReduce(2), What::ReceiveFrom(2), What::ReceiveFrom(3)];
+        for ((file, what), end) in files.iter_mut().zip(calls).zip(ends) {
+            file.calls.push((7, what, 2 * MS, end * MS));
+            file.hangs = true;
+        }
+        let lines = trace(&written(files), "").ok();
+        assert!(lines[1].starts_with("rank 3 (a, pid 103) is late"), "{lines:#?}");
+        assert_eq!(count(&lines, "rank 3 (100%)"), 2, "{lines:#?}");
+    }
+}
+
+#[test]
+fn a_receive_that_is_posted_long_before_it_is_needed_is_no_wait() {
+    let directory = written((0..4).map(|rank| {
+        let mut file = stepping("a", (7, rank), 2, 100);
+        match rank {
+            0 => file.calls.extend((1..4).map(|to| {
+                let start = 997 * MS + u64::from(to);
+                (7, What::SendTo(to), start, start + 1)
+            })),
+            _ => file.calls.insert(0, (7, What::ReceiveFrom(0), 1, 998 * MS)),
+        }
+        file
+    }));
+    let lines = trace(&directory, "").ok();
+    assert!(lines[1].starts_with("rank 2 (a, pid 102) is late"), "{lines:#?}");
+    assert!(has_words(&lines, "recv - 3 6.0ms 3.0ms (50%) rank 0 (100%)"), "{lines:#?}");
+}
+
+#[test]
+fn messages_are_still_paired_when_the_first_calls_are_left_out() {
+    let mut files = [0, 1].map(|rank| File::new("a", &[(7, rank, 2)]));
+    for step in 0..100_u64 {
+        let at = |ms| (step * 10 + ms) * MS;
+        files[0].calls.push((7, What::ReceiveFrom(1), at(0), at(6)));
+        files[1]
+            .calls
+            .extend([(7, What::SendTo(0), at(5), at(6)), (7, What::SendTo(1), at(7), at(8))]);
+    }
+    let ended = trace(&written(files), "--max-calls 40");
+    ended.assert_fails(0, "the first 260 calls are left out");
+    assert!(has_words(&ended.lines, "recv - 20 120ms 50ms (42%) rank 1 (100%)"), "{ended:#?}");
+}
+
+#[test]
+fn files_that_make_no_sense_get_a_summary_all_the_same() {
+    let mut state = 1_u64;
+    let mut below = |bound: u64| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 32) % bound
+    };
+    for _ in 0..40 {
+        let scale = [1, MS, 1 << 56][below(3) as usize];
+        let directory = written((0..3).map(|rank| {
+            let mut file = File::new(["a", "b"][below(2) as usize], &[(7, rank, 3), (8, 0, 2)]);
+            (file.epoch, file.hangs) = (below(32) * scale, below(2) == 0);
+            for _ in 0..below(20) {
+                let (number, peer, start) = (below(4), below(4) as u32, below(32) * scale);
+                let (reduce, send) = (What::AllReduce(number), What::SendTo(peer));
+                let all = [reduce, What::Broadcast(number), send, What::ReceiveFrom(peer)];
+                let end = start + below(32) * scale;
+                file.calls.push((7 + below(3), all[below(4) as usize], start, end));
+            }
+            file
+        }));
+        let ended = trace(&directory, "");
+        ended.assert_fails(0, "");
+        assert!(ended.lines[0].starts_with("3 ranks on "), "{ended:#?}");
+    }
+}
+
+#[test]
 fn a_rank_that_falls_behind_is_named_though_nobody_waits_for_it() {
     let lines = trace(
         &written((0..4).map(|rank| {
@@ -135,7 +212,7 @@ fn calls_that_overlap_get_threads_of_their_own_and_the_json_can_be_limited() {
     trace(&directory, "").ok();
     let threads: Vec<_> = events(&directory, "X").iter().map(|it| it["tid"].as_u64()).collect();
     assert!(threads[0] != threads[1] && threads[2..] == [threads[0]; 2], "{threads:?}");
-    assert_eq!(count(&trace(&directory, "--max-calls 3").ok(), "with the last 3 calls"), 1);
+    assert_eq!(count(&trace(&directory, "--max-events 3").ok(), "with the last 3 calls"), 1);
     assert_eq!(events(&directory, "X").len(), 3);
 }
 
@@ -190,8 +267,8 @@ fn of_several_jobs_in_a_directory_the_latest_is_read_unless_another_is_named() {
     let latest = trace(&directory, "");
     latest.assert_fails(0, "has 2 jobs, and this is the latest");
     assert!(latest.lines[1].starts_with("rank 1 ("));
-    assert!(trace(&directory, "--job 1").ok()[1].starts_with("rank 2 ("));
-    trace(&directory, "--job 3").assert_fails(1, "there is no job 3");
+    assert!(trace(&directory, "--job-number 1").ok()[1].starts_with("rank 2 ("));
+    trace(&directory, "--job-number 3").assert_fails(1, "there is no job 3");
 }
 
 /// Real ranks wrote these files, in the first version of the format. They must never be replaced.

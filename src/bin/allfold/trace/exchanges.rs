@@ -53,12 +53,19 @@ impl Exchanges {
                 Some(*series.entry((kind.group, kind.tag, ends)).or_insert(next))
             });
             let (series_of_kinds, mut counts) = (Vec::from_iter(series_of_kinds), HashMap::new());
+            for (index, (kind, skipped)) in
+                file.trace.kinds.iter().zip(&file.trace.skipped).enumerate()
+            {
+                *counts.entry((series_of_kinds[index], kind.role)).or_insert(0) += skipped;
+            }
             for (index, call) in (0..).zip(&file.trace.calls) {
                 let Some(series) = series_of_kinds[call.kind as usize] else { continue };
                 let number = match file.kind(call).role {
                     Role::Collective { .. } => call.sequence,
                     _ if call.ending == Ending::Failed => continue,
-                    role => *counts.entry((series, role)).and_modify(|it| *it += 1).or_insert(0),
+                    role => {
+                        *counts.entry((Some(series), role)).and_modify(|it| *it += 1).or_insert(1)
+                    }
                 };
                 all.push(((series, number), Part { row, call: index }));
             }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use allfold::__status::Printable;
-use allfold::__trace::{Call, EXTENSION, Kind, Membership, Trace, read};
+use allfold::__trace::{Call, EXTENSION, Kind, Membership, Role, Trace, read};
 
 use crate::{Result, output};
 
@@ -21,6 +21,25 @@ pub struct Row {
 impl Row {
     pub fn kind(&self, call: &Call) -> &Kind {
         &self.trace.kinds[call.kind as usize]
+    }
+
+    /// The time for which a call may have held this rank up. A message may be posted long before it is
+    /// needed, so it counts only from the last call that the rank began meanwhile.
+    pub fn span(&self, index: usize) -> (u64, u64) {
+        let (call, later) = (&self.trace.calls[index], &self.trace.calls[index + 1..]);
+        let is_collective = |call| matches!(self.kind(call).role, Role::Collective { .. });
+        let from =
+            match later[..later.partition_point(|it| it.start < call.end)].last() {
+                Some(last) if !is_collective(call) => {
+                    if last.end <= call.end || is_collective(last) { last.end } else { last.start }
+                }
+                _ => call.start,
+            };
+        (from.clamp(call.start, call.end), call.end)
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
+        (0..self.trace.calls.len()).map(|index| self.span(index))
     }
 
     pub fn membership(&self, group: u64) -> Option<&Membership> {
@@ -41,19 +60,20 @@ pub struct Job {
 
 impl Job {
     /// The jobs, oldest first. There is at least one. Files that cannot be read get a warning.
-    pub fn read_all(directory: &Path) -> Result<Vec<Self>> {
+    pub fn read_all(directory: &Path, max_calls: usize) -> Result<Vec<Self>> {
         let name = directory.display();
-        let paths = fs::read_dir(directory)
+        let mut paths = fs::read_dir(directory)
             .and_then(|entries| {
                 entries.map(|it| Ok(it?.path())).collect::<Result<BTreeSet<_>, _>>()
             })
             .map_err(|error| format!("could not read the directory {name}: {error}"))?;
         let mut traces = Vec::new();
-        for path in paths.iter().filter(|path| path.extension().is_some_and(|it| it == EXTENSION)) {
+        paths.retain(|path| path.extension().is_some_and(|it| it == EXTENSION));
+        for path in &paths {
             let warn = |words: &str| {
                 output::warn(Printable(&format!("warning: {} {words}", path.display())))
             };
-            match read_file(path) {
+            match read_file(path, max_calls.div_ceil(paths.len())) {
                 Ok(trace) => {
                     (trace.damage.iter())
                         .for_each(|it| warn(&format!("{it}. The calls before that are used")));
@@ -112,6 +132,10 @@ impl Job {
                 "warning: there is no file for {missing}, so no wait is put down to them"
             ));
         }
+        let skipped: u64 = self.rows.iter().flat_map(|row| &row.trace.skipped).sum();
+        if skipped > 0 {
+            gaps.push(format!("the first {skipped} calls are left out (see --max-calls)"));
+        }
         for row in self.rows.iter().filter(|row| row.trace.dropped > 0) {
             let (name, dropped) = (row.name(), row.trace.dropped);
             gaps.push(format!(
@@ -122,13 +146,13 @@ impl Job {
     }
 }
 
-fn read_file(path: &Path) -> Result<Trace, String> {
+fn read_file(path: &Path, max_calls: usize) -> Result<Trace, String> {
     // Opening a pipe would wait for its writer.
     if !path.is_file() {
         return Err("is not a file".to_owned());
     }
     let file = File::open(path).map_err(|error| format!("could not be opened ({error})"))?;
-    read(BufReader::new(file))
+    read(BufReader::new(file), max_calls)
 }
 
 /// The sets of files that groups connect.

@@ -25,21 +25,26 @@ pub struct Arguments {
     directory: PathBuf,
     /// Which of the directory's jobs to read, from 1 for the oldest. The default is the latest
     #[arg(long, value_name = "NUMBER")]
-    job: Option<NonZeroUsize>,
-    /// The most calls to put in trace.json, which keeps the last. The summary and the picture have all
-    #[arg(long, value_name = "COUNT", default_value = "1000000")]
+    job_number: Option<NonZeroUsize>,
+    /// The most calls to read, at about 200 bytes of memory each. Each file gives its last ones
+    #[arg(long, value_name = "COUNT", default_value = "10000000")]
     max_calls: NonZeroUsize,
+    /// The most of those to put in trace.json, which keeps the last
+    #[arg(long, value_name = "COUNT", default_value = "1000000")]
+    max_events: NonZeroUsize,
 }
 
-pub fn main(Arguments { directory, job, max_calls }: &Arguments) -> Result<Status> {
-    let mut jobs = Job::read_all(directory)?;
-    let (count, number) = (jobs.len(), job.map_or(jobs.len(), NonZeroUsize::get));
+pub fn main(
+    Arguments { directory, job_number, max_calls, max_events }: &Arguments,
+) -> Result<Status> {
+    let mut jobs = Job::read_all(directory, max_calls.get())?;
+    let (count, number) = (jobs.len(), job_number.map_or(jobs.len(), NonZeroUsize::get));
     if number > count {
         return Err(format!("there is no job {number}: {} has {count}", directory.display()).into());
-    } else if count > 1 && job.is_none() {
+    } else if count > 1 && job_number.is_none() {
         let name = directory.display();
         output::warn(format!(
-            "{name} has {count} jobs, and this is the latest. --job picks another"
+            "{name} has {count} jobs, and this is the latest. --job-number picks another"
         ));
     }
     let mut job = jobs.swap_remove(number - 1);
@@ -53,10 +58,10 @@ pub fn main(Arguments { directory, job, max_calls }: &Arguments) -> Result<Statu
     output::print(&summary)?;
 
     let (json, picture) = (directory.join("trace.json"), directory.join("trace.svg"));
-    write(&json, |file| chrome::write(file, &job, &waits, max_calls.get()))?;
+    write(&json, |file| chrome::write(file, &job, &waits, max_events.get()))?;
     write(&picture, |file| svg::write(file, &job, &waits, &summary))?;
-    let part = match job.call_count() > max_calls.get() {
-        true => format!(", with the last {max_calls} calls (see --max-calls)"),
+    let part = match job.call_count() > max_events.get() {
+        true => format!(", with the last {max_events} calls (see --max-events)"),
         false => String::new(),
     };
     output::print(format!(

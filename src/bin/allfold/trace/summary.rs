@@ -62,12 +62,13 @@ impl<'a> Summary<'a> {
         let (mut kinds, mut unfinished) = (BTreeMap::<_, Totals>::new(), 0);
         let mut rows = vec![Lateness::default(); job.rows.len()];
         for (row, waits) in job.rows.iter().zip(waits) {
-            for (call, wait) in row.trace.calls.iter().zip(waits) {
+            for ((call, wait), (from, until)) in row.trace.calls.iter().zip(waits).zip(row.spans())
+            {
                 let kind = row.kind(call);
                 let algorithm = kind.algorithm.as_deref().unwrap_or("-");
                 let totals = kinds.entry((kind.name.as_str(), algorithm)).or_default();
                 totals.calls += 1;
-                totals.time += u128::from(call.end - call.start);
+                totals.time += u128::from(until - from);
                 unfinished += usize::from(call.ending == Ending::Unfinished);
                 if let Some(wait) = wait {
                     *totals.waits.entry(wait.late).or_default() += u128::from(wait.len());
@@ -103,7 +104,7 @@ impl<'a> Summary<'a> {
 
     /// A row that lags by much more than all the waiting. Only collectives that need not wait for
     /// every rank, such as a broadcast, allow that.
-    fn laggard(&self) -> Option<usize> {
+    fn trailing_row(&self) -> Option<usize> {
         let (row, it) = self.rows.iter().enumerate().max_by_key(|(_, it)| it.lag)?;
         (it.lag > 2 * self.waited() && 2 * it.entered_last > it.collectives).then_some(row)
     }
@@ -111,7 +112,8 @@ impl<'a> Summary<'a> {
     /// That, or else the row that is to blame for over twice as much as any other.
     pub fn straggler(&self) -> Option<usize> {
         let [first, second, ..] = self.ranking()[..] else { return None };
-        self.laggard().or((self.rows[first].blame > 2 * self.rows[second].blame).then_some(first))
+        self.trailing_row()
+            .or((self.rows[first].blame > 2 * self.rows[second].blame).then_some(first))
     }
 
     /// One sentence on who is late.
@@ -125,7 +127,7 @@ impl<'a> Summary<'a> {
         };
         let (name, Lateness { blame, entered_last, lag, .. }) =
             (self.job.rows[row].name(), self.rows[row]);
-        if self.laggard().is_some() {
+        if self.trailing_row().is_some() {
             let lag = time(lag / u128::from(entered_last));
             return format!(
                 "{name} is late: it runs {lag} behind the others, who need not wait for it"
@@ -183,7 +185,11 @@ fn table(f: &mut fmt::Formatter<'_>, heads: &[&str], lines: Vec<Vec<String>>) ->
     let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
     writeln!(f)?;
     lines.iter().try_for_each(|line| {
-        let cells = line.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
+        // A width in a format string may not exceed 65,535, and names come from files.
+        let pad = |(cell, width): (&String, &usize)| {
+            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+        };
+        let cells = line.iter().zip(&widths).map(pad);
         write!(f, "\n{}", String::from_iter(cells).trim_end())
     })
 }

@@ -1,5 +1,5 @@
 //! Draws ranks against time. Each column of pixels shows how its share of the time was spent, so the
-//! picture is as large for a billion calls as for a thousand.
+//! picture is as large for a million calls as for a thousand.
 
 use std::io::{self, Write};
 
@@ -114,7 +114,7 @@ fn draw_row(
     end: u64,
 ) -> io::Result<()> {
     rectangle(out, [LEFT, y, COLUMNS, BAR], OUTSIDE)?;
-    let in_calls = heights(row.trace.calls.iter().map(|call| (call.start, call.end)), end);
+    let in_calls = heights(row.spans(), end);
     let waiting = heights(waits.iter().flatten().map(|wait| (wait.from, wait.until)), end);
     for (heights, fill) in [(in_calls, IN_CALL), (waiting, WAITING)] {
         write!(out, r#"<path fill="{fill}" d="M{LEFT} {}"#, y + BAR)?;

@@ -1,5 +1,6 @@
 //! Finds how long each call waited for a rank that entered it later, and which rank is to blame.
 
+use std::cmp::max_by_key;
 use std::collections::{BTreeSet, HashMap};
 
 use allfold::__trace::{Ending, Kind, Membership, Role};
@@ -35,9 +36,18 @@ pub fn find(job: &Job, exchanges: &Exchanges) -> Waits {
     found.sort_by_key(|(_, wait)| wait.until);
     let mut waits: Waits = job.rows.iter().map(|row| vec![None; row.trace.calls.len()]).collect();
     let mut earlier = vec![Vec::new(); job.rows.len()];
+    let is_stuck = |part: &Part| part.call(job).ending != Ending::Succeeded;
+    let mut hangs = HashMap::<usize, Wait>::new();
+    for (part, wait) in found.iter().filter(|(part, _)| is_stuck(part)) {
+        let longest = hangs.entry(part.row()).or_insert(*wait);
+        *longest = max_by_key(*longest, *wait, Wait::len);
+    }
     for (part, mut wait) in found {
-        wait.late =
-            cause(&wait, &earlier[wait.late]).filter(|&it| it != part.row()).unwrap_or(wait.late);
+        let cause = match is_stuck(&part) {
+            true => cause_of_hang(&wait, &hangs),
+            false => cause(&wait, &earlier[wait.late]),
+        };
+        wait.late = cause.filter(|&it| it != part.row()).unwrap_or(wait.late);
         earlier[part.row()].push(wait);
         waits[part.row()][part.index()] = Some(wait);
     }
@@ -52,6 +62,15 @@ fn cause(wait: &Wait, own: &[Wait]) -> Option<usize> {
     overlaps.max().filter(|_| total > wait.len() / 2).map(|(_, late)| late)
 }
 
+/// Follows the rows that hung at the same time, to one that did not. The order in which such waits end
+/// says nothing, since each ends with its file or its time limit. `None` if they form a circle.
+fn cause_of_hang(wait: &Wait, hangs: &HashMap<usize, Wait>) -> Option<usize> {
+    let overlaps = |it: &&Wait| it.from < wait.until && wait.from < it.until;
+    let next = |row: &usize| Some(hangs.get(row).filter(overlaps)?.late);
+    let chain = std::iter::successors(Some(wait.late), next).take(hangs.len() + 1);
+    chain.last().filter(|row| next(row).is_none())
+}
+
 /// By group, and then by row.
 type Members<'a> = HashMap<u64, HashMap<usize, &'a Membership>>;
 
@@ -64,14 +83,14 @@ fn direct_waits(job: &Job, exchanges: &Exchanges) -> Vec<(Part, Wait)> {
         }
     }
     let (mut waits, mut parts, mut slowest) = (Vec::new(), Vec::new(), Vec::new());
-    let mut last_meeting = LastMeeting::default();
+    let mut last_barrier = LastBarrier::default();
     for exchange in exchanges.iter() {
         parts.clear();
         parts.extend(exchange);
         parts.sort_unstable_by_key(|part| part.call(job).start);
         let kind = job.rows[parts[0].row()].kind(parts[0].call(job));
         let members = &members[&kind.group];
-        let taken = last_meeting.times_since(job, kind, &parts);
+        let taken = last_barrier.times_since(job, kind, &parts);
         // For each part, the slowest among it and those that entered before it.
         slowest.clear();
         for index in 0..parts.len() {
@@ -93,7 +112,8 @@ fn direct_waits(job: &Job, exchanges: &Exchanges) -> Vec<(Part, Wait)> {
                 (_, None) => continue,
             };
             // A rank that is still in the rendezvous is not slow.
-            let from = from.max(members[&late].joined);
+            let from =
+                from.max(members[&late].joined).max(job.rows[part.row()].span(part.index()).0);
             if from < until && late != part.row() {
                 waits.push((*part, Wait { from, until, late }));
             }
@@ -102,7 +122,8 @@ fn direct_waits(job: &Job, exchanges: &Exchanges) -> Vec<(Part, Wait)> {
     waits
 }
 
-/// The first row that should have entered an exchange, and whose file shows that it never did.
+/// A row that should have entered an exchange, and whose file shows that it never did. Of several it
+/// is the one that was active last, since the files of the others may only have ended early.
 fn absent(
     job: &Job,
     kind: &Kind,
@@ -114,24 +135,29 @@ fn absent(
         Role::Send { to: rank } | Role::Receive { from: rank } => members[row].rank == rank,
         _ => true,
     };
-    let is_absent = |&row: &usize| !present.contains(&row) && job.rows[row].trace.dropped == 0;
-    members.keys().copied().filter(is_needed).filter(is_absent).min()
+    let is_whole = |&row: &usize| {
+        let trace = &job.rows[row].trace;
+        trace.dropped == 0 && trace.damage.is_none()
+    };
+    let absent = members.keys().copied().filter(|row| !present.contains(row));
+    let last_active = |&row: &usize| (job.rows[row].trace.calls.last().map(|it| it.end), row);
+    absent.filter(is_needed).filter(is_whole).max_by_key(last_active)
 }
 
-/// The last collective that needed all ranks.
+/// The last collective that needed all ranks, as a barrier does.
 ///
 /// An algorithm lets some ranks go later than others, and those then enter the next call later
 /// through no fault of theirs. So a rank is slow by the time that it takes from there.
 #[derive(Default)]
-struct LastMeeting {
+struct LastBarrier {
     /// Its group, tag and number.
     call: (u64, u32, u64),
     /// By row.
     ends: HashMap<usize, u64>,
 }
 
-impl LastMeeting {
-    /// How long each part took from the last meeting to its start. Where no meeting came shortly
+impl LastBarrier {
+    /// How long each part took from that call to its start. Where none came shortly
     /// before, all count from the same moment. Exchanges must be given in their order.
     fn times_since(&mut self, job: &Job, kind: &Kind, parts: &[Part]) -> Vec<u64> {
         let (sequence, (group, tag, met)) = (parts[0].call(job).sequence, self.call);
