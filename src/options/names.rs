@@ -12,8 +12,9 @@ use allfold_transport::log;
 use super::Options;
 
 const PREFIX: &str = "ALLFOLD_";
-/// Variables that have no public field. The Python package reads the second, and the program the third.
-const OTHERS: [&str; 3] = ["ALLFOLD_ERROR_FILE", "ALLFOLD_REPLACE_GLOO", "ALLFOLD_MPI_PATH"];
+/// Variables that have no public field. They belong to the program and the Python package.
+const OTHERS: [&str; 4] =
+    ["ALLFOLD_ERROR_FILE", "ALLFOLD_REPLACE_GLOO", "ALLFOLD_MPI_PATH", "ALLFOLD_JAX_BIND_ADDRESS"];
 /// Variables that start so belong to the project's tests.
 const TESTS: &str = "ALLFOLD_TEST_";
 

@@ -71,31 +71,32 @@ assert process_allgather(world.rank).tolist() == world.allgather(world.rank) == 
     output_of(*on_allfold(2), sys.executable, "-c", script)
 
 
-def test_jax_with_its_own_address_and_the_port_in_a_variable():
-    script = """
-import os, jax
-jax.distributed.initialize("127.0.0.1:12346", 2, int(os.environ["RANK"]), cluster_detection_method="deactivate")
-assert jax.device_count() == 2
-"""
-    output_of(*on_allfold(2), sys.executable, "-c", script, env=os.environ | {"JAX_COORDINATOR_PORT": "12346"})
-
-
-@pytest.mark.parametrize("launcher", [on_allfold(2), (*on_mpich(2), ALLFOLD, "mpi")])
-def test_a_jax_job_on_loopback_listens_only_there(launcher, tmp_path):
+@pytest.mark.parametrize(
+    ("launcher", "start"),
+    [
+        (on_allfold(2), "initialize()"),
+        ((*on_mpich(2), ALLFOLD, "mpi"), "initialize()"),
+        (on_allfold(2), "initialize('localhost:12346', 2, int(os.environ['RANK']))"),
+        (on_allfold(2), "initialize(coordinator_address='127.0.0.1:12347')"),
+        ((*on_allfold(2), "env", "JAX_COORDINATOR_ADDRESS=127.0.0.1:12348"), "initialize()"),
+    ],
+)
+def test_a_jax_job_on_loopback_listens_only_there(launcher, start, tmp_path):
     script = tmp_path / "listens.py"
-    script.write_text("""
+    script.write_text(f"""
 import os, subprocess, jax
-jax.distributed.initialize()
-jax.devices()
+from jax.distributed import initialize
+{start}
+assert jax.device_count() == 2
 if jax.process_index() == 0:
-    print(os.environ["JAX_COORDINATOR_ADDRESS"], flush=True)
+    print(jax._src.distributed.global_state.coordinator_address, flush=True)
     subprocess.run(["ss", "--listening", "--tcp", "--numeric", "--no-header", "--processes"])
 """)
     coordinator, *sockets = output_of(*launcher, *JAX, script).splitlines()
     # MPICH's launcher itself listens everywhere.
     listeners = [line.split()[3].rpartition(":") for line in sockets if not re.search("mpiexec|hydra", line)]
     assert coordinator.rpartition(":")[2] in [port for *_, port in listeners], sockets
-    assert {host for host, *_ in listeners} <= {"127.0.0.1", "[::ffff:127.0.0.1]"}, sockets
+    assert {host for host, *_ in listeners} <= {"127.0.0.1", "[::ffff:127.0.0.1]", "[::1]"}, sockets
 
 
 def test_jax_names_a_dead_rank(tmp_path):

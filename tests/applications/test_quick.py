@@ -43,6 +43,12 @@ def test_importing_allfold_leaves_a_program_on_its_own_mpi():
     assert output_of(*on_mpich(1), sys.executable, "-c", script).startswith("MPICH")
 
 
+def test_only_the_launcher_turns_on_the_hook_for_jax():
+    script = "import sys; print('_allfold_autoload.jax' in sys.modules)"
+    assert output_of(*on_allfold(1), sys.executable, "-c", script) == "True\n"
+    assert output_of(ALLFOLD, "run", "-n", 1, "--", sys.executable, "-c", script) == "False\n"
+
+
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_the_mpi4py_example(ranks):
     ended = finish(*on_allfold(ranks), sys.executable, EXAMPLES / "with_mpi4py.py")

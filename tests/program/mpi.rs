@@ -133,6 +133,8 @@ fn a_coordinator_on_loopback_listens_only_there() {
             let set = variables_of(&mut prefix.allfold(settings, line));
             let found = set.get("JAX_COORDINATOR_BIND_ADDRESS");
             assert_eq!(found.map(String::as_str), expected, "{settings} allfold {line}");
+            let ours = found.filter(|_| !settings.contains("BIND"));
+            assert_eq!(set.get("ALLFOLD_JAX_BIND_ADDRESS"), ours);
         }
     }
 }

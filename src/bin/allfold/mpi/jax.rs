@@ -67,12 +67,12 @@ impl JaxProcess {
             ("OMPI_COMM_WORLD_SIZE", self.size.to_string().into()),
             ("OMPI_COMM_WORLD_LOCAL_RANK", self.local_rank.to_string().into()),
         ];
-        // Or else the coordinator would listen on every interface. Other jobs are left to JAX, since
-        // this also overrides the port of a program that passes its own address.
-        if parse_host_port(&address.to_string_lossy())
-            .is_ok_and(|(host, _)| is_loopback_name(&host))
-        {
-            variables.push((BIND_ADDRESS, variable(BIND_ADDRESS).unwrap_or(address)));
+        // Or else the coordinator would listen on every interface. By the copy, the wheel knows that
+        // the value is not the user's, and replaces it if the program passes its own address.
+        let host = parse_host_port(&address.to_string_lossy()).map(|(host, _)| host);
+        if variable(BIND_ADDRESS).is_none() && host.is_ok_and(|host| is_loopback_name(&host)) {
+            variables.push((BIND_ADDRESS, address.clone()));
+            variables.push(("ALLFOLD_JAX_BIND_ADDRESS", address));
         }
         // Or else mpi4py would warn that Open MPI's launcher has started a program built for MPICH.
         if self.size == 1 {
