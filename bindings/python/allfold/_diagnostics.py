@@ -11,7 +11,7 @@ class Traffic:
 
     peer: Peer
     link: str | None
-    """`"local"`, `"shm"`, `"tcp"` or `"tls"`, or `None` if nothing has needed a link yet."""
+    """`"local"`, `"shm"`, `"tcp"`, `"tls"` or `"rdma"`, or `None` if nothing has needed a link yet."""
     sent: int
     """Bytes of messages sent to it, without their headers."""
     received: int

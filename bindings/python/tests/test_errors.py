@@ -176,3 +176,13 @@ def test_python_exits_while_a_reduction_function_is_running():
     launch = [sys.executable, "-m", "allfold", "run", "-n", "2", "--", sys.executable, "-c", script]
     ended = subprocess.run(launch, capture_output=True, text=True, timeout=LIMIT, check=False)
     assert ended.returncode == 0 and "Traceback" not in ended.stderr, ended.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has RDMA")
+def test_the_wheel_has_rdma_and_says_why_it_cannot_use_it():
+    def body(rank):
+        os.environ["ALLFOLD_RDMA_DEVICE"] = "absent0"
+        with pytest.raises(allfold.Error, match=r"could not use RDMA: .*(libibverbs|ALLFOLD_RDMA_DEVICE)"):
+            allfold.Context.from_env(timeout=60, transport="rdma")
+
+    run(body, 2)
