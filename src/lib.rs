@@ -94,6 +94,7 @@ pub mod fuzzing {
 #[doc = include_str!("../docs/gloo.md")]
 #[doc = include_str!("../docs/stores.md")]
 #[doc = include_str!("../docs/numerics.md")]
+#[doc = include_str!("../docs/failures.md")]
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/one-sided.md")]
 #[cfg_attr(feature = "nccl", doc = include_str!("../docs/nccl.md"))]

@@ -32,6 +32,15 @@ fn messages() {
 }
 
 #[test]
+fn straggler() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut job = allfold("run -n 3 --");
+    finish(job.args(words(example("straggler"))).env("ALLFOLD_TRACE", directory.path())).ok();
+    let lines = finish(allfold("trace").arg(directory.path())).ok();
+    assert!(lines[0].contains("3 ranks on 1 host made 90 calls"), "{lines:#?}");
+}
+
+#[test]
 fn data_parallel() {
     let lines = printed("data_parallel");
     assert_eq!((count(&lines, "loss 0.000"), count(&lines, "weights match")), (3, 3), "{lines:#?}");
