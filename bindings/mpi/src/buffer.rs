@@ -1,6 +1,9 @@
 //! A caller's typed memory as one run of bytes, which is what allfold moves.
 //!
 //! Memory that already is one run is used where it lies. Any other goes through a packed copy.
+//!
+//! The steps of a blocking send or receive are always inlined, here and in `message`, since passing
+//! their results through memory shows in the time of a small message.
 
 use std::alloc;
 use std::ffi::c_int;
@@ -30,12 +33,12 @@ pub fn check_count(count: c_int) -> Result<usize> {
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     pub fn new(start: Address, count: c_int, datatype: Handle) -> Result<Self> {
         Self::of(start, check_count(count)?, Ref::find(datatype)?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(start: Address, count: usize, datatype: Ref<Datatype>) -> Result<Self> {
         let layout = &datatype.layout;
         match count.checked_mul(layout.size) {
@@ -153,16 +156,38 @@ pub struct Bytes {
 }
 
 struct PackedCopy {
-    _memory: Scratch,
+    memory: Scratch,
     /// Empty if the bytes belong to no buffer of the caller's.
     buffers: Vec<Buffer>,
+}
+
+impl PackedCopy {
+    /// Each buffer, with its place and its offset in the run.
+    fn parts(&self) -> impl Iterator<Item = (&Buffer, Address, usize)> {
+        self.buffers.iter().scan(0, |next, buffer| {
+            let offset = std::mem::replace(next, *next + buffer.len());
+            Some((buffer, self.memory.start.offset(offset as isize), offset))
+        })
+    }
+
+    fn load(&self) {
+        // SAFETY: the copy has room for all the buffers.
+        self.parts().for_each(|(buffer, place, _)| unsafe { buffer.pack(place) });
+    }
+
+    fn store(&self, len: usize) {
+        for (buffer, place, offset) in self.parts() {
+            // SAFETY: the copy has all the buffers' bytes.
+            unsafe { buffer.unpack(place, len.saturating_sub(offset)) };
+        }
+    }
 }
 
 impl Bytes {
     pub const NONE: Self = Self { start: Address::NULL, len: 0, copy: None };
 
     /// The run starts at a multiple of `dtype`'s size.
-    #[inline]
+    #[inline(always)]
     pub fn new(buffers: &[Buffer], dtype: DType) -> Result<Self> {
         let mut run = Self::NONE;
         for buffer in buffers.iter().filter(|buffer| buffer.len() > 0) {
@@ -179,13 +204,14 @@ impl Bytes {
     }
 
     /// Like [`new`](Self::new), for an input that must not share memory with `output`.
-    #[inline]
+    #[inline(always)]
     pub fn apart_from(output: &Self, buffers: &[Buffer], dtype: DType) -> Result<Self> {
         let input = Self::new(buffers, dtype)?;
         if input.overlaps(output) { Self::copy_of(buffers) } else { Ok(input) }
     }
 
     /// Never the caller's own memory.
+    #[cold]
     pub fn copy_of(buffers: &[Buffer]) -> Result<Self> {
         let len = buffers.iter().fold(0, |len: usize, buffer| len.saturating_add(buffer.len()));
         Self::allocate(len, buffers.into())
@@ -198,11 +224,7 @@ impl Bytes {
 
     fn allocate(len: usize, buffers: Vec<Buffer>) -> Result<Self> {
         let memory = Scratch::new(len)?;
-        Ok(Self {
-            start: memory.start,
-            len,
-            copy: Some(Box::new(PackedCopy { _memory: memory, buffers })),
-        })
+        Ok(Self { start: memory.start, len, copy: Some(Box::new(PackedCopy { memory, buffers })) })
     }
 
     #[inline]
@@ -229,31 +251,19 @@ impl Bytes {
         self.copy.is_some()
     }
 
-    /// Each buffer of a copy, with its place and its offset in the run.
-    fn copied(&self) -> impl Iterator<Item = (&Buffer, Address, usize)> {
-        self.copy.iter().flat_map(|copy| &copy.buffers).scan(0, |next, buffer| {
-            let offset = std::mem::replace(next, *next + buffer.len());
-            Some((buffer, self.start.offset(offset as isize), offset))
-        })
-    }
-
     /// Brings a copy up to date with the caller's buffers.
-    #[inline]
+    #[inline(always)]
     pub fn load(&self) {
-        if self.is_copy() {
-            // SAFETY: the copy has room for all the buffers.
-            self.copied().for_each(|(buffer, place, _)| unsafe { buffer.pack(place) });
+        if let Some(copy) = &self.copy {
+            copy.load();
         }
     }
 
     /// Brings the caller's buffers up to date with the first `len` bytes of a copy.
-    #[inline]
+    #[inline(always)]
     pub fn store(&self, len: usize) {
-        if self.is_copy() {
-            for (buffer, place, offset) in self.copied() {
-                // SAFETY: the copy has all the buffers' bytes.
-                unsafe { buffer.unpack(place, len.saturating_sub(offset)) };
-            }
+        if let Some(copy) = &self.copy {
+            copy.store(len);
         }
     }
 

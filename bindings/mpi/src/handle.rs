@@ -93,7 +93,7 @@ impl<T: Object> Ref<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(handle: Handle) -> Result<Self> {
         match T::predefined(handle) {
             Some(object) => Ok(Self { handle, place: Place::Predefined(object) }),
@@ -140,7 +140,9 @@ impl<T: Object> Ref<T> {
 
     /// Ends the handle now.
     pub fn remove(&self) {
-        T::table().write().unwrap_or_else(PoisonError::into_inner).objects.remove(&self.handle);
+        if !self.is_predefined() {
+            T::table().write().unwrap_or_else(PoisonError::into_inner).objects.remove(&self.handle);
+        }
     }
 }
 
@@ -155,6 +157,7 @@ impl<T> Ref<T> {
 }
 
 impl<T> Clone for Ref<T> {
+    #[inline]
     fn clone(&self) -> Self {
         let place = match &self.place {
             Place::Predefined(object) => Place::Predefined(*object),

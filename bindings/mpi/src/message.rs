@@ -46,12 +46,13 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &Comm, buffer: &Buffer, to: c_int, tag: c_int, mode: Mode) -> Result<Self> {
         Self::of(comm, Bytes::new(slice::from_ref(buffer), DType::U8)?, to, tag, mode)
     }
 
     /// A standard send whose buffer may be the one that `incoming` fills.
+    #[inline(always)]
     pub fn beside(
         incoming: &Incoming,
         comm: &Comm,
@@ -63,10 +64,14 @@ impl Outgoing {
         Self::of(comm, data, to, tag, Mode::Standard)
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(comm: &Comm, data: Bytes, to: c_int, tag: c_int, mode: Mode) -> Result<Self> {
-        let to = if to == PROC_NULL { None } else { Some(check_rank(to, comm.size())?) };
-        Ok(Self { data, to, tag: check_tag(tag)?, mode })
+        let tag = check_tag(tag)?;
+        if to == PROC_NULL {
+            // At the edge of a grid, the buffer may not exist.
+            return Ok(Self { data: Bytes::NONE, to: None, tag, mode });
+        }
+        Ok(Self { data, to: Some(check_rank(to, comm.size())?), tag, mode })
     }
 
     /// Reads the caller's buffer, for [`snapshot`](Self::snapshot) or [`start`](Self::start).
@@ -81,7 +86,7 @@ impl Outgoing {
         Ok(Self { data, to: self.to, tag: self.tag, mode: Mode::Standard })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, context: &Context) -> Result {
         let Some(to) = self.to else { return Ok(()) };
         self.data.load();
@@ -94,6 +99,7 @@ impl Outgoing {
     }
 
     /// Runs it together with `incoming`. A small send ends as it starts, so nothing is allocated.
+    #[inline(always)]
     pub fn run_beside(&self, incoming: &Incoming, context: &Context) -> Outcome {
         self.load();
         // SAFETY: the call ends before this returns.
@@ -126,7 +132,7 @@ pub struct Pattern {
 
 impl Pattern {
     /// None for `MPI_PROC_NULL`.
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &Comm, source: c_int, tag: c_int) -> Result<Option<Self>> {
         let tag = if tag == ANY_TAG { None } else { Some(check_tag(tag)?) };
         let source = match source {
@@ -137,7 +143,7 @@ impl Pattern {
         Ok(Some(Self { source, tag }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn filter(self) -> Filter {
         let any = Filter::any();
         // The rank that has died may be the one that would have sent.
@@ -170,7 +176,7 @@ macro_rules! receive {
 }
 
 impl Incoming {
-    #[inline]
+    #[inline(always)]
     pub fn new(comm: &Comm, buffer: &Buffer, source: c_int, tag: c_int) -> Result<Self> {
         let from = Pattern::new(comm, source, tag)?.map_or(Origin::Nobody, Origin::Matching);
         Ok(Self { data: Bytes::new(slice::from_ref(buffer), DType::U8)?, from })
@@ -197,7 +203,7 @@ impl Incoming {
         self.data.is_copy()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, context: &Context) -> Outcome {
         // SAFETY: the call ends before this returns.
         let data = unsafe { self.data.tensor_mut(DType::U8) };
@@ -214,7 +220,7 @@ impl Incoming {
     }
 
     /// Delivers what the call received, if there was one.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&self, context: &Context, outcome: Option<allfold::Result<Received>>) -> Outcome {
         match (outcome, &self.from) {
             (Some(Ok(received)), _) => {

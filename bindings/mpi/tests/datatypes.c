@@ -68,6 +68,18 @@ void layouts(void) {
     }
 }
 
+void bound_markers(void) {
+    MPI_Datatype type;
+    MPI_Aint lower, extent;
+    int values[] = {0, 1, 2, 3, 4, 5}, got[2];
+    MPI_Type_create_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){-4, 4, 8}, (MPI_Datatype[]){MPI_LB, MPI_INT, MPI_UB}, &type);
+    MPI_Type_commit(&type);
+    MPI_Type_get_extent(type, &lower, &extent);
+    MPI_Sendrecv(values, 2, type, 0, 0, got, 2, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+    CHECK(lower == -4 && extent == 12 && got[0] == 1 && got[1] == 4);
+    MPI_Type_free(&type);
+}
+
 void external32(void) {
     char packed[32];
     struct mixed { long integer; long double real; short pair[2]; } out = {-3, -1.1L, {258, -2}}, in = {0};

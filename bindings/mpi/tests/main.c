@@ -10,6 +10,7 @@
     X(constants) X(trampoline) X(unsupported) X(bad_arguments) X(no_allocation) X(mismatch)             \
     X(external32) X(replacing_after_arrival) X(one_large_item) X(profiling)                             \
     X(in_place_with_lower_bounds) X(refusal_on_one_rank) X(truncation_among_receives)                   \
+    X(freed_keys) X(info_strings) X(bound_markers) X(sends_to_nobody)                                   \
     X(dead_rank) X(early_finalize) X(fatal_error) X(aborting)
 
 #define DECLARE(name) void name(void);

@@ -144,6 +144,22 @@ void replacing_after_arrival(void) {
     CHECK(value == (previous + size - 1) % size);
 }
 
+// The buffer is not read, so it need not exist.
+void sends_to_nobody(void) {
+    MPI_Datatype every_other;
+    MPI_Request request;
+    void *nowhere = (void *)4096;
+    MPI_Status status;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &every_other);
+    MPI_Type_commit(&every_other);
+    MPI_Isend(nowhere, 1, every_other, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Bsend(nowhere, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD);
+    MPI_Sendrecv(nowhere, 1, every_other, MPI_PROC_NULL, 0, NULL, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &status);
+    CHECK(status.MPI_SOURCE == MPI_PROC_NULL);
+    MPI_Type_free(&every_other);
+}
+
 // Each would deadlock if a send above the eager size waited for its receive alone.
 void large_exchanges(void) {
     int *values = counting_from(rank, LARGE), room = LARGE * sizeof(int) + MPI_BSEND_OVERHEAD, count;

@@ -14,12 +14,16 @@ import time
 from pathlib import Path
 
 LEFT_OUT = {
-    "files": "file io",
+    "files": "file io subclass",
     "windows": "rma rma_nb win util_sync",
     "spawning": "dynproc spawn",
     "inter-communicators": "cco_buf_inter cco_obj_inter cco_vec_inter comm_inter",
+    "the fault tolerance proposal": "ulfm",
 }
+# The other modules' tests of files, windows and inter-communicators.
+TESTS_LEFT_OUT = ["TestErrhandlerFile", "TestObjModel.testSafeFreeCreated", "TestMessageRMA", "test_util_pkl5.*Inter*"]
 LIMIT_SECONDS = 600
+SUCCESS = re.compile(r"^Ran (\d+) tests? in .*\n\nOK(?: \(skipped=(\d+)\))?$", re.MULTILINE)
 
 
 def run(tests: Path, module: str, ranks: int, launcher: list[str]) -> tuple[int, int, bool]:
@@ -27,10 +31,13 @@ def run(tests: Path, module: str, ranks: int, launcher: list[str]) -> tuple[int,
     with tempfile.TemporaryDirectory() as logs:
         to_log = ["sh", "-c", 'exec "$@" >"$0/${PMI_RANK:-$RANK}" 2>&1', logs]
         suite = [sys.executable, str(tests / "main.py"), "--no-builddir", "-v", f"test_{module}"]
+        # With NumPy, the tests of buffers take many times as long. Two ranks cover its dtypes.
+        suite += ["--no-numpy"] if ranks > 2 else []
+        suite += [f"-x{name}" for name in TESTS_LEFT_OUT]
         job = ["timeout", "-k", "5", str(LIMIT_SECONDS), *launcher, "-n", str(ranks), *to_log, *suite]
-        ended = subprocess.run(job, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        ended = subprocess.run(job, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
         outputs = [path.read_text() for path in sorted(Path(logs).iterdir())]
-    results = [re.search(r"^Ran (\d+) tests? in .*\n\nOK(?: \(skipped=(\d+)\))?$", text, re.M) for text in outputs]
+    results = [SUCCESS.search(text) for text in outputs]
     if ended.returncode == 0 and len(results) == ranks and all(results) and results[0]:
         return int(results[0][1]), int(results[0][2] or 0), True
     failed = [text for text, result in zip(outputs, results) if not result]

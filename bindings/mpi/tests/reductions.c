@@ -170,6 +170,13 @@ void misaligned_buffers(void) {
     MPI_Allreduce(input + 1, output + 3, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     memcpy(&value, output + 3, 8);
     CHECK(value == size * (size + 1) / 2);
+
+    // Only one rank's call needs a copy, and it is the same call as the others'.
+    value = rank + 1;
+    memcpy(input + 1, &value, 8);
+    MPI_Allreduce(MPI_IN_PLACE, rank == 1 ? (void *)(input + 1) : &value, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    if (rank == 1) memcpy(&value, input + 1, 8);
+    CHECK(value == size * (size + 1) / 2);
 }
 
 void persistent_collectives_in_any_order(void) {

@@ -188,7 +188,7 @@ static DATATYPES: LazyLock<Vec<Option<(Handle, Datatype)>>> = LazyLock::new(|| {
     datatypes
 });
 
-#[inline]
+#[inline(always)]
 pub(super) fn find(handle: Handle) -> Option<&'static Datatype> {
     let (found, datatype) = DATATYPES[index(handle)].as_ref()?;
     (*found == handle).then_some(datatype)

@@ -35,7 +35,7 @@ export!(
     }
 
     fn Comm_free_keyval(key: Pointer<Handle>) -> Result {
-        Ref::<Key>::find(key.get()?)?.remove();
+        Ref::<Key>::find(key.get()?)?.free()?;
         key.set(KEYVAL_INVALID.cast_unsigned())
     }
 

@@ -43,10 +43,10 @@ fn context_for(comm: &Comm, is_persistent: bool) -> Context {
 
 /// Exports the blocking, non-blocking and persistent form of each collective. Each takes the
 /// description's arguments, with the communicator last. The description has the name of allfold's
-/// method, unless `method` gives another.
+/// method, unless `method` gives another. The blocking form first tries the `shortcut`, if it has one.
 macro_rules! collectives {
     ($(
-        #[forms($blocking:ident, $non_blocking:ident, $persistent:ident $(, method = $method:ident)?)]
+        #[forms($blocking:ident, $non_blocking:ident, $persistent:ident $(, method = $method:ident)? $(, shortcut = $shortcut:ident)?)]
         fn $describe:ident($comm:ident: &Comm $(, $argument:ident: $type:ty)* $(,)?) -> Result<$output:ty> $body:block
     )*) => {$(
         #[inline]
@@ -62,6 +62,10 @@ macro_rules! collectives {
 
             export! {
                 fn $blocking($($argument: Result<$type>,)* comm: Ref<Comm>) -> Result {
+                    let _arguments = ($(&$argument,)*);
+                    $(if let Some(result) = $shortcut(&comm, _arguments) {
+                        return result;
+                    })?
                     checked(&comm, false, $($argument),*)?.run_on(comm)
                 }
 

@@ -60,6 +60,15 @@ export!(
         request.give(Request::once(Operation::messages(comm, Vec::new(), Vec::new()))?)
     }
 
+    fn Comm_idup_with_info(
+        comm: Ref<Comm>,
+        _info: Handle,
+        new: Handles,
+        request: Handles,
+    ) -> Result {
+        Comm_idup(comm, new, request)
+    }
+
     fn Comm_create(comm: Ref<Comm>, group: Ref<Group>, new: Handles) -> Result {
         give(of_group(&comm, &group, 0)?, new)
     }

@@ -32,6 +32,21 @@ fn offsets_of(indices: &[c_int], old: &Datatype) -> Result<Vec<isize>> {
     indices.iter().map(|&index| bytes(index, old)).collect()
 }
 
+/// MPI-1's markers, which set a struct's bounds.
+const LB: Handle = 0x4c00_0010;
+const UB: Handle = 0x4c00_0011;
+
+/// A struct of fields, each with its count and its offset.
+fn structure(fields: Vec<(c_int, isize, Ref<Datatype>)>) -> Result<Datatype> {
+    let blocks = fields
+        .iter()
+        .map(|(len, offset, field)| Ok(Block::once(*offset, check_count(*len)?, &field.layout)));
+    let layout = Layout::new(blocks.collect::<Result<_>>()?)?.padded();
+    let (lens, offsets, fields): (Vec<_>, Vec<_>, Vec<_>) = fields.into_iter().collect();
+    let integers = [&[lens.len() as c_int], &lens[..]];
+    Ok(Datatype::new(layout, Contents::new(COMBINER_STRUCT, &integers, &offsets, &fields)))
+}
+
 /// One of Fortran's kinds. It is made once, and is never freed.
 fn give_kind(combiner: c_int, arguments: &[c_int], name: Option<&str>, new: Handles) -> Result {
     static KINDS: Mutex<Vec<Ref<Datatype>>> = Mutex::new(Vec::new());
@@ -173,18 +188,25 @@ export!(
         fields: Handles,
         new: Handles,
     ) -> Result {
-        let (lens, offsets) = (lens.read(count)?, offsets.read(count)?);
-        let fields = (0..count)
-            .map(|index| Ref::find(fields.get_at(index)?))
-            .collect::<Result<Vec<Ref<Datatype>>>>()?;
-        let block = |index: usize| {
-            Ok(Block::once(offsets[index], check_count(lens[index])?, &fields[index].layout))
-        };
-        let layout = Layout::new((0..count).map(block).collect::<Result<_>>()?)?.padded();
-        new.give(Datatype::new(
-            layout,
-            Contents::new(COMBINER_STRUCT, &[&[count as c_int], lens], offsets, &fields),
-        ))
+        let (mut kept, mut lowers, mut uppers) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (&len, &offset)) in
+            lens.read(count)?.iter().zip(offsets.read(count)?).enumerate()
+        {
+            match fields.get_at(index)? {
+                LB => lowers.push(offset),
+                UB => uppers.push(offset),
+                field => kept.push((len, offset, Ref::find(field)?)),
+            }
+        }
+        let datatype = structure(kept)?;
+        if lowers.is_empty() && uppers.is_empty() {
+            return new.give(datatype);
+        }
+        let lower = lowers.into_iter().min().unwrap_or(datatype.layout.bounds.start);
+        let upper = uppers.into_iter().max().unwrap_or(datatype.layout.bounds.end);
+        let unmarked = Ref::insert(datatype)?;
+        unmarked.free()?;
+        Type_create_resized(unmarked, lower, upper.wrapping_sub(lower), new)
     }
 
     fn Type_create_resized(

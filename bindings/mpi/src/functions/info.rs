@@ -77,6 +77,22 @@ export!(
         found.set_flag(true)
     }
 
+    /// `room` counts the final zero, and becomes what the whole value needs.
+    fn Info_get_string(
+        info: Ref<Info>,
+        key: Pointer<c_char>,
+        room: Pointer<c_int>,
+        text: Pointer<c_char>,
+        found: Pointer<c_int>,
+    ) -> Result {
+        let Some(value) = info.value(key)? else { return found.set_flag(false) };
+        if let capacity @ 1.. = check_count(room.get()?)? {
+            text.set_text(&value, capacity)?;
+        }
+        room.set_number(value.len() + 1)?;
+        found.set_flag(true)
+    }
+
     fn Info_get_valuelen(
         info: Ref<Info>,
         key: Pointer<c_char>,

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::prelude::*;
 use crate::message::{Claim, Incoming, Mode, Outcome, Outgoing, Pattern};
-use crate::request::{Operation, Request, detached};
+use crate::request::{Active, Operation, Request, SENT, detached};
 
 /// Exports the blocking, non-blocking and persistent sends of each mode.
 macro_rules! sends {
@@ -21,7 +21,15 @@ macro_rules! sends {
             fn $non_blocking(
                 start: Address, count: c_int, datatype: Handle, to: c_int, tag: c_int, comm: Ref<Comm>, request: Handles,
             ) -> Result {
-                request.give(Request::once(send(comm, &Buffer::new(start, count, datatype)?, to, tag, Mode::$mode)?)?)
+                let buffer = Buffer::new(start, count, datatype)?;
+                if Mode::$mode == Mode::Buffered {
+                    return request.give(Request::once(send(comm, &buffer, to, tag, Mode::$mode)?)?);
+                }
+                let outgoing = Outgoing::new(&comm, &buffer, to, tag, Mode::$mode)?;
+                match Active::send(comm, outgoing) {
+                    Some(active) => request.give(Request::Once(active.into())),
+                    None => request.set(SENT),
+                }
             }
 
             fn $persistent(
@@ -51,6 +59,7 @@ fn receive(comm: Ref<Comm>, buffer: &Buffer, source: c_int, tag: c_int) -> Resul
 }
 
 /// A send and a receive, each with its rank and tag.
+#[inline(always)]
 fn exchange(
     comm: &Comm,
     sent: (&Buffer, c_int, c_int),

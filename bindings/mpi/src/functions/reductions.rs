@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use allfold::DType;
+use allfold::{DType, Tensor, TensorMut};
 
 use super::collectives::{Described, collectives};
 use super::prelude::*;
@@ -29,8 +29,51 @@ fn whole(
     Collective::new(kind, dtype, &[input], &[Buffer::of(output, count, datatype)?])
 }
 
+type AllReduceArguments<'a> = (
+    &'a Result<Address>,
+    &'a Result<Address>,
+    &'a Result<usize>,
+    &'a Result<Ref<Datatype>>,
+    &'a Result<Ref<Op>>,
+);
+
+/// Makes an all-reduce that allfold can take just as it is, or else gives None. Describing it first
+/// would add a third to the time of a small one.
+#[inline(always)]
+fn all_reduce_directly(comm: &Comm, arguments: AllReduceArguments<'_>) -> Option<Result> {
+    let (&Ok(input), &Ok(output), &Ok(count), Ok(datatype), Ok(op)) = arguments else {
+        return None;
+    };
+    // A predefined datatype that has a kernel has no gaps.
+    let layout = datatype.is_predefined().then_some(&datatype.layout)?;
+    let (op, dtype) = reduce::native(op.handle(), layout.element?)?;
+    let bytes = count * layout.size;
+    let is_usable = |start: Address| {
+        start != Address::NULL && !start.is_in_place() && start.0 & (dtype.size() - 1) == 0
+    };
+    let is_apart = is_usable(input) && input.0.abs_diff(output.0) >= bytes;
+    if !is_usable(output) || !(is_apart || input.is_in_place()) {
+        return None;
+    }
+    let len = bytes >> dtype.size().trailing_zeros();
+    // SAFETY: the program's promise, and the two share no memory.
+    let result = unsafe {
+        let output = TensorMut::from_raw_parts(output.as_ptr(), len, dtype);
+        if is_apart {
+            comm.context.all_reduce_into(
+                Tensor::from_raw_parts(input.as_ptr(), len, dtype),
+                output,
+                op,
+            )
+        } else {
+            comm.context.all_reduce(output, op)
+        }
+    };
+    Some(result.map_err(Into::into))
+}
+
 collectives!(
-    #[forms(Allreduce, Iallreduce, Allreduce_init)]
+    #[forms(Allreduce, Iallreduce, Allreduce_init, shortcut = all_reduce_directly)]
     fn all_reduce(
         _comm: &Comm,
         input: Address,

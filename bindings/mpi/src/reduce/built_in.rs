@@ -15,7 +15,7 @@ pub fn name(op: Handle) -> &'static str {
 }
 
 /// allfold's own kernel for `op`, if it has one.
-#[inline]
+#[inline(always)]
 pub fn native(op: Handle, element: Element) -> Option<(ReduceOp, DType)> {
     let (op, scalar) = match (op, element) {
         (SUM, Element::Number(scalar) | Element::Complex(scalar)) => (ReduceOp::Sum, scalar),

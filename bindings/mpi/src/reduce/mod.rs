@@ -7,6 +7,7 @@ use std::slice;
 
 use allfold::{DType, Element, ReduceOp, Reduction};
 
+pub use self::built_in::native;
 pub use self::custom::{Custom, UserFunction};
 use crate::constants::*;
 use crate::datatype::Datatype;
@@ -29,7 +30,7 @@ pub type Combine = Box<dyn Fn(&mut [u8], &[u8]) + Send + Sync>;
 /// The reduction that applies `op` to packed items of `datatype`, and the dtype to give it them as.
 #[inline]
 pub fn reduction(op: &Ref<Op>, datatype: &Ref<Datatype>) -> Result<(Reduction, DType)> {
-    match datatype.layout.element.and_then(|element| built_in::native(op.handle(), element)) {
+    match datatype.layout.element.and_then(|element| native(op.handle(), element)) {
         Some((op, dtype)) => Ok((op.into(), dtype)),
         None => over_records(op, datatype),
     }

@@ -1,5 +1,7 @@
 //! Communication that has started.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -63,6 +65,8 @@ pub struct Active {
     failure: OnceLock<Error>,
     /// Set once the collective's result is in the caller's buffers.
     delivered: OnceLock<()>,
+    /// Saves asking allfold again, which takes its lock.
+    is_finished: AtomicBool,
     operation: Arc<Operation>,
 }
 
@@ -72,14 +76,31 @@ struct Receive {
 }
 
 impl Active {
-    pub fn start(operation: Arc<Operation>) -> Result<Self> {
-        let mut active = Self {
-            receives: Vec::new(),
-            others: Vec::new(),
+    fn new(operation: Arc<Operation>, others: Vec<Pending<()>>) -> Self {
+        Self {
+            receives: Vec::with_capacity(operation.receives.len()),
+            others,
             failure: OnceLock::new(),
             delivered: OnceLock::new(),
+            is_finished: AtomicBool::new(false),
             operation,
-        };
+        }
+    }
+
+    /// Starts a send that is not buffered. None if it has succeeded already, as most small ones have.
+    #[inline]
+    pub fn send(comm: Ref<Comm>, outgoing: Outgoing) -> Option<Self> {
+        outgoing.load();
+        // SAFETY: the call is dropped before `outgoing`, whose data stays where it is when it moves.
+        let call = unsafe { outgoing.start(&comm.context.__attended()) }?;
+        if matches!(call.test(), Some(Ok(()))) {
+            return None;
+        }
+        Some(Self::new(Arc::new(Operation::messages(comm, Vec::new(), vec![outgoing])), vec![call]))
+    }
+
+    pub fn start(operation: Arc<Operation>) -> Result<Self> {
+        let mut active = Self::new(operation, Vec::new());
         let Operation { comm, context, receives, sends, collective } = &*active.operation;
         // First, since a receive may overwrite the same buffer as soon as it starts.
         sends.iter().for_each(Outgoing::load);
@@ -108,6 +129,9 @@ impl Active {
     /// Whether it has finished, after waiting up to `patience` for each of its calls. If so, the
     /// caller's buffers have the results.
     pub fn wait_for(&self, patience: Duration) -> bool {
+        if self.is_finished.load(Acquire) {
+            return true;
+        }
         let Operation { context, receives, collective, .. } = &*self.operation;
         for (Receive { call, outcome }, incoming) in self.receives.iter().zip(receives) {
             let received = match call.as_ref().map(|call| call.wait_for(patience)) {
@@ -127,6 +151,7 @@ impl Active {
                 Some(Err(error)) => _ = self.failure.set(error.into()),
             }
         }
+        self.is_finished.store(true, Release);
         true
     }
 

@@ -70,9 +70,16 @@ pub fn add_freed(request: &Request) {
 }
 
 /// Runs at the end of every function.
-#[inline]
+#[inline(always)]
 pub fn unpack_freed_receives() {
-    if MUST_UNPACK.load(Relaxed) && MUST_UNPACK.swap(false, Relaxed) {
+    if MUST_UNPACK.load(Relaxed) {
+        sweep_freed_receives();
+    }
+}
+
+#[cold]
+fn sweep_freed_receives() {
+    if MUST_UNPACK.swap(false, Relaxed) {
         let _ = sweep(&FREED, Duration::ZERO);
         let is_left = lock(&FREED).actives.iter().any(|active| active.receives_into_copy());
         MUST_UNPACK.fetch_or(is_left, Relaxed);

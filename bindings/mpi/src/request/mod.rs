@@ -12,18 +12,29 @@ use allfold::InFlight;
 pub use self::active::{Active, Operation};
 pub use self::generalized::{CancelFunction, FreeFunction, Generalized, QueryFunction};
 use crate::abi::Status;
-use crate::constants::{ERR_REQUEST, REQUEST_NULL};
+use crate::constants::{ERR_REQUEST, Handle, REQUEST_NULL};
 use crate::error::{Result, fail, lock};
 use crate::handle::object;
 use crate::message::Outcome;
 
 pub enum Request {
+    /// Stands for every send that has succeeded as it started.
+    Sent,
     Once(Arc<Active>),
-    Persistent { operation: Arc<Operation>, active: Mutex<Option<Arc<Active>>> },
+    Persistent {
+        operation: Arc<Operation>,
+        active: Mutex<Option<Arc<Active>>>,
+    },
     Generalized(Generalized),
 }
 
-object!(Request, "request", REQUEST_NULL, ERR_REQUEST, |_| None);
+/// The handle of [`Request::Sent`]. MPICH has such a one too.
+pub const SENT: Handle = 0x6c00_0001;
+
+static SENT_REQUEST: Request = Request::Sent;
+
+object!(Request, "request", REQUEST_NULL, ERR_REQUEST, |handle| (handle == SENT)
+    .then_some(&SENT_REQUEST));
 
 impl Request {
     pub fn once(operation: Operation) -> Result<Self> {
@@ -51,7 +62,7 @@ impl Request {
         match self {
             Self::Once(active) => Some(active.clone()),
             Self::Persistent { active, .. } => lock(active).clone(),
-            Self::Generalized(_) => None,
+            Self::Sent | Self::Generalized(_) => None,
         }
     }
 
@@ -63,6 +74,7 @@ impl Request {
     pub fn wait_for(&self, patience: Duration) -> bool {
         match self {
             Self::Generalized(request) => request.wait_for(patience),
+            Self::Once(active) => active.wait_for(patience),
             _ => self.active().is_none_or(|active| active.wait_for(patience)),
         }
     }
@@ -76,6 +88,7 @@ impl Request {
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Generalized(request) => request.query(),
+            Self::Once(active) => active.outcome(),
             _ => self.active().map_or((Status::EMPTY, Ok(())), |active| active.outcome()),
         }
     }
@@ -90,7 +103,7 @@ impl Request {
     /// Ends one that has finished. Returns whether its handle ends too.
     pub fn deactivate(&self) -> (bool, Result) {
         match self {
-            Self::Once(_) => (true, Ok(())),
+            Self::Sent | Self::Once(_) => (true, Ok(())),
             Self::Persistent { active, .. } => {
                 let _finished = lock(active).take();
                 (false, Ok(()))
