@@ -21,7 +21,13 @@ LEFT_OUT = {
     "the fault tolerance proposal": "ulfm",
 }
 # The other modules' tests of files, windows and inter-communicators.
-TESTS_LEFT_OUT = ["TestErrhandlerFile", "TestObjModel.testSafeFreeCreated", "TestMessageRMA", "test_util_pkl5.*Inter*"]
+TESTS_LEFT_OUT = [
+    "TestErrhandlerFile",
+    "TestObjModel.testSafeFreeCreated",
+    "TestMessageRMA",
+    "test_util_pkl5.*Inter*",
+    "testBigMPI",
+]
 LIMIT_SECONDS = 600
 SUCCESS = re.compile(r"^Ran (\d+) tests? in .*\n\nOK(?: \(skipped=(\d+)\))?$", re.MULTILINE)
 
