@@ -40,6 +40,8 @@ pub struct RdmaLink {
     unfinished: usize,
     /// The first health check since which some write has been unfinished, and none has finished.
     unanswered_since: Option<Instant>,
+    /// Bytes were offered before the queue pairs were connected, and have yet to be written.
+    has_refused: bool,
     /// A caller waits for the last write to finish.
     is_draining: bool,
     /// The first error. Every write reports it, and a read once all that arrived has been read.
@@ -57,6 +59,7 @@ impl RdmaLink {
             reader: Reader::new(),
             unfinished: 0,
             unanswered_since: None,
+            has_refused: false,
             is_draining: false,
             failure: None,
         };
@@ -156,6 +159,11 @@ impl RdmaLink {
         }
     }
 
+    /// A socket would have taken the refused bytes, so closing waits for them too.
+    fn is_idle(&self) -> bool {
+        self.unfinished == 0 && !self.has_refused
+    }
+
     #[inline]
     fn may_post(&self) -> bool {
         self.unfinished < DEPTH && self.end.setup.is_done() && self.failure.is_none()
@@ -219,8 +227,10 @@ impl Link for RdmaLink {
             self.poll();
         }
         let Some(room) = self.room().filter(|_| head.len() + body.len() > 0) else {
+            self.has_refused |= !self.end.setup.is_done();
             return self.check().map(|()| 0);
         };
+        self.has_refused = false;
         let head = &head[..head.len().min(room.len())];
         let body = body.prefix(room.len() - head.len());
         let len = head.len() + body.len();
@@ -235,7 +245,7 @@ impl Link for RdmaLink {
 
     fn is_draining(&mut self) -> bool {
         self.poll();
-        self.is_draining = self.unfinished > 0 && self.failure.is_none();
+        self.is_draining = !self.is_idle() && self.failure.is_none();
         self.is_draining
     }
 
@@ -277,7 +287,7 @@ impl Link for RdmaLink {
         }
         let has_news = self.reader.unread().is_some() || self.failure.is_some();
         let can_write = writing && self.room().is_some();
-        let has_drained = self.unfinished == 0 && std::mem::take(&mut self.is_draining);
+        let has_drained = self.is_idle() && std::mem::take(&mut self.is_draining);
         !has_news && !can_write && !has_drained && (is_full || self.unfinished < DEPTH)
     }
 

@@ -43,9 +43,12 @@ fn connecting_blocks_no_call_and_is_tried_again_after_a_timeout() {
     for outcome in [Err(ErrorKind::TimedOut), Err(ErrorKind::NetworkUnreachable), Ok(())] {
         stall(&mut links, || made.try_recv().is_ok());
         stall(&mut links, || true);
+        assert!(links.0.is_draining() && links.1.is_draining(), "closing would lose the bytes");
         outcomes.send(outcome.map_err(io::Error::from)).unwrap();
     }
-    assert_joined(ready(links));
+    let mut links = ready(links);
+    assert!(!links.0.is_draining() && !links.1.is_draining());
+    assert_joined(links);
 }
 
 #[test]
