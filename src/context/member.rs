@@ -113,7 +113,7 @@ impl Member {
         Some(outcome.map_err(|error| self.report(*error)))
     }
 
-    /// The same, but the request is cancelled if this thread is interrupted.
+    /// Like [`Self::wait_to_the_end`], but cancels the request if this thread is interrupted.
     #[inline(never)]
     fn wait_in_slices(&self, locked: Locked<'_>, id: RequestId) -> Result<Received> {
         let mut call = Blocking { locked, id };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::describe::{self, Objects};
 use super::{Context, Request, Scope};
 use crate::execute::{Call, Method, Signature};
-use crate::{Operation, Result};
+use crate::{Error, Operation, Result};
 
 /// How long a rank tries to reach its neighbours, to tell them why it leaves.
 const TELLING: Duration = Duration::from_millis(500);
@@ -14,10 +14,13 @@ const TELLING: Duration = Duration::from_millis(500);
 impl Context {
     /// Takes the turn of the collective `name`, whose arguments Python has refused. A rank that waits
     /// for it then gets an error, and not the next call's data. Any other name takes no turn.
-    pub fn __refuse(&self, name: &str) {
-        if let Some(method) = Method::from_name(name) {
-            let signature = Signature::new(method).without_arguments();
-            self.run(Call::Collective(signature, Box::new(Err(String::new())))).ok();
+    ///
+    /// Returns the number that it has used up.
+    pub fn __refuse(&self, name: &str) -> Option<u64> {
+        let signature = Signature::new(Method::from_name(name)?).without_arguments();
+        match self.run(Call::Collective(signature, Box::new(Err(String::new())))) {
+            Err(Error::Refused { operation, .. }) => operation.sequence,
+            _ => None,
         }
     }
 

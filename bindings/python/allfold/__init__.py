@@ -5,7 +5,7 @@ PyTorch needs no import of this package: `torch.distributed.init_process_group("
 
 from allfold import _native
 from allfold._context import Context, Nonblocking, Shrunk
-from allfold._diagnostics import CallRecord, Traffic
+from allfold._diagnostics import CallRecord, CallStatus, GroupStatus, RankStatus, Traffic
 from allfold._errors import (
     AbortedError,
     CancelledError,
@@ -29,27 +29,31 @@ from allfold._errors import (
 )
 from allfold._native import Message, Reduction, View
 from allfold._request import Received, Request, wait_any
-from allfold._window import Window
+from allfold._window import NonblockingWindow, Window
 
 __version__ = _native.VERSION
 
 __all__ = [
     "AbortedError",
     "CallRecord",
+    "CallStatus",
     "CancelledError",
     "ClosedError",
     "Context",
     "Error",
     "EvictedError",
+    "GroupStatus",
     "LimitError",
     "Message",
     "MessageSizeError",
     "MismatchError",
     "NoMajorityError",
     "Nonblocking",
+    "NonblockingWindow",
     "OperatingSystemError",
     "Peer",
     "PeerLostError",
+    "RankStatus",
     "Received",
     "Reduction",
     "RefusedError",

@@ -7,9 +7,18 @@ from array import array as Array
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from allfold._native import Element, Span, View
+
+
+class Quirks(NamedTuple):
+    """How an element's bytes differ from plain ones. Each pair is an offset in the element, and a length."""
+
+    swaps: list[tuple[int, int]]
+    """The numbers that have the other byte order."""
+    fields: list[tuple[int, int]]
+    """Unless it is empty, a result goes only to these bytes."""
 
 
 def is_numpy(array: object) -> bool:
@@ -33,10 +42,10 @@ def describe(array: Any, has_buffer: bool) -> Span | None:
     if has_buffer or hasattr(array, "__dlpack__"):
         return None
     if isinstance(array, int | float | complex):
-        return Span.read_only(as_array(array))
+        return Span.of_copy(as_array(array))
     if hasattr(array, "__array__"):
         # It may be a copy, so a result must not go there.
-        return Span.read_only(array.__array__())
+        return Span.of_copy(array.__array__())
     raise TypeError(
         f"expected an array with the buffer protocol or DLPack, not {type(array).__name__}. "
         "Calls such as broadcast_object and send_object take any object"
@@ -60,13 +69,14 @@ def as_array(number: complex) -> Any:
 
 def _describe_numpy(array: Any) -> Span:
     numpy = sys.modules["numpy"]
-    if "numpy.ma" in sys.modules and numpy.ma.isMaskedArray(array) and any(numpy.ma.getmask(array).tobytes()):
-        raise ValueError("the array has masked elements, and its memory does not say which. Fill them first")
+    is_masked = "numpy.ma" in sys.modules and numpy.ma.isMaskedArray(array) and any(numpy.ma.getmask(array).tobytes())
     is_writable = isinstance(array, numpy.ndarray) and array.flags.writeable
     array = numpy.asarray(array)
-    element, swaps = element_of(array.dtype), _swaps(array.dtype)
+    element, axes = element_of(array.dtype), list(zip(array.shape, array.strides, strict=True))
+    # The gaps in an array's own memory are padding. Those in a view may be another array's fields.
+    quirks = Quirks(_swaps(array.dtype), [] if array.flags.owndata else _fields_between_gaps(array.dtype))
     address = array.__array_interface__["data"][0]
-    return Span.strided(address, list(zip(array.shape, array.strides, strict=True)), element, array, is_writable, swaps)
+    return Span.strided(address, axes, element.masked() if is_masked else element, array, is_writable, quirks)
 
 
 @cache
@@ -86,18 +96,34 @@ def element_of(dtype: Any) -> Element:
 
 @cache
 def _swaps(dtype: Any) -> list[tuple[int, int]]:
-    return list(_swapped_numbers(dtype, 0))
+    swaps = []
+    for start, leaf in _leaves(dtype, 0):
+        if not leaf.isnative:
+            size = {"c": leaf.itemsize // 2, "U": 4}.get(leaf.kind, leaf.itemsize)
+            swaps += [(start + offset, size) for offset in range(0, leaf.itemsize, size)]
+    return swaps
 
 
-def _swapped_numbers(dtype: Any, start: int) -> Iterator[tuple[int, int]]:
-    """The offset and length of each number in an element that has the other byte order."""
-    if dtype.names:
+@cache
+def _fields_between_gaps(dtype: Any) -> list[tuple[int, int]]:
+    """The runs of bytes that a record's fields cover, or none if they cover it all."""
+    runs: list[tuple[int, int]] = []
+    for start, size in sorted((start, leaf.itemsize) for start, leaf in _leaves(dtype, 0)):
+        if runs and start <= sum(runs[-1]):
+            runs[-1] = runs[-1][0], max(runs[-1][1], start + size - runs[-1][0])
+        else:
+            runs.append((start, size))
+    return [] if runs == [(0, dtype.itemsize)] else runs or [(0, 0)]
+
+
+def _leaves(dtype: Any, start: int) -> Iterator[tuple[int, Any]]:
+    """The offset and dtype of everything in an element that is neither a record nor an array."""
+    if dtype.names is not None:
         for name in dtype.names:
             field, offset = dtype.fields[name][:2]
-            yield from _swapped_numbers(field, start + offset)
+            yield from _leaves(field, start + offset)
     elif dtype.subdtype:
         for offset in range(0, dtype.itemsize, dtype.base.itemsize or 1):
-            yield from _swapped_numbers(dtype.base, start + offset)
-    elif not dtype.isnative:
-        size = {"c": dtype.itemsize // 2, "U": 4}.get(dtype.kind, dtype.itemsize)
-        yield from ((start + offset, size) for offset in range(0, dtype.itemsize, size))
+            yield from _leaves(dtype.base, start + offset)
+    elif dtype.itemsize:
+        yield start, dtype

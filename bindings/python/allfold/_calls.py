@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from allfold import _native
@@ -21,6 +21,7 @@ class Membership:
     """What all the handles on one group share."""
 
     def __init__(self, group: _native.Group, variables: dict[str, str]) -> None:
+        group.close_at_exit()
         self.group = group
         self.variables = variables
         """What stood in for the environment when this process joined its job."""
@@ -60,22 +61,28 @@ class Calls(ABC):
     def _call(self, name: str, make: Callable[..., Any], *arguments: object, convert: Convert = None) -> Any:
         try:
             made = make(*arguments)
-        except BAD_ARGUMENT as error:
-            self._refuse(name, error)
+        except Exception as error:
+            self._give_up_turn(name, error)
+            raise
         return self._follow(made, convert)
 
     def _prepared(self, name: str, prepare: Callable[..., Any], *arguments: object) -> Any:
         """What `prepare` gives. If it finds fault with the arguments, the call `name` is refused."""
         try:
             return prepare(*arguments)
-        except BAD_ARGUMENT as error:
-            self._refuse(name, error)
+        except Exception as error:
+            self._give_up_turn(name, error)
+            raise
 
-    def _refuse(self, name: str, error: Exception) -> NoReturn:
+    def _give_up_turn(self, name: str, error: Exception) -> None:
+        """If `error` has kept a call from starting, the ranks that made it must not get the next one's data.
+
+        It raises `RefusedError` if the arguments were at fault.
+        """
         try:
-            if is_from_the_call(error):
-                raise error
-            self._operations.forfeit(name)
-            raise refusal(name, error) from error
+            if not is_from_the_call(error):
+                sequence = self._operations.forfeit(name)
+                if isinstance(error, BAD_ARGUMENT):
+                    raise refusal(name, error, sequence) from error
         finally:
             del error  # Its traceback has this frame, and the cycle would keep a dropped context open.

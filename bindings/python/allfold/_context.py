@@ -10,15 +10,14 @@ from typing import Any, Self
 
 from allfold import _log, _native, _settings
 from allfold._calls import Convert, Membership
-from allfold._diagnostics import CallRecord, Traffic
-from allfold._errors import Error, in_a_line
+from allfold._diagnostics import CallRecord, GroupStatus, Traffic
+from allfold._errors import Error, in_a_line, refusing
 from allfold._messages import Sources, as_received
 from allfold._native import Message
 from allfold._operations import Operations
 from allfold._request import Received, Request
 from allfold._steps import Steps, Time
-from allfold._watcher import watcher
-from allfold._window import Window, element_of, refusing
+from allfold._window import Window, named_element
 
 
 class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], Request[list[bytes]], Request[Any]]):
@@ -34,10 +33,7 @@ class Nonblocking(Operations[Request[None], Request[Received], Request[bytes], R
         return Request(made, convert, self._membership.in_flight)
 
     def _follow_steps(self, steps: Steps, convert: Callable[[Any], Any]) -> Request[Any]:
-        request = self._follow(steps, convert)
-        # The other rank may be blocked until the next step starts.
-        watcher.when_done(steps, lambda: None)
-        return request
+        return self._follow(steps, convert)
 
 
 class Context(Operations[None, Received, bytes, list[bytes], Any]):
@@ -87,7 +83,6 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         variables = _settings.variables(settings)
         _log.forward(variables)
         group = meet(variables, *arguments)
-        group.close_at_exit()
         return cls(group, Membership(group, variables))
 
     @property
@@ -142,12 +137,6 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         """A handle whose collectives are ordered only among those under `tag`, for use by one more thread."""
         return Context(refusing("with_tag", self._group.with_tag, tag), self._membership)
 
-    def barrier(self) -> None:
-        """Returns once every rank has entered it."""
-        self._operations.barrier()
-        # A staged result reaches its array only when somebody looks at the call, and its request may have been dropped.
-        self._membership.in_flight.unfinished()
-
     def try_probe(self, source: Sources = None, tag: int | None = 0, *, fail_on_loss: bool = False) -> Received | None:
         """Like `probe`, but gives `None` at once if there is no such message."""
         facts = refusing("probe", self._operations.try_probe, source, tag, fail_on_loss)
@@ -168,7 +157,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
 
         All ranks must call it with one `dtype`: a name such as `"f32"`, or NumPy's or PyTorch's. The rest may differ.
         """
-        window = self._prepared("window", lambda: self._group.window(length, element_of(dtype), signals))
+        window = self._prepared("window", lambda: self._group.window(length, named_element(dtype), signals))
         return Window(window, self.timeout, self._membership.in_flight)
 
     def subgroup(self, ranks: Sequence[int]) -> Context:
@@ -193,7 +182,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         raises `RendezvousError` if too few come in time. This group stays as it is.
         """
         variables = self._membership.variables | _settings.variables({"store": store})
-        return self._offspring(self._prepared("grow", self._group.grow, count, variables))
+        return self._offspring(self._prepared("grow", self._group.grow, 0 if self.rank else count, variables))
 
     def abort(self, reason: str) -> None:
         """Ends the group. Every call in it, here and on the other ranks, raises `AbortedError`."""
@@ -209,6 +198,13 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         """
         group, ranks, completed = refusing("shrink", self._group.shrink, list(gone))
         return Shrunk(self._offspring(group), ranks, completed)
+
+    def status(self) -> GroupStatus:
+        """Asks every rank what it is doing: which calls are in progress, and which ranks are late or do not answer.
+
+        It is no collective, and any thread may call it while others wait. It takes 1.2 s if some rank does not answer.
+        """
+        return _native.status(self._group)
 
     def traffic(self) -> list[Traffic]:
         """What has passed between this process and each rank, this one included. Empty once the context is closed."""

@@ -1,10 +1,12 @@
 """Everything that can go wrong. An error's attributes hold the same facts as its text."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Peer:
     """A rank and its process."""
 
@@ -136,10 +138,9 @@ class LimitError(Error):
 
 
 class OperatingSystemError(Error):
-    """The operating system refused an `action` for this `cause`, which is of a `kind` such as `"AddrInUse"`."""
+    """The operating system refused an `action` for this `cause`."""
 
     action: str | None = None
-    kind: str | None = None
     cause: str | None = None
 
 
@@ -148,18 +149,28 @@ class UnfinishedError(TimeoutError):
 
 
 BAD_ARGUMENT = (TypeError, ValueError, OverflowError, BufferError, MemoryError)
-"""What looking at a call's arguments can raise."""
+"""What looking at a call's arguments raises if they are wrong."""
 
 
 def is_from_the_call(error: Exception) -> bool:
-    """Whether something in `BAD_ARGUMENT` came from a call that had its turn, and not from its arguments."""
+    """Whether it came from a call that had its turn, and not from its arguments."""
     return isinstance(error, Error) or hasattr(error, "_interrupted_a_call")
 
 
-def refusal(operation: str, cause: Exception) -> RefusedError:
+def refusal(operation: str, cause: Exception, sequence: int | None = None) -> RefusedError:
     error = RefusedError(f"{operation} was refused: {cause}")
-    error.operation, error.reason = operation, str(cause)
+    error.operation, error.sequence, error.reason = operation, sequence, str(cause)
     return error
+
+
+def refusing(operation: str, call: Callable[..., Any], *arguments: object) -> Any:
+    """For a call that is no collective, and so has no turn to give up."""
+    try:
+        return call(*arguments)
+    except BAD_ARGUMENT as error:
+        if is_from_the_call(error):
+            raise
+        raise refusal(operation, error) from error
 
 
 def in_a_line(error: BaseException) -> str:

@@ -21,10 +21,10 @@ def emit(level: int, text: str) -> None:
     logger.log(level, "%s", text.replace("\x1b", "\\x1b"))
 
 
-class _EndsVisitsWhenDropped:
+class _EndsCallbacksWhenDropped:
     def __del__(self) -> None:
-        _native.end_visits()
+        _native.end_callbacks()
 
 
 # Every exit handler may log or reduce. Python drops the handlers' arguments after it has run the last handler.
-atexit.register(id, _EndsVisitsWhenDropped())
+atexit.register(id, _EndsCallbacksWhenDropped())

@@ -39,11 +39,9 @@ def dump(value: object, large: int = LARGE) -> list[Any]:
         parts.append(memory)
         return False
 
-    head = io.BytesIO()
+    head, pickler = io.BytesIO(), _TensorPickler if "torch" in sys.modules else pickle.Pickler
     try:
-        (_TensorPickler if "torch" in sys.modules else pickle.Pickler)(head, 5, buffer_callback=stays_in_head).dump(
-            value
-        )
+        pickler(head, 5, buffer_callback=stays_in_head).dump(value)
     except Exception as error:
         raise TypeError(f"the object cannot be pickled: {error}") from error
     return [head.getvalue(), *parts]
@@ -79,11 +77,16 @@ class Parts:
     def send(self, on: _native.Operations, timeout: float | None, pieces: list[Any], to: int, tag: int) -> Steps:
         head, *parts = pieces
         if not parts:
-            return Steps(on.send(head, to, tag))
-        own_tag, on_parts = next(self._tags) % 2**32, self._operations(timeout)
-        # Until the head has been received, only the first group can tell that the receiver is gone.
+            return Steps(self._parent, on.send(head, to, tag), lambda _: ())
+        own_tag = next(self._tags) % 2**32
+
+        def send_parts(_: None) -> list[_native.Request[Any]]:
+            on_parts = self._operations(timeout)
+            return [on_parts.send(part, to, own_tag) for part in parts]
+
+        # It is synchronous, so that both ranks start on the parts, and on their time limit, together.
         first = on.send(_WITH_PARTS.pack(_MARK, own_tag, len(parts)) + head, to, tag, True)
-        return Steps(first, [on_parts.send(part, to, own_tag) for part in parts])
+        return Steps(self._parent, first, send_parts)
 
     def receive(self, head: _native.Request[Any], timeout: float | None) -> Steps:
         def receive_parts(message: tuple[_native.Memory, tuple[int, ...]]) -> list[_native.Request[Any]]:
@@ -94,7 +97,7 @@ class Parts:
             on_parts = self._operations(timeout)
             return [on_parts.recv_bytes(source, tag, False) for _ in range(count)]
 
-        return Steps(head, then=receive_parts)
+        return Steps(self._parent, head, receive_parts)
 
     def abort(self, reason: str) -> None:
         if self._group:
@@ -111,7 +114,10 @@ class Parts:
                 # A subgroup's id comes from the tag too, so this one never shifts the ids of the user's.
                 self._group = self._parent.with_tag(2**32 - 1).subgroup(range(self._parent.size))
                 self._group.close_at_exit()
-        return self._group.with_timeout(timeout).operations(False)
+        # Parts that time out lose their object, so the short limit of a rank that polls must not apply to them.
+        usual = self._parent.timeout
+        limit = None if timeout is None or usual is None else max(timeout, usual)
+        return self._group.with_timeout(limit).operations(False)
 
 
 def load_messages(messages: Sequence[tuple[_native.Memory, object]]) -> Any:

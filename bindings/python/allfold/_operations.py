@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from allfold import _objects, _outputs
-from allfold._errors import BAD_ARGUMENT
+from allfold import _blocks, _objects, _outputs
 from allfold._messages import Bytes, Envelope, Messages, Nothing, Value
-from allfold._outputs import IS_SCALAR
+from allfold._scalars import IS_SCALAR, boxed
 
 if TYPE_CHECKING:
     from allfold._native import _Array, _Counts, _Op
@@ -21,7 +20,7 @@ class Operations(Messages[Nothing, Envelope, Bytes, Value], Generic[Nothing, Env
 
     def barrier(self) -> Nothing:
         """Finishes once every rank has entered it."""
-        nothing: Nothing = self._call("barrier", self._operations.barrier)
+        nothing: Nothing = self._call("barrier", self._operations.barrier, convert=self._write_back)
         return nothing
 
     def broadcast(self, array: _Array, root: int = 0) -> Nothing:
@@ -48,8 +47,9 @@ class Operations(Messages[Nothing, Envelope, Bytes, Value], Generic[Nothing, Env
                 made = self._operations.all_reduce(array, op)
             else:
                 made = self._operations.all_reduce_into(array, out, op)
-        except BAD_ARGUMENT as error:
-            self._refuse("all_reduce", error)
+        except Exception as error:
+            self._give_up_turn("all_reduce", error)
+            raise
         result = made if made is None else self._follow(made, None)  # type: ignore[assignment]
         return result
 
@@ -119,11 +119,17 @@ class Operations(Messages[Nothing, Envelope, Bytes, Value], Generic[Nothing, Env
         if out is not None:
             result = self._call("scatter", self._operations.scatter, array, out, root, counts)
             return result
-        rank, size, given = self._group.rank, self._group.size, []
-        if rank == root:
-            large = _objects.large_among(size)
-            given = self._prepared("scatter", _outputs.described_blocks, array, counts, size, large)
-        return self._move("scatter", given, root, lambda got: _outputs.from_described(*(given or got)[rank]))
+        rank, size = self._group.rank, self._group.size
+        if rank != root:
+            return self._move("scatter", [], root, lambda got: _blocks.load(*got[rank]))
+
+        def cut() -> tuple[object, list[list[Any]]]:
+            blocks = _blocks.dump(array, counts, size, _objects.large_among(size))
+            own, blocks[rank] = _blocks.load(*blocks[rank]), [b""]
+            return own, blocks
+
+        own, given = self._prepared("scatter", cut)
+        return self._move("scatter", given, root, lambda _: own)
 
     def all_to_all(
         self, array: _Array, out: _Array | None = None, *, input_counts: _Counts = None, output_counts: _Counts = None
@@ -170,12 +176,16 @@ class Operations(Messages[Nothing, Envelope, Bytes, Value], Generic[Nothing, Env
         own, given = self._prepared("scatter_object", dump_each)
         return self._move("scatter_object", given, root, lambda _: own)
 
+    def _write_back(self, _: None) -> None:
+        """Programs take a barrier for the end of earlier calls, so it must not overtake their staged results."""
+        self._membership.in_flight.unfinished()
+
     def _move(self, name: str, given: list[list[Any]], root: int, convert: Callable[[Any], Any]) -> Value:
         result: Value = self._call(name, self._operations.move_objects, name, given, root, convert=convert)
         return result
 
     def _reduce_scalar(self, name: str, has_result: bool, scalar: object, op: _Op, *rest: object) -> Value:
-        box, read = self._prepared(name, _outputs.boxed, scalar, op)
+        box, read = self._prepared(name, boxed, scalar, op)
         make = getattr(self._operations, name.removeprefix("exclusive_"))
         result: Value = self._call(name, make, box, op, *rest, convert=lambda _: read() if has_result else None)
         return result

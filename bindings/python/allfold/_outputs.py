@@ -1,53 +1,20 @@
-"""The arrays that calls make when they are given no `out`, and scalars.
+"""The arrays that calls make when they are given no `out`.
 
 A new array is a tensor if the input is one, and otherwise NumPy's. Blocks are joined and cut along the first axis.
 """
 
 from __future__ import annotations
 
-import ast
 import importlib
 import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 from allfold import _native
-from allfold._arrays import as_array, is_numpy, is_torch
-from allfold._native import Reduction, View
-
-
-class _Scalars(dict[type, bool]):
-    def __missing__(self, kind: type) -> bool:
-        numpy = sys.modules.get("numpy")
-        self[kind] = issubclass(kind, int | float | complex) or numpy is not None and issubclass(kind, numpy.generic)
-        return self[kind]
-
-
-IS_SCALAR = _Scalars()
-"""By type, since a lookup costs a small call less than `isinstance` would."""
-
-
-def boxed(scalar: Any, op: str | Reduction) -> tuple[Any, Callable[[], Any]]:
-    """An array to reduce in place of `scalar`, and how to read the result from it.
-
-    As in Python's own arithmetic, a sum of `bool`s counts them, and an average of integers is a float.
-    """
-    name = (Reduction(op) if isinstance(op, str) else op)._name if isinstance(op, str | Reduction) else None
-    kind = scalar.dtype.kind if is_numpy(scalar) else {bool: "b", int: "i"}.get(type(scalar), "")
-    if name == Reduction("avg")._name and kind in ("b", "i", "u"):
-        scalar = float(scalar)
-    elif name == "sum" and kind == "b":
-        scalar = int(scalar)
-    if is_numpy(scalar):
-        array = sys.modules["numpy"].array([scalar])
-        return array, lambda: array[0]
-    box = as_array(scalar)
-    if isinstance(box, View):
-        return box, lambda: complex(*memoryview(_native.packed(box)).cast("d"))
-    return box, lambda: box[0]
+from allfold._arrays import is_torch
+from allfold._native import View
 
 
 def _numpy() -> Any:
@@ -114,7 +81,7 @@ _ANOTHER_PACKAGE = 2
 """What `isbuiltin` is for a dtype that NumPy has not defined itself."""
 
 
-def _rows(shape: Sequence[int], count: int) -> tuple[int, ...]:
+def in_rows(shape: Sequence[int], count: int) -> tuple[int, ...]:
     """The shape of `count` elements: in rows like those of `shape` if they fill them, and else flat."""
     width = math.prod(shape[1:])
     return (count // width, *shape[1:]) if width and not count % width else (count,)
@@ -123,7 +90,7 @@ def _rows(shape: Sequence[int], count: int) -> tuple[int, ...]:
 def new(array: Any, count: Callable[[int], int]) -> Any:
     """An array like `array`, whose number of elements `count` finds from `array`'s."""
     known = as_known(array)
-    return Kind.of(known).empty(_rows(known.shape, count(math.prod(known.shape))))
+    return Kind.of(known).empty(in_rows(known.shape, count(math.prod(known.shape))))
 
 
 def block_lengths(total: int, counts: Sequence[int] | None, size: int) -> Sequence[int]:
@@ -136,23 +103,3 @@ def block_lengths(total: int, counts: Sequence[int] | None, size: int) -> Sequen
     if sum(counts) != total or min(counts) < 0:
         raise ValueError(f"the input has {total} elements, but its counts are {list(counts)}")
     return counts
-
-
-def described_blocks(array: Any, counts: Sequence[int] | None, size: int, large: int) -> list[list[Any]]:
-    """Each rank's block, behind a line that says what it is. A `large` block is a part of its own."""
-    known = as_known(array)
-    words, flat = Kind.of(known).in_words(), known.reshape(-1)
-    lengths = block_lengths(len(flat), counts, size)
-    blocks = []
-    for start, end in pairwise(accumulate(map(int, lengths), initial=0)):
-        line, block = ascii((words, _rows(tuple(known.shape), end - start))).encode() + b"\n", flat[start:end]
-        blocks.append([line, block] if block.nbytes >= large else [line + _native.packed(block)])
-    return blocks
-
-
-def from_described(head: Any, part: Any = None) -> Any:
-    line, _, data = bytes(head).partition(b"\n")
-    words, shape = ast.literal_eval(line.decode())
-    if not isinstance(part, _native.Memory):
-        part = bytearray(data if part is None else _native.packed(part))
-    return Kind.from_words(*words).over(part, shape)

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from allfold import _native
 from allfold._errors import UnfinishedError
 from allfold._in_flight import InFlight
-from allfold._steps import Call, Time, awaited, countdown
+from allfold._steps import Call, Steps, Time, awaited, countdown
 from allfold._watcher import watcher
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -45,6 +45,9 @@ class Request(Generic[_T_co]):
         self._lock = threading.RLock()
         self._value: list[_T_co] = []
         in_flight.add(call)
+        if isinstance(call, Steps) or call.is_staged:
+            # Somebody must start the next step, or write the result back, even if nobody waits.
+            watcher.when_done(call, lambda: None)
 
     def wait(self, timeout: Time = None) -> _T_co:
         """Returns or raises what the blocking call would. Waiting again gives the same.

@@ -4,56 +4,67 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
 
 from allfold import _native
-from allfold._errors import Error
+from allfold._errors import Error, UnfinishedError
 
 Time: TypeAlias = float | timedelta | None
 """Seconds or a `timedelta`. `None` is no limit."""
 
+_SLICE = 0.05
+"""How many seconds a wait in a second group goes without a look at the first."""
+
 
 class Steps:
-    """A `first` request, and others that matter only if it succeeds. Any thread may use it.
+    """A `first` request, and others that `then` starts from its value. Any thread may use it.
 
-    The others have `started` already, or `then` starts them from the first one's value. Its own value is a list of all
-    of theirs.
+    Its own value is a list of all of theirs. The others may be in a second group, but end with `group` too.
     """
 
     def __init__(
         self,
+        group: _native.Group,
         first: _native.Request[Any],
-        started: Sequence[_native.Request[Any]] = (),
-        then: Callable[[Any], Sequence[_native.Request[Any]]] | None = None,
+        then: Callable[[Any], Sequence[_native.Request[Any]]],
     ) -> None:
-        self._first, self._then = first, then
-        self._unfinished = deque([first, *started])
+        self._group, self._first, self._then = group, first, then
+        self._requests = [first]
         self._values: list[Any] = []
-        self._error: Error | None = None
+        self._error: Exception | None = None
         self._lock = threading.RLock()
 
     def awaited(self) -> _native.Request[Any] | None:
         """Goes as far as it can, and gives the request that it must wait for."""
         with self._lock:
-            while self._unfinished and self._unfinished[0].done():
-                try:
-                    self._values.append(self._unfinished.popleft().wait())
-                    if self._then and len(self._values) == 1:
-                        self._unfinished.extend(self._then(self._values[0]))
-                except Error as error:
-                    self._error = error
-                    self._unfinished.clear()  # Dropping a request cancels it.
-            return self._unfinished[0] if self._unfinished else None
+            try:
+                while len(self._values) < len(self._requests):
+                    if not (request := self._requests[len(self._values)]).done():
+                        if self._values and (failure := self._group.failure()):
+                            raise failure
+                        return request
+                    value = request.wait()
+                    if not self._values:
+                        self._requests[1:] = self._then(value)
+                    self._values.append(value)
+            except Exception as error:  # noqa: BLE001 - `wait` raises it
+                self._error = error
+                self._requests.clear()  # Dropping a request cancels it.
+            return None
 
     def wait(self, timeout: Time = None) -> list[Any]:
         left = countdown(timeout)
         while request := self.awaited():
-            with suppress(Error):
-                request.wait(left())
+            seconds = left()
+            try:
+                request.wait(seconds if request is self._first or seconds == 0 else min(seconds or _SLICE, _SLICE))
+            except UnfinishedError:
+                if left() == 0:
+                    raise UnfinishedError(f"the call is unfinished after {_native.seconds(timeout):g}s") from None
+            except Error:
+                pass
         if self._error:
             raise self._error
         return self._values

@@ -36,7 +36,7 @@ def span(tensor: Tensor) -> Span:
         return Span(tensor.data_ptr(), tensor.nbytes, element, storage)
     size = tensor.itemsize
     axes = [(extent, stride * size) for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)]
-    return Span.strided(tensor.data_ptr(), axes, element, storage, True, [])
+    return Span.strided(tensor.data_ptr(), axes, element, storage, True)
 
 
 def describe(tensor: Tensor) -> Span:
@@ -48,7 +48,7 @@ def describe(tensor: Tensor) -> Span:
         )
     try:
         # A view that had to be resolved is a copy, so a result must not go there.
-        return span(tensor) if holds_its_values(tensor) else Span.read_only(span(resolved))
+        return span(tensor) if holds_its_values(tensor) else Span.of_copy(span(resolved))
     except RuntimeError as error:
         raise ValueError(f"the tensor has no memory of its own: {error}") from error
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from allfold import _arrays, _native
-from allfold._errors import BAD_ARGUMENT, is_from_the_call, refusal
+from allfold._errors import refusal, refusing
 from allfold._in_flight import InFlight
 from allfold._native import Element
 from allfold._request import Request
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _CONTEXT_S_TIMEOUT: Any = object()
 
 
-def element_of(dtype: object) -> Element:
+def named_element(dtype: object) -> Element:
     """For one of allfold's names, or anything that NumPy or PyTorch calls a dtype."""
     numpy = sys.modules.get("numpy")
     try:
@@ -28,16 +28,6 @@ def element_of(dtype: object) -> Element:
         if not numpy:
             raise
     return _arrays.element_of(numpy.dtype(dtype))
-
-
-def refusing(operation: str, call: Callable[..., Any], *arguments: object) -> Any:
-    """For a call that is no collective, and so has no turn to give up."""
-    try:
-        return call(*arguments)
-    except BAD_ARGUMENT as error:
-        if is_from_the_call(error):
-            raise
-        raise refusal(operation, error) from error
 
 
 class Window:

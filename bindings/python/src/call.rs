@@ -3,8 +3,9 @@
 use allfold::{Context, Outcome, Received, Scope};
 use pyo3::prelude::*;
 
+use crate::detached::Detached;
 use crate::error::Failure;
-use crate::interrupt::{Detached, interruptible};
+use crate::interrupt::interruptible;
 use crate::memory::{Buffers, Memory};
 use crate::request::Request;
 
@@ -51,8 +52,9 @@ impl Caller {
         start: impl Send + for<'s, 'a> FnOnce(&Scope<'s, 'a>, &'a mut B) -> allfold::Request<'s, T>,
     ) -> PyResult<Made> {
         if self.gives_requests {
+            let is_staged = buffers.is_staged();
             let pending = py.detach(|| self.context.start(buffers, start));
-            return Ok(Made::Started(Request::new(pending, value)));
+            return Ok(Made::Started(Request::new(pending, value, is_staged)));
         }
         let outcome = interruptible(py, || -> Result<T, Failure> {
             let outcome = block(&self.context, &mut buffers)?;

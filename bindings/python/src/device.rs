@@ -3,25 +3,32 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use allfold::{Context, Error, Options, TcpDevice};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
+use crate::detached::Detached;
 use crate::error::raise;
+use crate::exit::{Close, close_at_exit};
 use crate::group::Group;
-use crate::interrupt::{Detached, attend};
+use crate::interrupt::try_interruptible;
 use crate::python_store::PythonStore;
 use crate::store;
 
 pub type Variables = HashMap<String, OsString>;
 
+pub fn variable(overrides: &Variables, name: &str) -> Option<OsString> {
+    overrides.get(name).cloned().or_else(|| std::env::var_os(name))
+}
+
 /// The environment's settings, with `overrides` in place of its variables.
-pub fn options(overrides: &Variables) -> PyResult<Options> {
+fn options(overrides: &Variables) -> PyResult<Options> {
     let unread = RefCell::new(overrides.keys().map(String::as_str).collect::<BTreeSet<_>>());
     let options = Options::from_variables(|name| {
         unread.borrow_mut().remove(name);
-        overrides.get(name).cloned().or_else(|| std::env::var_os(name))
+        variable(overrides, name)
     })
     .map_err(raise)?;
     match unread.into_inner().first() {
@@ -37,14 +44,14 @@ pub fn from_env(py: Python<'_>, overrides: Variables, beside_mpi: bool) -> PyRes
     if beside_mpi {
         options.__share_launcher();
     }
-    attend(py, || Context::from_options(&options).map(Group::from))
+    try_interruptible(py, || Context::from_options(&options).map(Group::from))
 }
 
 /// Waits in the settings' store until a group admits this process.
 #[pyfunction]
 pub fn join(py: Python<'_>, overrides: Variables) -> PyResult<Group> {
     let options = options(&overrides)?;
-    attend(py, || {
+    try_interruptible(py, || {
         Context::join(&store::open(&options)?, &TcpDevice::new(&options)?).map(Group::from)
     })
 }
@@ -72,22 +79,40 @@ pub fn from_all_gather(
 
 /// Connections and threads for groups that meet in the caller's store.
 #[pyclass(frozen, weakref, module = "allfold._native")]
-pub struct Device(Detached<TcpDevice>);
+pub struct Device(Arc<SharedDevice>);
 
 #[pymethods]
 impl Device {
     /// `variables` stand for the whole environment.
     #[new]
-    fn new(variables: Variables) -> PyResult<Self> {
+    fn new(py: Python<'_>, variables: Variables) -> PyResult<Self> {
         let options = Options::from_variables(|name| variables.get(name));
         let device = options.and_then(|options| TcpDevice::new(&options)).map_err(raise)?;
-        Ok(Self(device.into()))
+        let device = Arc::new(SharedDevice(Mutex::new(Some(device)).into()));
+        close_at_exit(py, &device);
+        Ok(Self(device))
     }
 
     fn connect(&self, store: &Bound<'_, PyAny>, rank: usize, size: usize) -> PyResult<Group> {
         let (py, store) = (store.py(), PythonStore::new(store)?);
-        let context = py.detach(|| Context::connect(&store, &self.0, rank, size));
+        let device = self.0.handle().clone().expect("it is closed only after Python has ended");
+        let context = py.detach(|| Context::connect(&store, &device, rank, size));
         let group = context.map(Group::from);
         store.into_interruption().map_or_else(|| group.map_err(raise), Err)
+    }
+}
+
+/// PyTorch never frees a backend that is still in use at exit, so its device must be closed for it.
+struct SharedDevice(Detached<Mutex<Option<TcpDevice>>>);
+
+impl SharedDevice {
+    fn handle(&self) -> MutexGuard<'_, Option<TcpDevice>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Close for SharedDevice {
+    fn close(&self) {
+        *self.handle() = None;
     }
 }

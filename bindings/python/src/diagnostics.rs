@@ -1,23 +1,27 @@
 //! What a group can tell about itself, as the records of `allfold._diagnostics`.
 
-use allfold::{CallRecord, Traffic};
-use pyo3::call::PyCallArgs;
+use allfold::{CallRecord, CallStatus, GroupStatus, RankStatus, Traffic};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-use crate::error::peer;
+use crate::error::raise;
 use crate::group::Group;
-
-type Record<'py> = PyResult<Bound<'py, PyAny>>;
-
-fn record<'py>(py: Python<'py>, class: &str, fields: impl PyCallArgs<'py>) -> Record<'py> {
-    py.import("allfold._diagnostics")?.call_method1(class, fields)
-}
+use crate::record::{Record, peer, record};
 
 #[pyfunction]
 pub fn traffic<'py>(py: Python<'py>, group: &Group) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let convert = |Traffic { peer: other, link, sent, received, waited, reconnections, .. }| {
         let (link, waited) = (link.map(|link| link.to_string()), waited.as_secs_f64());
-        record(py, "Traffic", (peer(py, &other)?, link, sent, received, waited, reconnections))
+        record!(
+            py,
+            "Traffic",
+            peer = peer(py, &other)?,
+            link,
+            sent,
+            received,
+            waited,
+            reconnections
+        )
     };
     py.detach(|| group.0.traffic()).into_iter().map(convert).collect()
 }
@@ -25,9 +29,27 @@ pub fn traffic<'py>(py: Python<'py>, group: &Group) -> PyResult<Vec<Bound<'py, P
 #[pyfunction]
 pub fn recent_calls<'py>(py: Python<'py>, group: &Group) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let convert = |CallRecord { operation, tag, call, finished, .. }| {
-        record(py, "CallRecord", (operation.name, operation.sequence, tag, call, finished))
+        let (operation, sequence) = (operation.name, operation.sequence);
+        record!(py, "CallRecord", operation, sequence, tag, call, finished)
     };
     py.detach(|| group.0.recent_calls()).into_iter().map(convert).collect()
+}
+
+#[pyfunction]
+pub fn status<'py>(py: Python<'py>, group: &Group) -> Record<'py> {
+    let call = |CallStatus { name, sequence, tag, call, waited, waiting, late, .. }| {
+        let (waiting, late) = (PyTuple::new(py, waiting)?, PyTuple::new(py, late)?);
+        let waited = waited.as_secs_f64();
+        record!(py, "CallStatus", operation = name, sequence, tag, call, waited, waiting, late)
+    };
+    let rank = |RankStatus { peer: process, state, activity, .. }| {
+        record!(py, "RankStatus", peer = peer(py, &process)?, state = state.to_string(), activity)
+    };
+    let status = py.detach(|| group.0.status()).map_err(raise)?;
+    let (text, GroupStatus { id, calls, ranks, failure, .. }) = (status.to_string(), status);
+    let calls = calls.into_iter().map(call).collect::<PyResult<Vec<_>>>()?;
+    let ranks = ranks.into_iter().map(rank).collect::<PyResult<Vec<_>>>()?;
+    record!(py, "GroupStatus", id, calls, ranks, failure, _text = text)
 }
 
 #[pyfunction]

@@ -1,10 +1,11 @@
 //! The library's errors, as the exceptions of `allfold._errors`.
 
-use allfold::{Error, Operation, Peer};
+use allfold::{Error, Operation};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::memory::Unstorable;
+use crate::record::peer;
 
 /// Why a call gave no result.
 #[derive(Clone)]
@@ -50,10 +51,6 @@ pub fn raise(error: Error) -> PyErr {
         Ok(PyErr::from_value(exception))
     })
     .unwrap_or_else(|failure: PyErr| failure)
-}
-
-pub fn peer<'py>(py: Python<'py>, peer: &Peer) -> PyResult<Bound<'py, PyAny>> {
-    py.import("allfold._errors")?.call_method1("Peer", (peer.rank, &peer.host, peer.pid))
 }
 
 /// The exception's class, the call that failed, and the other attributes.
@@ -116,8 +113,8 @@ fn describe<'py>(
             class!("StoreError", None, keys = PyTuple::new(py, keys)?, after = after.as_secs_f64())
         }
         Error::Limit { what, size, limit, .. } => class!("LimitError", None, what, size, limit),
-        Error::System { action, kind, cause, .. } => {
-            class!("OperatingSystemError", None, action, kind = format!("{kind:?}"), cause)
+        Error::System { action, cause, .. } => {
+            class!("OperatingSystemError", None, action, cause)
         }
         _ => class!("Error", None),
     };

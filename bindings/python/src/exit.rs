@@ -1,16 +1,28 @@
-//! Closes groups after the last Python code has run, so that exit handlers and finalisers can use them.
+//! Closes groups and devices after the last Python code has run, so that exit handlers and finalisers can use them.
 
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 
 use allfold::Context;
 use pyo3::Python;
 
-use crate::interrupt::Detached;
+use crate::detached::Detached;
+
+/// What has peers to say goodbye to, or a trace to finish.
+pub trait Close: Send + Sync + 'static {
+    fn close(&self);
+}
+
+impl Close for Detached<Context> {
+    fn close(&self) {
+        // Nobody is left to hear of a failure.
+        Context::clone(self).close().ok();
+    }
+}
 
 /// While Python runs, its lock is taken only with the GIL, so a forked child never finds it locked.
-static OPEN: Mutex<Vec<Weak<Detached<Context>>>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<Weak<dyn Close>>> = Mutex::new(Vec::new());
 
-pub fn close_at_exit(_: Python<'_>, context: &Arc<Detached<Context>>) {
+pub fn close_at_exit(_: Python<'_>, handle: &Arc<impl Close>) {
     static REGISTRATION: Once = Once::new();
     REGISTRATION.call_once(|| {
         // SAFETY: we hold the GIL, and `close_all` does not use the interpreter. If Python's table of
@@ -18,14 +30,11 @@ pub fn close_at_exit(_: Python<'_>, context: &Arc<Detached<Context>>) {
         unsafe { pyo3::ffi::Py_AtExit(Some(close_all)) };
     });
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-    open.retain(|context| context.strong_count() > 0);
-    open.push(Arc::downgrade(context));
+    open.retain(|handle| handle.strong_count() > 0);
+    open.push(Arc::downgrade(handle) as Weak<dyn Close>);
 }
 
 extern "C" fn close_all() {
     let open = std::mem::take(&mut *OPEN.lock().unwrap_or_else(PoisonError::into_inner));
-    for context in open.iter().rev().filter_map(Weak::upgrade) {
-        // Nobody is left to hear of a failure.
-        Context::clone(&context).close().ok();
-    }
+    open.iter().rev().filter_map(Weak::upgrade).for_each(|handle| handle.close());
 }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use allfold::{Context, Error};
+use allfold::{Context, Error, Options};
 use pyo3::prelude::*;
 
 use crate::call::Caller;
-use crate::device::{Variables, options};
+use crate::detached::Detached;
+use crate::device::{Variables, variable};
 use crate::error::raise;
-use crate::interrupt::{Detached, Seconds, attend, on_a_thread, seconds};
+use crate::interrupt::{on_a_thread, try_interruptible};
 use crate::memory::Element;
 use crate::operations::Operations;
+use crate::seconds::{Seconds, seconds};
 use crate::store::{self, Unopened};
 use crate::window::Window;
 
@@ -99,16 +101,22 @@ impl Group {
     }
 
     fn split(&self, py: Python<'_>, colour: Option<u64>, key: i64) -> PyResult<Option<Self>> {
-        attend(py, || Ok(self.0.split(colour, key)?.map(Self::from)))
+        try_interruptible(py, || Ok(self.0.split(colour, key)?.map(Self::from)))
     }
 
     /// Only rank 0 opens the store that `overrides` or the environment name.
     fn grow(&self, py: Python<'_>, count: usize, overrides: Variables) -> PyResult<Self> {
-        let mut options = options(&overrides)?;
-        options.timeout = self.0.timeout();
-        attend(py, || {
-            let unused = || Err(Error::rendezvous("only rank 0 uses the store"));
-            let store = if self.0.rank() == 0 { store::open(&options) } else { unused() };
+        try_interruptible(py, || {
+            let store = if self.0.rank() == 0 {
+                Options::from_variables(|name| variable(&overrides, name)).and_then(
+                    |mut options| {
+                        options.timeout = self.0.timeout();
+                        store::open(&options)
+                    },
+                )
+            } else {
+                Err(Error::rendezvous("only rank 0 uses the store"))
+            };
             let store = store.unwrap_or_else(|error| Box::new(Unopened(error)));
             self.0.grow(&store, count).map(Self::from)
         })

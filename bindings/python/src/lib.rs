@@ -4,6 +4,8 @@
 //! call that may block lets go of the GIL, and nothing that holds a lock of ours waits for the GIL.
 
 mod call;
+mod callback;
+mod detached;
 mod device;
 mod diagnostics;
 mod error;
@@ -16,10 +18,11 @@ mod memory;
 mod message;
 mod operations;
 mod python_store;
+mod record;
 mod reduction;
 mod request;
+mod seconds;
 mod store;
-mod visit;
 mod watch;
 mod window;
 
@@ -32,10 +35,10 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        callback::end_callbacks,
         device::{Device, from_all_gather, from_env, join},
-        diagnostics::{explain, recent_calls, traffic},
+        diagnostics::{explain, recent_calls, status, traffic},
         group::Group,
-        interrupt::seconds,
         lightgbm::lightgbm_callbacks,
         log::{forward_log, log},
         memory::{Element, Memory, Span, View, measure, packed},
@@ -43,7 +46,7 @@ mod _native {
         operations::Operations,
         reduction::Reduction,
         request::{Request, wait_any},
-        visit::end_visits,
+        seconds::seconds,
         watch::Completions,
         window::Window,
     };

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use allfold_transport::log::{Level, set_default};
 use pyo3::prelude::*;
 
-use crate::visit::{PerProcess, visit};
+use crate::callback::{PerProcess, call_back};
 
 /// Events beyond this many are dropped, while Python's handlers are stuck.
 const MOST_QUEUED: usize = 1024;
@@ -60,7 +60,7 @@ fn enqueue(level: Level, module: &str, text: &str) {
     }
     if !queue.has_thread {
         let thread = std::thread::Builder::new().name("allfold-log".into());
-        queue.has_thread = thread.spawn(|| visit(deliver)).is_ok();
+        queue.has_thread = thread.spawn(|| call_back(deliver)).is_ok();
     }
 }
 

@@ -5,7 +5,8 @@ use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
-use crate::interrupt::{Detached, attend};
+use crate::detached::Detached;
+use crate::interrupt::try_interruptible;
 
 /// A message that `claim` has set aside. Give it to a receive in place of a source. If it is dropped
 /// first, other receives can have it again.
@@ -21,7 +22,7 @@ impl Message {
     ) -> PyResult<Option<Self>> {
         let claim =
             || if waits { context.claim(filter).map(Some) } else { context.try_claim(filter) };
-        attend(py, || Ok(claim()?.map(|message| Self(message.into()))))
+        try_interruptible(py, || Ok(claim()?.map(|message| Self(message.into()))))
     }
 }
 

@@ -36,6 +36,13 @@ impl Operations {
         let lent = arrays.iter().map(|it| lend(it, Use::Update)).collect::<PyResult<Vec<_>>>()?;
         check_disjoint(&lent)?;
         lent.iter().try_for_each(|array| op.check(array.element()))?;
+        // The library cannot tell records from bytes, or complex numbers from floats.
+        if op.is_custom()
+            && let Some(pair) = lent.windows(2).find(|it| it[0].element() != it[1].element())
+        {
+            let (one, other) = (pair[0].element().name(), pair[1].element().name());
+            return Err(PyValueError::new_err(format!("its arrays mix {one} and {other}")));
+        }
         let op = match (arrays.first(), lent.first()) {
             (Some(array), Some(lent)) => op.of(self.context(), array, lent.element())?,
             _ => op.of(self.context(), py.None().bind(py), Element::number(allfold::DType::F32))?,
@@ -66,9 +73,9 @@ fn lend_to(input: Array<'_, '_>, output: Option<Array<'_, '_>>) -> PyResult<(Len
 
 #[pymethods]
 impl Operations {
-    /// Takes the turn of the call `name`, which Python has refused, if it is a collective.
-    fn forfeit(&self, py: Python<'_>, name: &str) {
-        py.detach(|| self.context().__refuse(name));
+    /// Takes the turn of the call `name`, which Python has refused, if it is a collective. Gives its number.
+    fn forfeit(&self, py: Python<'_>, name: &str) -> Option<u64> {
+        py.detach(|| self.context().__refuse(name))
     }
 
     fn barrier(&self, py: Python<'_>) -> PyResult<Made> {

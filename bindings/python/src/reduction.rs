@@ -7,9 +7,9 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyString};
 
+use crate::callback::call_back;
 use crate::group::Group;
 use crate::memory::{Element, Meaning};
-use crate::visit::visit;
 
 /// A reduction.
 #[pyclass(frozen, module = "allfold")]
@@ -64,10 +64,18 @@ impl Reduction {
 }
 
 impl Reduction {
+    pub fn is_custom(&self) -> bool {
+        matches!(self.0, Kind::Custom { .. })
+    }
+
     /// Refuses `element`, unless the reduction means on its parts what it should on the whole.
     #[inline]
     pub fn check(&self, element: Element) -> PyResult<()> {
         let objection = match (element.meaning, &self.0) {
+            (Meaning::Masked, _) => {
+                "the array has masked elements, which would count as values. Fill them first, with \
+                 array[array.mask] = value, or pass array.data to ignore the mask"
+            }
             (Meaning::Number, _) | (_, Kind::Custom { .. }) => return Ok(()),
             (Meaning::Opaque, _) => "elements of this dtype can be moved, but not reduced",
             (_, Kind::BuiltIn(ReduceOp::Sum | ReduceOp::Average) | Kind::PremultipliedSum(_)) => {
@@ -105,7 +113,7 @@ impl Reduction {
 /// `function` gets copies, which it may keep. It deals with its own exceptions.
 fn calling(function: Py<PyAny>, dtype: DType) -> allfold::Reduction {
     let combine = move |left: &mut [u8], right: &[u8]| {
-        let result = visit(|py| -> PyResult<Vec<u8>> {
+        let result = call_back(|py| -> PyResult<Vec<u8>> {
             let operands = (PyByteArray::new(py, left), PyByteArray::new(py, right));
             function.bind(py).call1(operands.clone())?;
             Ok(operands.0.to_vec())

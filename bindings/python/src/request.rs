@@ -1,7 +1,7 @@
 //! A call in flight, which any number of Python threads may wait for.
 
 use std::pin::Pin;
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use allfold::{Error, InFlight, Outcome, Pending};
 use pyo3::prelude::*;
 
 use crate::call::Value;
+use crate::detached::Detached;
 use crate::error::Failure;
-use crate::interrupt::{Detached, Seconds, in_slices};
+use crate::interrupt::in_slices;
 use crate::memory::Buffers;
+use crate::seconds::Seconds;
 
 pyo3::import_exception!(allfold._errors, UnfinishedError);
 
@@ -59,21 +61,44 @@ enum State {
     Finished(Ending),
 }
 
-/// Dropping it cancels its call. Its lock is taken only without the GIL.
+/// Dropping it cancels its call. Its locks are taken only without the GIL.
 #[pyclass(frozen, module = "allfold._native")]
-pub struct Request(RwLock<State>);
+pub struct Request {
+    state: RwLock<State>,
+    watcher: Mutex<Option<Waker>>,
+    /// Whether its result reaches an array only when somebody finds that it has finished.
+    #[pyo3(get)]
+    is_staged: bool,
+}
 
 impl Request {
     pub fn new<B: Buffers, T: Outcome + 'static>(
         pending: Pending<B, T>,
         value: fn(B, T) -> Option<Value>,
+        is_staged: bool,
     ) -> Self {
-        Self(RwLock::new(State::Running(Box::new(Started { pending, value }))))
+        let state = RwLock::new(State::Running(Box::new(Started { pending, value })));
+        Self { state, watcher: Mutex::default(), is_staged }
+    }
+
+    /// Wakes `watcher`, in place of any earlier one, once the call has finished.
+    pub fn watch(&self, watcher: Waker) {
+        *self.watcher.lock().unwrap_or_else(PoisonError::into_inner) = Some(watcher);
+        self.register_watcher();
+    }
+
+    fn register_watcher(&self) {
+        let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(watcher) = watcher
+            && self.poll(&watcher).is_some()
+        {
+            watcher.wake();
+        }
     }
 
     /// The outcome if there is one. If not, `waker` is woken when there is.
-    pub fn poll(&self, waker: &Waker) -> Option<Ending> {
-        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+    fn poll(&self, waker: &Waker) -> Option<Ending> {
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
         let outcome = match &mut *state {
             State::Finished(outcome) => return Some(outcome.clone()),
             State::Running(call) => call.poll(waker),
@@ -92,7 +117,7 @@ impl Request {
     }
 
     fn if_running<T>(&self, action: impl FnOnce(&dyn Call) -> T) -> Option<T> {
-        match &*self.0.read().unwrap_or_else(PoisonError::into_inner) {
+        match &*self.state.read().unwrap_or_else(PoisonError::into_inner) {
             State::Running(call) => Some(action(&**call)),
             State::Finished(_) => None,
         }
@@ -101,7 +126,7 @@ impl Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        let state = self.0.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
         if let State::Running(call) = std::mem::replace(state, State::Finished(Ok(None))) {
             // It may hold the last handle on its group, and closing that waits for peers.
             drop(Detached::from(call));
@@ -149,14 +174,19 @@ pub fn wait_any(py: Python<'_>, requests: Vec<Py<Request>>, timeout: Seconds) ->
     requests.sort_by_key(|&request| std::ptr::from_ref(request));
     requests.dedup_by_key(|request| std::ptr::from_ref(*request));
     let any_finishes = |slice| {
-        let states = requests.iter().map(|it| it.0.read().unwrap_or_else(PoisonError::into_inner));
+        let states =
+            requests.iter().map(|it| it.state.read().unwrap_or_else(PoisonError::into_inner));
         let states: Vec<_> = states.collect();
         let running = states.iter().map(|state| match &**state {
             State::Running(call) => Some(call.in_flight()),
             State::Finished(_) => None,
         });
         let running: Option<Vec<_>> = running.collect();
-        running.map_or(Some(0), |running| allfold::wait_any(&running, slice))
+        let finished = running.map_or(Some(0), |running| allfold::wait_any(&running, slice));
+        drop(states);
+        // A call has one waker, and a wait on several devices has put its own there.
+        requests.iter().for_each(|request| request.register_watcher());
+        finished
     };
     Ok(in_slices(py, timeout.0, any_finishes)?.is_some())
 }

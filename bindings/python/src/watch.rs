@@ -58,9 +58,7 @@ impl Completions {
     /// Queues `token` once `request` has finished. A request has one watcher at a time.
     fn watch(&self, py: Python<'_>, request: &Request, token: u64) {
         let waker = Waker::from(Arc::new(TokenWaker { queue: self.0.clone(), token }));
-        if py.detach(|| request.poll(&waker)).is_some() {
-            waker.wake();
-        }
+        py.detach(|| request.watch(waker));
     }
 
     fn put(&self, token: u64) {

@@ -6,8 +6,10 @@ use allfold::Context;
 use pyo3::prelude::*;
 
 use crate::call::{Caller, Made};
-use crate::interrupt::{Detached, Seconds, attend};
+use crate::detached::Detached;
+use crate::interrupt::try_interruptible;
 use crate::memory::{Buffers, Element, Lent, Use, lend};
+use crate::seconds::Seconds;
 
 pyo3::import_exception!(allfold._errors, ClosedError);
 
@@ -35,8 +37,9 @@ impl Window {
         signals: usize,
     ) -> PyResult<Self> {
         let parts = len.saturating_mul(element.parts);
-        let window =
-            attend(py, || context.window(parts, element.dtype, signals).map(Detached::from))?;
+        let window = try_interruptible(py, || {
+            context.window(parts, element.dtype, signals).map(Detached::from)
+        })?;
         let caller = |gives_requests| Caller { context: context.clone().into(), gives_requests };
         let window = Mutex::new(Some(Arc::new(window)));
         Ok(Self { window, element, blocking: caller(false), nonblocking: caller(true) })
@@ -117,12 +120,12 @@ impl Window {
     ) -> PyResult<()> {
         let (py, offset, (window, data)) =
             (data.py(), self.in_parts(offset), self.lend(data, Use::Read)?);
-        attend(py, || window.put_signal(&data, to, offset, signal, amount))
+        try_interruptible(py, || window.put_signal(&data, to, offset, signal, amount))
     }
 
     fn signal(&self, py: Python<'_>, to: usize, signal: usize, amount: u64) -> PyResult<()> {
         let window = self.open()?;
-        attend(py, || window.signal(to, signal, amount))
+        try_interruptible(py, || window.signal(to, signal, amount))
     }
 
     fn wait_signal(
@@ -134,27 +137,27 @@ impl Window {
         timeout: Seconds,
     ) -> PyResult<()> {
         let window = self.open()?;
-        attend(py, || window.wait_signal(signal, threshold, &sources, timeout.0))
+        try_interruptible(py, || window.wait_signal(signal, threshold, &sources, timeout.0))
     }
 
     fn read_signal(&self, py: Python<'_>, signal: usize) -> PyResult<u64> {
         let window = self.open()?;
-        attend(py, || window.read_signal(signal))
+        try_interruptible(py, || window.read_signal(signal))
     }
 
     fn reset_signal(&self, py: Python<'_>, signal: usize) -> PyResult<u64> {
         let window = self.open()?;
-        attend(py, || window.reset_signal(signal))
+        try_interruptible(py, || window.reset_signal(signal))
     }
 
     fn flush(&self, py: Python<'_>) -> PyResult<()> {
         let window = self.open()?;
-        attend(py, || window.flush())
+        try_interruptible(py, || window.flush())
     }
 
     fn fence(&self, py: Python<'_>) -> PyResult<()> {
         let window = self.open()?;
-        attend(py, || window.fence())
+        try_interruptible(py, || window.fence())
     }
 
     /// Frees this rank's part, once the calls that are using it have ended.

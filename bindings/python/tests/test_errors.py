@@ -1,4 +1,4 @@
-"""That errors and the log are true, and reach somebody."""
+"""That errors are true, and reach somebody."""
 
 import os
 import pickle
@@ -157,14 +157,6 @@ def test_an_error_s_facts_are_attributes(context):
         assert (peer.rank, peer.pid, cause) == (1, pids[1], "has left the group")
 
 
-@pytest.mark.parametrize(("log", "lines"), [("", 1), ("off", 0), ("warn", 1)])
-def test_a_warning_shows_once_with_no_setting_even_at_exit(log, lines):
-    script = "import allfold, atexit; atexit.register(allfold.Context.from_env)"
-    variables = os.environ | {"ALLFOLD_TIMEOT": "1", "ALLFOLD_LOG": log}
-    ended = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True, check=True)
-    assert ended.stderr.count("ALLFOLD_TIMEOT") == lines
-
-
 def test_python_exits_while_a_reduction_function_is_running():
     script = """if True:
         import allfold, numpy as np, threading, time
@@ -186,3 +178,21 @@ def test_the_wheel_has_rdma_and_says_why_it_cannot_use_it():
             allfold.Context.from_env(timeout=60, transport="rdma")
 
     run(body, 2)
+
+
+@on_ranks(2, join)
+def test_a_call_loses_its_turn_whatever_its_arguments_raise(context):
+    class Broken:
+        def __array__(self):
+            raise RuntimeError("no values today")
+
+    with pytest.raises(RuntimeError, match="^no values today$" if context.rank else "all_gather with arguments that"):
+        context.all_gather(Broken() if context.rank else np.ones(1))
+
+
+@on_ranks(2, join)
+def test_a_refusal_by_the_package_has_the_call_s_number(context):
+    context.barrier()
+    with pytest.raises(allfold.RefusedError) as refused:
+        context.all_reduce([1])
+    assert (refused.value.operation, refused.value.sequence) == ("all_reduce", 2)

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import tempfile
+import time
 
 import allfold
 import ml_dtypes
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from ranks import on_ranks
+from ranks import LIMIT, on_ranks
 from test_arrays import OnlyDLPack, join, read_only
 from test_context import both_ways
 
@@ -80,11 +81,12 @@ def test_other_protocols_have_layouts_too(context):
     assert list(swapped) == [256, 257]
 
 
+@both_ways
 @on_ranks(2, join)
-def test_a_dropped_request_s_staged_result_is_there_after_a_barrier(context):
+def test_a_dropped_request_s_staged_result_is_there_after_a_barrier(context, way):
     table = np.ones((3, 2))
     context.nonblocking.all_reduce(table[:, 0])
-    context.barrier()
+    way(context).barrier()
     assert table.tolist() == [[2, 1]] * 3
 
 
@@ -96,7 +98,7 @@ def test_a_data_frame_is_an_input(context):
         total = np.empty((2, 3))
         context.all_reduce(own if context.rank else np.array(rows), out=total)
         assert (total / 2).tolist() == rows
-    with pytest.raises(allfold.RefusedError, match="read-only"):
+    with pytest.raises(allfold.RefusedError, match="only a copy"):
         context.all_reduce(frame)
 
 
@@ -173,3 +175,42 @@ def test_a_contiguous_array_is_not_copied():
             context.send(b"\1" * 8, 0, synchronous=True)
             assert allfold._native.packed(array)[:8] == b"\1" * 8
             receiving.wait()
+
+
+@both_ways
+@on_ranks(2, join)
+def test_a_view_of_some_fields_leaves_the_others_alone(context, way):
+    calls, rank = way(context), context.rank
+    table = np.zeros((40, 3), [("id", "i8"), ("w", ">f8"), ("flag", "u1"), ("pair", "i2", 2)])
+    for view in (table[["w", "pair"]], table.T[::2][["w", "pair"]], table[:1, 0][["w", "pair"]]):
+        table[...] = rank, 0, rank, (0, 0)
+        view[...] = rank + 0.5, (rank + 3, 4)
+        calls.broadcast(view)
+        assert (view["w"] == 0.5).all() and (view["pair"] == (3, 4)).all()
+        assert (table["id"] == rank).all() and (table["flag"] == rank).all()
+        assert np.count_nonzero(table["w"]) == view.size
+
+
+@on_ranks(2, join)
+def test_a_date_or_time_alone_is_one_element(context):
+    for scalar in (np.timedelta64(200, "s"), np.datetime64("2024-02-29")):
+        assert context.all_gather(scalar, counts=[1, 1]).tolist() == [scalar.item()] * 2
+        with pytest.raises(allfold.RefusedError, match="moved, but not reduced"):
+            context.all_reduce(scalar, out=np.zeros(1, scalar.dtype))
+
+
+@on_ranks(2, join)
+def test_a_masked_array_s_data_can_be_moved(context):
+    masked = np.ma.masked_all(2) if context.rank else np.ma.array([1.0, 2.0], mask=[True, False])
+    context.broadcast(masked)
+    context.broadcast(masked.mask)
+    assert (masked.tolist(), masked.data[0]) == ([None, 2], 1)
+
+
+@on_ranks(2, join)
+def test_a_staged_result_arrives_though_nobody_waits(context):
+    table, deadline = np.ones((3, 2)), time.monotonic() + LIMIT
+    context.nonblocking.all_reduce(table[:, 0])
+    while table.tolist() != [[2, 1]] * 3:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)

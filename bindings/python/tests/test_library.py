@@ -1,4 +1,4 @@
-"""The rest of the library: matching messages, asyncio, custom reductions, windows, growing and diagnostics."""
+"""The rest of the library: matching messages, asyncio, custom reductions, windows and growing."""
 
 import asyncio
 import os
@@ -119,16 +119,18 @@ def test_custom_reductions(context, way):
     located = np.zeros(10_001, [("value", "f8"), ("rank", "i4")])
     located["value"], located["rank"] = terms[rank, :, 0, 0], rank
     np.testing.assert_array_equal(after(located, least, commutative=False)["rank"], terms[:, :, 0, 0].argmin(axis=0))
+    with pytest.raises(allfold.RefusedError, match="mix f32 and complex64"):
+        calls.all_reduce_many([np.ones(2, "f4"), np.ones(1, "c8")], allfold.Reduction.custom(np.multiply))
 
 
+@pytest.mark.parametrize("count", [2, 1 << 18])
 @on_ranks(2, join)
-def test_a_reduction_that_raises_ends_the_group_with_its_words(context):
+def test_a_reduction_that_raises_ends_the_group_with_its_words(context, count):
     def broken(left, right):
         raise ValueError("no such unit")
 
     with pytest.raises(allfold.AbortedError, match="reduction function raised ValueError: no such unit"):
-        context.all_reduce(np.ones(2), allfold.Reduction.custom(broken))
-        context.barrier()
+        context.all_reduce(np.ones(count), allfold.Reduction.custom(broken))
 
 
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
@@ -190,19 +192,25 @@ def test_a_context_from_an_all_gather(context):
         allfold.Context.from_all_gather(context.rank, 2, lambda _: 1 / 0, **settings)
 
 
-def test_diagnostics():
-    def body(rank):
-        context = allfold.Context.from_env(timeout=60, host_id=f"host{rank.id // 2}")
-        context.all_reduce(np.ones(3, "f4"))
-        assert context.hosts == [0, 0, 1]
-        assert context.recent_calls() == [allfold.CallRecord("all_reduce", 1, 0, "all_reduce(3 x f32, sum)", True)]
-        assert "rank" in dict(context.explain())["launcher"]
-        pids = context.all_gather_object(os.getpid())
-        if rank.id == 0:
-            before = context.traffic()[2].sent
-            context.send(bytes(1000), 2)
-            traffic = context.traffic()[2]
-            assert (traffic.peer.pid, traffic.link, traffic.sent - before) == (pids[2], "tcp", 1000)
-        context.barrier()
+@on_ranks(2, join)
+def test_a_mistyped_store_fails_a_grow_on_every_rank(context):
+    with pytest.raises(allfold.Error, match="no-such-scheme"):
+        context.grow(*((None, "unused://") if context.rank else (1, "no-such-scheme://job")))
+    assert context.all_reduce(1) == 2
 
-    run(body, 3)
+
+def test_waiting_for_any_of_two_contexts_requests_leaves_an_await_working():
+    async def main(one, other):
+        requests = [context.nonblocking.recv_bytes(0) for context in (one, other)]
+        task = asyncio.ensure_future(requests[0])
+        await asyncio.sleep(0)
+        with pytest.raises(allfold.UnfinishedError):
+            allfold.wait_any(requests, 0.01)
+        one.send(b"late", 0)
+        assert await asyncio.wait_for(task, 60) == b"late"
+
+    def body(_):
+        with allfold.Context.from_env() as one, allfold.Context.from_env() as other:
+            asyncio.run(main(one, other))
+
+    run(body, 1)

@@ -1,5 +1,6 @@
 """Objects, scalars, and calls that make their own outputs."""
 
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from ranks import on_ranks, run
+from ranks import Job, on_ranks, run
 from test_context import both_ways, join
 
 LARGE = 20_000
@@ -178,3 +179,44 @@ def test_a_call_without_out_gives_a_new_array(context, way, make):
     assert calls.all_gather(own, make(both)) is None
     with pytest.raises(allfold.RefusedError, match="^reduce_scatter was refused: .*do not divide"):
         calls.reduce_scatter(make([1, 2, 3]))
+
+
+@on_ranks(2, join)
+def test_the_root_of_a_scatter_may_reuse_its_array_once_the_call_is_done(context):
+    array = np.ones(2 * LARGE)
+    request = context.nonblocking.scatter(array)
+    allfold.wait_any([request])
+    array[:] = 7
+    assert (request.wait() == 1).all()
+
+
+@on_ranks(2, join)
+def test_polling_with_a_short_limit_loses_no_object(context):
+    if context.rank:
+        context.send_object(np.ones(1 << 23), 0)
+        return
+    context.probe(1)
+    assert context.with_timeout(0.001).recv_object(1).all()
+
+
+@pytest.mark.parametrize("end", ["abort", "shrink"])
+def test_the_group_s_end_frees_a_rank_that_waits_for_an_object_s_arrays(end):
+    def body(rank):
+        context = join(rank)
+        context.barrier()
+        if rank.id == 1:
+            # With no watcher, the arrays never follow the head.
+            allfold._request.watcher.when_done = lambda *_: None
+            context.nonblocking.send_object(of_rank(2), 0)
+            signal.pause()
+        if rank.id == 2:
+            context.recv_bytes(0)
+            context.abort("enough") if end == "abort" else context.with_timeout(60).shrink()
+            signal.pause()
+        receiving = context.nonblocking.recv_object(context.claim(1))
+        context.send(b"", 2)
+        with pytest.raises(allfold.AbortedError):
+            receiving.wait(30)
+
+    with Job(body, 3) as job:
+        job.results(without=[1, 2])

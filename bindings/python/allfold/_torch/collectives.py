@@ -73,10 +73,13 @@ def _collective(start: Callable[..., Requests]) -> Callable[..., Work]:
         work = self._new_work(call, method, timeout, arguments[count - 1 if count < 3 else 1])
         try:
             call.requests = start(self, call, on, *arguments)
-        except BAD_ARGUMENT as error:
-            on.forfeit(method.title)
+        except Exception as error:
+            # Whatever went wrong, the ranks that made this call must not get the next one's data.
+            sequence = on.forfeit(method.title)
             work.run()
-            raise refusal(name, error) from error
+            if not isinstance(error, BAD_ARGUMENT):
+                raise
+            raise refusal(name, error, sequence) from error
         if blocks:
             work.run()
         else:
@@ -192,8 +195,7 @@ class Collectives(versions.BackendBase):
         except BAD_ARGUMENT as error:
             if is_from_the_call(error):
                 raise
-            self._direct.forfeit("all_reduce")
-            raise refusal("allreduce", error) from error
+            raise refusal("allreduce", error, self._direct.forfeit("all_reduce")) from error
         return versions.FINISHED
 
     @_collective

@@ -44,7 +44,7 @@ def _check_alike(packed: Sequence[bytes]) -> None:
     for rank, description in enumerate(descriptions):
         if description != descriptions[0]:
             error = MismatchError(f"all_reduce differs: rank 0 gave {descriptions[0]}, rank {rank} gave {description}")
-            error.ranks = (0, rank)
+            error.ranks, error.operation, error.calls = (0, rank), "all_reduce", (descriptions[0], description)
             raise error
 
 

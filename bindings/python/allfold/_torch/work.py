@@ -208,7 +208,7 @@ class Work(dist.Work):
         peers = ", ".join(map(str, self._peers))
         state = f"it was waiting for rank {peers}" if peers else "the collective is still running"
         error = TimedOutError(f"wait timed out after {timeout.total_seconds():g}s: {state}")
-        error.ranks = self._peers
+        error.ranks, error.operation, error.after = self._peers, "wait", timeout.total_seconds()
         return error
 
 

@@ -11,7 +11,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
 use super::element::{Element, FLOATS, SIGNED, UNSIGNED};
-use super::region::Region;
+use super::layout::Quirks;
+use super::region::{Access, Region};
 
 #[inline]
 pub fn is_exported_by(object: &Bound<'_, PyAny>) -> bool {
@@ -53,10 +54,11 @@ pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
         let part = element.dtype.size();
         let swaps = (0..size).step_by(part).map(|start| (start, part));
         let swaps = swaps.filter(|_| is_swapped && part > 1).collect();
-        Region::strided(address, element, (0..buffer.ndim as usize).map(axis), swaps)?
+        let quirks = Quirks { swaps, ..Quirks::default() };
+        Region::strided(address, element, (0..buffer.ndim as usize).map(axis), quirks)?
     };
     Ok(Region {
-        is_writable: buffer.readonly == 0,
+        access: Access::new(buffer.readonly == 0),
         owner: Some(view.into_any().unbind()),
         ..region
     })

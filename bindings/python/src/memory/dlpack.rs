@@ -8,13 +8,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 
 use super::element::{Element, FLOATS, SIGNED, UNSIGNED};
-use super::region::Region;
+use super::layout::Quirks;
+use super::region::{Access, Region};
 
 const MAJOR_VERSION: u32 = 1;
 /// Ordinary memory, and memory that CUDA or ROCm has pinned.
 const HOST_DEVICES: [i32; 3] = [1, 3, 11];
-/// The flags for an array that is read-only, and for one that is only a copy.
-const NOT_WRITABLE: u64 = 0b11;
+const READ_ONLY_FLAG: u64 = 0b01;
+const COPIED_FLAG: u64 = 0b10;
 
 /// `DLTensor`, which is also how a `DLManagedTensor` begins.
 #[repr(C)]
@@ -66,9 +67,14 @@ pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
         ))
     })?;
     let address = tensor.data.expose_provenance() + tensor.byte_offset as usize;
-    let region = Region::strided(address, element, tensor.axes(element).into_iter(), Vec::new())?;
+    let region =
+        Region::strided(address, element, tensor.axes(element).into_iter(), Quirks::default())?;
     let owner = Some(capsule.into_any().unbind());
-    Ok(Region { is_writable: flags & NOT_WRITABLE == 0, owner, ..region })
+    let access = match flags & COPIED_FLAG {
+        0 => Access::new(flags & READ_ONLY_FLAG == 0),
+        _ => Access::Copy,
+    };
+    Ok(Region { access, owner, ..region })
 }
 
 fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {

@@ -11,6 +11,8 @@ pub enum Meaning {
     Complex,
     /// Bytes, of a type that the library cannot compute in.
     Opaque,
+    /// Of an array with masked elements, whose memory does not say which they are.
+    Masked,
 }
 
 /// An element made of `parts` values of `dtype`.
@@ -43,6 +45,10 @@ impl Element {
         Self { dtype: DType::U8, parts: size.get(), meaning: Meaning::Opaque }
     }
 
+    fn masked(&self) -> Self {
+        Self { meaning: Meaning::Masked, ..*self }
+    }
+
     /// As in `f32`, `complex64` or `records of 12 bytes`.
     #[getter]
     pub fn name(&self) -> String {
@@ -50,6 +56,7 @@ impl Element {
             Meaning::Number => self.dtype.to_string(),
             Meaning::Complex => format!("complex{}", 8 * self.size()),
             Meaning::Opaque => format!("records of {} bytes", self.size()),
+            Meaning::Masked => "masked elements".into(),
         }
     }
 }

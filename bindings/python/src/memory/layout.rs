@@ -1,7 +1,18 @@
 //! Where an array's elements lie, and copies between there and row-major order.
 
+use pyo3::FromPyObject;
+
 /// The side of the squares in which a transposed array is copied, so that both sides stay in the cache.
 const TILE: usize = 32;
+
+/// How an element's bytes differ from plain ones. Each pair is an offset in the element, and a length.
+#[derive(Default, FromPyObject)]
+pub struct Quirks {
+    /// The numbers that have the other byte order.
+    pub swaps: Vec<(usize, usize)>,
+    /// Unless it is empty, only these bytes are the array's own, as in a view of some of a record's fields.
+    pub fields: Vec<(usize, usize)>,
+}
 
 /// The layout of an array that is not just its elements in row-major order.
 pub struct Layout {
@@ -10,8 +21,7 @@ pub struct Layout {
     /// The last axis is the one along which elements are packed next to each other. The one before it
     /// is the one along which they are nearest in the array. There are at least two.
     axes: Vec<Axis>,
-    /// The offset and length of each of an element's numbers that has the other byte order.
-    swaps: Vec<(usize, usize)>,
+    quirks: Quirks,
 }
 
 #[derive(Clone, Copy)]
@@ -25,11 +35,11 @@ struct Axis {
 
 impl Layout {
     /// From each axis's extent and stride in bytes, whose elements must fit a `usize` of bytes. `None`
-    /// if the elements are in row-major order and this machine's byte order already.
+    /// if the elements are in row-major order already, and have no quirks.
     pub fn new(
         item: usize,
         axes: impl DoubleEndedIterator<Item = (usize, isize)>,
-        swaps: Vec<(usize, usize)>,
+        quirks: Quirks,
     ) -> Option<Self> {
         let (mut merged, mut packed) = (Vec::<Axis>::new(), item);
         for (extent, stride) in axes.rev().filter(|&(extent, _)| extent != 1) {
@@ -42,13 +52,13 @@ impl Layout {
             packed = packed.saturating_mul(extent);
         }
         let is_in_order = merged.iter().all(|axis| axis.stride == axis.packed as isize);
-        if packed == 0 || is_in_order && swaps.is_empty() {
+        if packed == 0 || is_in_order && quirks.swaps.is_empty() && quirks.fields.is_empty() {
             return None;
         }
         merged.resize(merged.len().max(2), Axis { extent: 1, stride: 0, packed: 0 });
         merged[1..].sort_by_key(|axis| axis.stride.unsigned_abs());
         merged.reverse();
-        Some(Self { item, axes: merged, swaps })
+        Some(Self { item, axes: merged, quirks })
     }
 
     /// Whether two indices may share memory, as they do in a broadcast or expanded array.
@@ -71,7 +81,7 @@ impl Layout {
     /// The array is readable and has this layout, and `packed` has the length of its elements.
     pub unsafe fn pack(&self, array: *mut u8, packed: &mut [u8]) {
         // SAFETY: the caller's promise.
-        unsafe { self.copy::<true>(&self.axes, array, packed.as_mut_ptr()) };
+        unsafe { copy::<true>(self.item, &self.axes, array, packed.as_mut_ptr()) };
         self.swap(packed);
     }
 
@@ -82,8 +92,12 @@ impl Layout {
     /// As for `pack`, and the array is writable.
     pub unsafe fn unpack(&self, packed: &mut [u8], array: *mut u8) {
         self.swap(packed);
-        // SAFETY: the caller's promise.
-        unsafe { self.copy::<false>(&self.axes, array, packed.as_mut_ptr()) };
+        let (whole, fields) = ([(0, self.item)], &self.quirks.fields[..]);
+        for &(start, len) in if fields.is_empty() { &whole } else { fields } {
+            let packed = packed[start..].as_mut_ptr();
+            // SAFETY: the caller's promise, since a field lies within its element.
+            unsafe { copy::<false>(len, &self.axes, array.add(start), packed) };
+        }
     }
 
     /// Changes the byte order of packed elements.
@@ -91,7 +105,7 @@ impl Layout {
         fn each<const N: usize>(bytes: &mut [u8]) {
             bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|number| number.reverse());
         }
-        match (self.item, &self.swaps[..]) {
+        match (self.item, &self.quirks.swaps[..]) {
             (_, []) => {}
             (2, [(0, 2)]) => each::<2>(packed),
             (4, [(0, 4)]) => each::<4>(packed),
@@ -99,28 +113,6 @@ impl Layout {
             (item, swaps) => packed.chunks_exact_mut(item).for_each(|element| {
                 swaps.iter().for_each(|&(start, len)| element[start..][..len].reverse());
             }),
-        }
-    }
-
-    unsafe fn copy<const PACKS: bool>(&self, axes: &[Axis], array: *mut u8, packed: *mut u8) {
-        // SAFETY: the caller's promise, for each index of the axes.
-        unsafe {
-            match (axes, self.item) {
-                (&[rows, row], item) if row.stride == item as isize => {
-                    let whole = Axis { extent: 1, ..row };
-                    plane::<PACKS>(item * row.extent, (rows, whole), array, packed);
-                }
-                // A constant size makes each copy one instruction.
-                (&[rows, row], 1) => plane::<PACKS>(1, (rows, row), array, packed),
-                (&[rows, row], 2) => plane::<PACKS>(2, (rows, row), array, packed),
-                (&[rows, row], 4) => plane::<PACKS>(4, (rows, row), array, packed),
-                (&[rows, row], 8) => plane::<PACKS>(8, (rows, row), array, packed),
-                (&[rows, row], item) => plane::<PACKS>(item, (rows, row), array, packed),
-                _ => (0..axes[0].extent).for_each(|index| {
-                    let (array, packed) = axes[0].at(index, (array, packed));
-                    self.copy::<PACKS>(&axes[1..], array, packed);
-                }),
-            }
         }
     }
 }
@@ -132,6 +124,29 @@ impl Axis {
             array.wrapping_offset(index as isize * self.stride),
             packed.wrapping_add(index * self.packed),
         )
+    }
+}
+
+/// Copies `item` bytes at each index.
+unsafe fn copy<const PACKS: bool>(item: usize, axes: &[Axis], array: *mut u8, packed: *mut u8) {
+    // SAFETY: the caller's promise, for each index of the axes.
+    unsafe {
+        match (axes, item) {
+            (&[rows, row], item) if row.stride == item as isize && row.packed == item => {
+                let whole = Axis { extent: 1, ..row };
+                plane::<PACKS>(item * row.extent, (rows, whole), array, packed);
+            }
+            // A constant size makes each copy one instruction.
+            (&[rows, row], 1) => plane::<PACKS>(1, (rows, row), array, packed),
+            (&[rows, row], 2) => plane::<PACKS>(2, (rows, row), array, packed),
+            (&[rows, row], 4) => plane::<PACKS>(4, (rows, row), array, packed),
+            (&[rows, row], 8) => plane::<PACKS>(8, (rows, row), array, packed),
+            (&[rows, row], item) => plane::<PACKS>(item, (rows, row), array, packed),
+            _ => (0..axes[0].extent).for_each(|index| {
+                let (array, packed) = axes[0].at(index, (array, packed));
+                copy::<PACKS>(item, &axes[1..], array, packed);
+            }),
+        }
     }
 }
 

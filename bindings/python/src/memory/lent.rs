@@ -1,4 +1,4 @@
-//! An array while a call has it. This is the one place that stages arrays, for the package and for PyTorch.
+//! An array while a call has it. The package and the PyTorch backend both stage arrays here.
 //!
 //! The library works on a plain array's own memory. Any other array is *staged*: the library gets a
 //! packed copy, which is written back once the call has succeeded.
@@ -38,11 +38,8 @@ impl Lent {
 
     #[inline]
     pub(super) fn new(py: Python<'_>, region: Region, usage: Use) -> PyResult<Self> {
-        if usage != Use::Read && !region.is_writable {
-            return Err(PyValueError::new_err(
-                "the array is read-only, and the call puts its result there. Keep a writable array, \
-                 such as result = numpy.array(array), and pass that",
-            ));
+        if usage != Use::Read {
+            region.access.check_writable()?;
         }
         let mut lent = Self { region, stage: None, is_written: usage != Use::Read };
         if !lent.region.is_plain() {
@@ -168,6 +165,11 @@ impl<'a> From<&'a mut Lent> for TensorMut<'a> {
 
 /// All that a call has been lent.
 pub trait Buffers: Send + 'static {
+    /// Whether `write_back` has anything to do.
+    fn is_staged(&self) -> bool {
+        false
+    }
+
     /// Writes the results that were staged to their arrays. It needs no GIL.
     fn write_back(&mut self) -> Result<(), Unstorable> {
         Ok(())
@@ -175,6 +177,10 @@ pub trait Buffers: Send + 'static {
 }
 
 impl Buffers for Lent {
+    fn is_staged(&self) -> bool {
+        self.is_written && self.stage.is_some()
+    }
+
     #[inline]
     fn write_back(&mut self) -> Result<(), Unstorable> {
         self.stage.take_if(|_| self.is_written).map_or(Ok(()), |stage| self.unpack(stage))
@@ -185,12 +191,20 @@ impl Buffers for () {}
 impl Buffers for Vec<u8> {}
 
 impl<A: Buffers, B: Buffers> Buffers for (A, B) {
+    fn is_staged(&self) -> bool {
+        self.0.is_staged() || self.1.is_staged()
+    }
+
     fn write_back(&mut self) -> Result<(), Unstorable> {
         self.0.write_back().and(self.1.write_back())
     }
 }
 
 impl<B: Buffers> Buffers for Vec<B> {
+    fn is_staged(&self) -> bool {
+        self.iter().any(B::is_staged)
+    }
+
     fn write_back(&mut self) -> Result<(), Unstorable> {
         self.iter_mut().try_for_each(B::write_back)
     }

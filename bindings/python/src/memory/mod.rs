@@ -18,9 +18,10 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
 
 pub use self::element::{Element, Meaning};
+use self::layout::Quirks;
 pub use self::lent::{Buffers, Lent, Unstorable, Use, check_disjoint};
 pub use self::owned::Memory;
-use self::region::Region;
+use self::region::{Access, Region};
 
 /// Memory that the caller describes, and promises that `owner` keeps alive.
 #[pyclass(frozen, module = "allfold._native")]
@@ -33,25 +34,26 @@ impl Span {
         Ok(Self(Region { owner: Some(owner), ..Region::at(address, bytes, element)? }))
     }
 
-    /// `axes` has an extent and a stride in bytes for each. `swaps` has the offset and length of each
-    /// of an element's numbers that has the other byte order.
+    /// `axes` has an extent and a stride in bytes for each.
     #[staticmethod]
+    #[pyo3(signature = (address, axes, element, owner, is_writable, quirks = None))]
     fn strided(
         address: usize,
         axes: Vec<(usize, isize)>,
         element: Element,
         owner: Py<PyAny>,
         is_writable: bool,
-        swaps: Vec<(usize, usize)>,
+        quirks: Option<Quirks>,
     ) -> PyResult<Self> {
-        let region = Region::strided(address, element, axes.into_iter(), swaps)?;
-        Ok(Self(Region { owner: Some(owner), is_writable, ..region }))
+        let region =
+            Region::strided(address, element, axes.into_iter(), quirks.unwrap_or_default())?;
+        Ok(Self(Region { owner: Some(owner), access: Access::new(is_writable), ..region }))
     }
 
     /// For an array that is a copy of the user's, so that no result is lost in it.
     #[staticmethod]
-    fn read_only(array: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(Region { is_writable: false, ..borrow_region(array)? }))
+    fn of_copy(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(Region { access: Access::Copy, ..borrow_region(array)? }))
     }
 }
 
@@ -111,10 +113,19 @@ fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
         && buffer::is_exported_by(object)
         && let Ok(region) = buffer::borrow_region(object)
         && region.element.meaning != Meaning::Opaque
+        && !may_be_a_date(object, &region)
     {
         return Ok(region);
     }
     borrow_unusual_region(object)
+}
+
+/// The buffer of one of NumPy's dates or times says that it is eight read-only bytes.
+#[inline]
+fn may_be_a_date(object: &Bound<'_, PyAny>, region: &Region) -> bool {
+    region.access == Access::ReadOnly
+        && region.element.size() == 1
+        && !object.is_exact_instance_of::<PyBytes>()
 }
 
 fn borrow_unusual_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {

@@ -8,6 +8,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::Span;
+use super::region::Access;
 
 /// Writable bytes, with the buffer protocol. Clones share them.
 #[pyclass(frozen, module = "allfold._native")]
@@ -31,7 +32,7 @@ impl Memory {
     #[staticmethod]
     fn of(span: Py<Span>) -> PyResult<Self> {
         let region = &span.get().0;
-        if region.layout.is_some() || !region.is_writable {
+        if region.layout.is_some() || region.access != Access::Writable {
             return Err(PyValueError::new_err("the memory is not writable, or not in one piece"));
         }
         Ok(Self { address: region.address, len: region.bytes, _owner: Arc::new(span) })

@@ -6,7 +6,37 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::Element;
-use super::layout::Layout;
+use super::layout::{Layout, Quirks};
+
+/// Whether a call's result can go to an array, and if not, why.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Writable,
+    ReadOnly,
+    /// The memory may be only a copy of the user's values, so a result would be lost in it.
+    Copy,
+}
+
+impl Access {
+    pub fn new(is_writable: bool) -> Self {
+        if is_writable { Self::Writable } else { Self::ReadOnly }
+    }
+
+    #[inline]
+    pub fn check_writable(self) -> PyResult<()> {
+        Err(PyValueError::new_err(match self {
+            Self::Writable => return Ok(()),
+            Self::ReadOnly => {
+                "the array is read-only, and the call puts its result there. Keep a writable array, \
+                 such as result = numpy.array(array), and pass that"
+            }
+            Self::Copy => {
+                "the call puts its result in an array, and would get only a copy of this value. Keep \
+                 an ordinary array, such as result = numpy.array(value) or tensor.clone(), and pass that"
+            }
+        }))
+    }
+}
 
 /// An array's elements.
 pub struct Region {
@@ -17,14 +47,14 @@ pub struct Region {
     pub element: Element,
     /// `None` if they are in one piece, in row-major order and this machine's byte order.
     pub layout: Option<Arc<Layout>>,
-    pub is_writable: bool,
+    pub access: Access,
     /// The memory stays where it is while this lives.
     pub owner: Option<Py<PyAny>>,
 }
 
 impl Region {
     pub fn empty(element: Element) -> Self {
-        Self { address: 0, bytes: 0, element, layout: None, is_writable: true, owner: None }
+        Self { address: 0, bytes: 0, element, layout: None, access: Access::Writable, owner: None }
     }
 
     pub fn at(address: usize, bytes: usize, element: Element) -> PyResult<Self> {
@@ -34,18 +64,18 @@ impl Region {
         Ok(Self { address, bytes, ..Self::empty(element) })
     }
 
-    /// From each axis's extent and stride in bytes, and the swaps of a [`Layout`].
+    /// From each axis's extent and stride in bytes.
     pub fn strided(
         address: usize,
         element: Element,
         axes: impl DoubleEndedIterator<Item = (usize, isize)> + Clone,
-        swaps: Vec<(usize, usize)>,
+        quirks: Quirks,
     ) -> PyResult<Self> {
         let bytes = axes.clone().fold(element.size(), |bytes, axis| bytes.saturating_mul(axis.0));
         if bytes > isize::MAX as usize {
             return Err(PyValueError::new_err("the array has more elements than memory can hold"));
         }
-        let layout = Layout::new(element.size(), axes, swaps).map(Arc::new);
+        let layout = Layout::new(element.size(), axes, quirks).map(Arc::new);
         Ok(Self { layout, ..Self::at(address, bytes, element)? })
     }
 

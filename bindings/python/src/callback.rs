@@ -1,7 +1,7 @@
 //! Lets the library's threads run Python code, until the interpreter is about to end.
 //!
 //! Python stops for ever a thread that asks for the GIL while it is being torn down, and closing a
-//! group waits for that thread. So visits end before then.
+//! group waits for that thread. So callbacks end before then.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -9,27 +9,27 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
-/// How long exit waits for a visit, which may be blocked on anything.
-const LAST_VISIT: Duration = Duration::from_secs(5);
+/// How long exit waits for a callback, which may be blocked on anything.
+const PATIENCE: Duration = Duration::from_secs(5);
 
-static VISITS: PerProcess<AtomicUsize> = PerProcess::new();
+static RUNNING: PerProcess<AtomicUsize> = PerProcess::new();
 static HAVE_ENDED: AtomicBool = AtomicBool::new(false);
 
 /// Runs `code` with the GIL, unless Python is exiting.
-pub fn visit<T>(code: impl FnOnce(Python<'_>) -> T) -> Option<T> {
-    let visits = VISITS.get();
-    visits.fetch_add(1, SeqCst);
+pub fn call_back<T>(code: impl FnOnce(Python<'_>) -> T) -> Option<T> {
+    let running = RUNNING.get();
+    running.fetch_add(1, SeqCst);
     let outcome = if HAVE_ENDED.load(SeqCst) { None } else { Python::try_attach(code) };
-    visits.fetch_sub(1, SeqCst);
+    running.fetch_sub(1, SeqCst);
     outcome
 }
 
 /// For after the last exit handler.
 #[pyfunction]
-pub fn end_visits(py: Python<'_>) {
+pub fn end_callbacks(py: Python<'_>) {
     HAVE_ENDED.store(true, SeqCst);
     let began = Instant::now();
-    while VISITS.get().load(SeqCst) > 0 && began.elapsed() < LAST_VISIT {
+    while RUNNING.get().load(SeqCst) > 0 && began.elapsed() < PATIENCE {
         py.detach(|| std::thread::sleep(Duration::from_millis(1)));
     }
     crate::log::deliver(py);
