@@ -23,7 +23,7 @@ class Quirks(NamedTuple):
 
 def is_numpy(array: object) -> bool:
     numpy = sys.modules.get("numpy")
-    return numpy is not None and isinstance(array, numpy.ndarray | numpy.generic)
+    return numpy is not None and isinstance(array, (numpy.ndarray, numpy.generic))
 
 
 def is_torch(array: object) -> bool:
@@ -59,12 +59,10 @@ def as_array(number: complex) -> Any:
     if isinstance(number, int):
         if not -(2**63) <= number < 2**63:
             raise OverflowError(f"{number} does not fit in 64 bits")
-        return Array("q", [number])
-    return (
-        Array("d", [number])
-        if isinstance(number, float)
-        else View(Array("d", [number.real, number.imag]), "complex128")
-    )
+        return memoryview(Array("q", [number]))
+    if isinstance(number, float):
+        return memoryview(Array("d", [number]))
+    return View(Array("d", [number.real, number.imag]), "complex128")
 
 
 def _describe_numpy(array: Any) -> Span:

@@ -1,7 +1,6 @@
 //! Arrays that speak the buffer protocol.
 
 use std::ffi::{CStr, c_char};
-use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
 
 use allfold::DType;
@@ -22,19 +21,38 @@ pub fn is_exported_by(object: &Bound<'_, PyAny>) -> bool {
 
 #[inline]
 pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
+    // SAFETY: it is a live object's type, and any type can be asked for this slot.
+    let release = unsafe { ffi::PyType_GetSlot(object.get_type_ptr(), ffi::Py_bf_releasebuffer) };
+    // A NumPy array never hears of a release, so a view of it would only cost a tenth of a small call.
+    if release.is_null()
+        && let Some(region) = read_buffer(object)?
+    {
+        return Ok(region);
+    }
     // Nobody else has this view, so nobody can release it, and the array cannot move until it dies.
     let view = PyMemoryView::from(object)?;
-    let mut buffer = MaybeUninit::uninit();
-    // SAFETY: a call that succeeds fills in the buffer, with a format since we ask for one. What it
-    // points to belongs to `view`, and so outlives the buffer's release.
-    let (buffer, is_contiguous, format) = unsafe {
-        if ffi::PyObject_GetBuffer(view.as_ptr(), buffer.as_mut_ptr(), ffi::PyBUF_RECORDS_RO) != 0 {
-            return Err(PyErr::fetch(object.py()));
+    Ok(read_buffer(&view)?.expect("a view's buffer is complete"))
+}
+
+/// For an `owner` whose buffer lasts as long as it does. `None` if the buffer is another object's, or
+/// leaves out what only a view would fill in, as those of ctypes do.
+#[inline]
+fn read_buffer(owner: &Bound<'_, PyAny>) -> PyResult<Option<Region>> {
+    let mut buffer = ffi::Py_buffer::new();
+    // SAFETY: a call that succeeds fills in the buffer. What it points to belongs to `owner`, or is
+    // in the buffer itself, and so outlives the release.
+    let (is_contiguous, format) = unsafe {
+        if ffi::PyObject_GetBuffer(owner.as_ptr(), &mut buffer, ffi::PyBUF_RECORDS_RO) != 0 {
+            return Err(PyErr::fetch(owner.py()));
         }
-        let is_contiguous = ffi::PyBuffer_IsContiguous(buffer.as_ptr(), b'C' as c_char) != 0;
-        ffi::PyBuffer_Release(buffer.as_mut_ptr());
-        let buffer = buffer.assume_init();
-        (buffer, is_contiguous, CStr::from_ptr(buffer.format).to_bytes())
+        let has_axes = buffer.ndim == 0 || !(buffer.shape.is_null() || buffer.strides.is_null());
+        let is_complete = buffer.obj == owner.as_ptr() && has_axes && !buffer.format.is_null();
+        ffi::PyBuffer_Release(&mut buffer);
+        if !is_complete {
+            return Ok(None);
+        }
+        let is_contiguous = ffi::PyBuffer_IsContiguous(&buffer, b'C' as c_char) != 0;
+        (is_contiguous, CStr::from_ptr(buffer.format).to_bytes())
     };
     let (code, is_swapped) = match format {
         [b'@' | b'=', code @ ..] => (code, false),
@@ -49,7 +67,7 @@ pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
     let region = if is_contiguous && !is_swapped {
         Region::at(address, buffer.len as usize, element)?
     } else {
-        // SAFETY: a view that was asked for strides has them, and an extent, for each axis.
+        // SAFETY: a complete buffer has an extent and a stride for each axis.
         let axis = |at| unsafe { (*buffer.shape.add(at) as usize, *buffer.strides.add(at)) };
         let part = element.dtype.size();
         let swaps = (0..size).step_by(part).map(|start| (start, part));
@@ -57,11 +75,8 @@ pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
         let quirks = Quirks { swaps, ..Quirks::default() };
         Region::strided(address, element, (0..buffer.ndim as usize).map(axis), quirks)?
     };
-    Ok(Region {
-        access: Access::new(buffer.readonly == 0),
-        owner: Some(view.into_any().unbind()),
-        ..region
-    })
+    let (access, owner) = (Access::new(buffer.readonly == 0), Some(owner.clone().unbind()));
+    Ok(Some(Region { access, owner, ..region }))
 }
 
 /// Reads a code of the `struct` module.
