@@ -199,12 +199,12 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         group, ranks, completed = refusing("shrink", self._group.shrink, list(gone))
         return Shrunk(self._offspring(group), ranks, completed)
 
-    def status(self) -> GroupStatus:
+    def group_status(self) -> GroupStatus:
         """Asks every rank what it is doing: which calls are in progress, and which ranks are late or do not answer.
 
         It is no collective, and any thread may call it while others wait. It takes 1.2 s if some rank does not answer.
         """
-        return _native.status(self._group)
+        return _native.group_status(self._group)
 
     def traffic(self) -> list[Traffic]:
         """What has passed between this process and each rank, this one included. Empty once the context is closed."""

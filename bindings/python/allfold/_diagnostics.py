@@ -71,7 +71,7 @@ class RankStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GroupStatus:
-    """What the ranks of a group were doing when `Context.status` asked them. It prints as `allfold status` does."""
+    """What the ranks of a group were doing when `Context.group_status` asked. It prints as `allfold status` does."""
 
     id: int
     """Tells the group from others. It is the same on all its ranks."""
@@ -82,11 +82,6 @@ class GroupStatus:
     failure: str | None
     """Why the group has ended, if it has."""
     _text: str = field(repr=False, compare=False)
-
-    @property
-    def silent(self) -> tuple[int, ...]:
-        """The ranks that are stopped, cut off or dead."""
-        return tuple(rank.peer.rank for rank in self.ranks if rank.state == "silent")
 
     def __str__(self) -> str:
         return self._text

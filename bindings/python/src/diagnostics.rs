@@ -36,16 +36,16 @@ pub fn recent_calls<'py>(py: Python<'py>, group: &Group) -> PyResult<Vec<Bound<'
 }
 
 #[pyfunction]
-pub fn status<'py>(py: Python<'py>, group: &Group) -> Record<'py> {
-    let call = |CallStatus { name, sequence, tag, call, waited, waiting, late, .. }| {
+pub fn group_status<'py>(py: Python<'py>, group: &Group) -> Record<'py> {
+    let call = |CallStatus { operation, sequence, tag, call, waited, waiting, late, .. }| {
         let (waiting, late) = (PyTuple::new(py, waiting)?, PyTuple::new(py, late)?);
         let waited = waited.as_secs_f64();
-        record!(py, "CallStatus", operation = name, sequence, tag, call, waited, waiting, late)
+        record!(py, "CallStatus", operation, sequence, tag, call, waited, waiting, late)
     };
     let rank = |RankStatus { peer: process, state, activity, .. }| {
         record!(py, "RankStatus", peer = peer(py, &process)?, state = state.to_string(), activity)
     };
-    let status = py.detach(|| group.0.status()).map_err(raise)?;
+    let status = py.detach(|| group.0.group_status()).map_err(raise)?;
     let (text, GroupStatus { id, calls, ranks, failure, .. }) = (status.to_string(), status);
     let calls = calls.into_iter().map(call).collect::<PyResult<Vec<_>>>()?;
     let ranks = ranks.into_iter().map(rank).collect::<PyResult<Vec<_>>>()?;

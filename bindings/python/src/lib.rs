@@ -37,7 +37,7 @@ mod _native {
     use crate::{
         callback::end_callbacks,
         device::{Device, from_all_gather, from_env, join},
-        diagnostics::{explain, recent_calls, status, traffic},
+        diagnostics::{explain, group_status, recent_calls, traffic},
         group::Group,
         lightgbm::lightgbm_callbacks,
         log::{forward_log, log},

@@ -60,8 +60,11 @@ def test_the_status_names_a_late_rank_and_a_stopped_one():
             os.kill(os.getpid(), signal.SIGSTOP)
         if rank.id == 0:
             context.all_reduce(np.ones(3, "f4"))
-        while (status := context.status()).silent != (2,) or not any(call.sequence == 3 for call in status.calls):
-            pass
+        status = context.group_status()
+        while [it.state for it in status.ranks][::2] != ["answering", "silent"] or 3 not in (
+            it.sequence for it in status.calls
+        ):
+            status = context.group_status()
         [call] = (call for call in status.calls if call.sequence == 3)
         assert (call.operation, call.tag, call.call) == ("all_reduce", 0, "all_reduce(3 x f32, sum)")
         assert (call.waiting, call.late, status.failure) == ((0,), (1,), None)
