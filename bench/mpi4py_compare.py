@@ -58,7 +58,7 @@ def broadcast_object(length: int) -> tuple[Step, Step]:
     return steps
 
 
-CASES = {
+CASES: dict[str, Callable[[], tuple[Step, Step]]] = {
     "all-reduce in place, 16 B": partial(all_reduce, 16, True),
     "all-reduce into out, 16 B": partial(all_reduce, 16, False),
     "all-reduce in place, 1 MiB": partial(all_reduce, 1 << 20, True),

@@ -33,5 +33,5 @@ impl FromPyObject<'_, '_> for Seconds {
 /// A time limit as a number of seconds, or `None` for no limit.
 #[pyfunction]
 pub fn seconds(limit: Seconds) -> Option<f64> {
-    (limit.0 != Duration::MAX).then(|| limit.0.as_secs_f64())
+    (limit.0 != Duration::MAX).then_some(limit.0.as_secs_f64())
 }
