@@ -175,6 +175,19 @@ fn a_rank_that_falls_behind_is_named_though_nobody_waits_for_it() {
 }
 
 #[test]
+fn the_end_of_a_slow_chain_of_broadcasts_is_not_blamed_for_a_rank_in_its_middle() {
+    // Rank 1 takes 5 ms for each step, and each later hop takes 3 ms.
+    let directory = written((0..8).map(|rank| {
+        let end = |step: u64| (step * 6 + 3 * u64::from(rank)) * MS;
+        let gap = if rank == 1 { 5 * MS } else { 1000 };
+        let call = |step| (7, What::Broadcast(step), end(step - 1) + gap, end(step));
+        File { calls: (1..100).map(call).collect(), ..File::new("a", &[(7, rank, 8)]) }
+    }));
+    let lines = trace(&directory, "").ok();
+    assert!(lines[1].starts_with("rank 1 (a, pid 101) is late"), "{lines:#?}");
+}
+
+#[test]
 fn a_rank_that_the_algorithm_lets_go_last_is_not_blamed_for_that() {
     let directory = written((0..4).map(|rank| {
         let (leaves, works) = [(0_u64, 1_u64), (0, 6), (0, 1), (8, 1)][rank as usize];

@@ -157,8 +157,8 @@ struct LastBarrier {
 }
 
 impl LastBarrier {
-    /// How long each part took from that call to its start. Where none came shortly
-    /// before, all count from the same moment. Exchanges must be given in their order.
+    /// How long each part took from that call to its start. Where none came shortly before, each counts
+    /// from the collective before it, or else all from the same moment. Exchanges must come in order.
     fn times_since(&mut self, job: &Job, kind: &Kind, parts: &[Part]) -> Vec<u64> {
         let (sequence, (group, tag, met)) = (parts[0].call(job).sequence, self.call);
         let is_recent = (group, tag) == (kind.group, kind.tag)
@@ -170,6 +170,15 @@ impl LastBarrier {
             self.ends.clear();
             self.ends.extend(parts.iter().map(|part| (part.row(), part.call(job).end)));
         }
+        // In a run of broadcasts, the ranks far from the root are behind only because the data is.
+        let gap = |part: &Part| {
+            let row = &job.rows[part.row()];
+            let before = &row.trace.calls[part.index().checked_sub(1)?];
+            let follows = before.sequence != 0 && before.sequence.wrapping_add(1) == sequence;
+            let is_alike = (row.kind(before).group, row.kind(before).tag) == (kind.group, kind.tag);
+            part.call(job).start.checked_sub(before.end).filter(|_| follows && is_alike)
+        };
+        let times = times.or_else(|| parts.iter().map(gap).collect());
         times.unwrap_or_else(|| parts.iter().map(|part| part.call(job).start).collect())
     }
 }
