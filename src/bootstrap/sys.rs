@@ -45,8 +45,26 @@ pub(super) fn inherited_socket(_number: i32) -> io::Result<TcpStream> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// Has `function` called when the process exits in order.
-#[cfg(unix)]
+/// Has `function` called when the process exits in order. Only the first call counts.
+///
+/// It runs after all that `atexit` has registered, since MPICH says goodbye to its launcher from
+/// there, and prints an error if we have done so first.
+#[cfg(target_os = "linux")]
+pub(super) fn at_exit(function: extern "C" fn()) {
+    static FUNCTION: std::sync::OnceLock<extern "C" fn()> = std::sync::OnceLock::new();
+    #[used]
+    // SAFETY: the section holds functions of this type, which the C library calls at exit.
+    #[unsafe(link_section = ".fini_array")]
+    static DESTRUCTOR: extern "C" fn() = run;
+
+    extern "C" fn run() {
+        FUNCTION.get().inspect(|function| function());
+    }
+
+    FUNCTION.get_or_init(|| function);
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
 pub(super) fn at_exit(function: extern "C" fn()) {
     // SAFETY: it only records the function, which is safe to call.
     unsafe { libc::atexit(function) };

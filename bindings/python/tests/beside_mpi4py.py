@@ -42,4 +42,5 @@ else:
         command = [*sys.argv[1:], "-n", "2", sys.executable, __file__, order]
         ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
         assert (ended.returncode, ended.stdout) == (0, "done\n" * 2), (order, ended)
+        assert "PMI" not in ended.stderr, (order, ended)
         print(f"{order}: passed")
