@@ -202,7 +202,9 @@ impl Locked<'_> {
         let Comm { raw, batch: Some((calls, batch_start)) } = self.comm_mut() else {
             return Ok(());
         };
-        member.check_notices(operation)?;
+        if member.watch.as_ref().is_some_and(Watch::has_news) {
+            member.check_notices(operation)?;
+        }
         *calls = calls.wrapping_add(1);
         if !calls.is_multiple_of(BATCH) || stream.is_capturing(&member.gpu, operation)? {
             return Ok(());
@@ -250,12 +252,14 @@ pub(super) fn issue<'a>(
     limit: Duration,
     calls: impl FnOnce(&[Locked<'a>]) -> Result<Progress> + Send,
 ) -> Result<()> {
-    match comms[0].comm().raw.enter(operation, || calls(comms))? {
-        Progress::Done => Ok(()),
-        Progress::Ongoing => wait_for_host(comms, operation, limit).inspect_err(|_| {
-            comms[1..].iter_mut().for_each(|comm| comm.comm_mut().raw.is_in_foreign_group = true);
-        }),
+    let first = &comms[0].comm().raw;
+    // Only a blocking call is taken at its word: in 2.18, a send that has just begun says it is done.
+    if first.enter(operation, || calls(comms))? == Progress::Done && first.is_blocking {
+        return Ok(());
     }
+    wait_for_host(comms, operation, limit).inspect_err(|_| {
+        comms[1..].iter_mut().for_each(|comm| comm.comm_mut().raw.is_in_foreign_group = true);
+    })
 }
 
 fn wait_for_host(comms: &[Locked<'_>], operation: Operation, limit: Duration) -> Result<()> {

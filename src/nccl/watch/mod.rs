@@ -8,6 +8,8 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -31,17 +33,23 @@ const ABORTED: &str = "aborted ";
 pub(super) struct Watch {
     parent: Context,
     group: Context,
-    earliest: Arc<Earliest>,
+    news: Arc<News>,
 }
 
-/// The fewest collectives that a neighbour left after, and its rank.
-type Earliest = Mutex<Option<(u64, usize)>>;
+/// What the watch's thread has learnt.
+#[derive(Default)]
+struct News {
+    /// A neighbour has left or been lost, or the group has ended.
+    is_any: AtomicBool,
+    /// The fewest collectives that a neighbour left after, and its rank.
+    earliest: Mutex<Option<(u64, usize)>>,
+}
 
 impl Watch {
     /// Every rank of `parent` must call it.
     pub fn start(parent: &Context) -> Result<Self> {
         let group = parent.split(Some(0), 0)?.expect("a rank that gives a colour gets a group");
-        let watch = Self { parent: parent.clone(), group, earliest: Arc::default() };
+        let watch = Self { parent: parent.clone(), group, news: Arc::default() };
         watch.listen().inspect_err(|error| report(&watch.group, error))?;
         Ok(watch)
     }
@@ -56,15 +64,21 @@ impl Watch {
         neighbours
             .iter()
             .try_for_each(|&rank| self.group.recv(&mut [0u8], rank, GREETING).map(drop))?;
-        let (group, earliest) = (self.group.with_timeout(Duration::MAX), self.earliest.clone());
+        let (group, news) = (self.group.with_timeout(Duration::MAX), self.news.clone());
         let expect = |rank| group.start([0; 8], |scope, count| scope.recv(count, rank, GOODBYE));
         let goodbyes = neighbours.into_iter().map(expect).collect();
-        wait::spawn("allfold-watch", move || await_goodbyes(&group, goodbyes, &earliest)).map(drop)
+        wait::spawn("allfold-watch", move || await_goodbyes(&group, goodbyes, &news)).map(drop)
+    }
+
+    /// Whether any rank is known to have gone or given up. Unlike [`failure`](Self::failure), it takes no lock.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        self.news.is_any.load(SeqCst)
     }
 
     /// Why work cannot be trusted to finish, for a rank that has enqueued so many `collectives`.
     pub fn failure(&self, collectives: u64) -> Option<Error> {
-        let earliest = *self.earliest.lock().unwrap_or_else(PoisonError::into_inner);
+        let earliest = *self.news.earliest.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((count, rank)) = earliest.filter(|&(count, _)| count < collectives) {
             let cause = format!("left the communicator before collective #{}", count + 1);
             self.group.abort(&format!("{LOST}{rank} {cause}"));
@@ -132,11 +146,7 @@ fn report(group: &Context, error: &Error) {
 }
 
 /// Sleeps until each neighbour has left or been lost, or the group has ended.
-fn await_goodbyes(
-    group: &Context,
-    mut goodbyes: Vec<Pending<[u8; 8], Received>>,
-    earliest: &Earliest,
-) {
+fn await_goodbyes(group: &Context, mut goodbyes: Vec<Pending<[u8; 8], Received>>, news: &News) {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
         goodbyes.retain_mut(|goodbye| {
@@ -144,12 +154,13 @@ fn await_goodbyes(
                 Poll::Pending => return true,
                 Poll::Ready(Ok((count, received))) => {
                     let left = (u64::from_le_bytes(count), received.source);
-                    let mut earliest = earliest.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut earliest = news.earliest.lock().unwrap_or_else(PoisonError::into_inner);
                     *earliest = Some(earliest.map_or(left, |other| other.min(left)));
                 }
                 // This does nothing if the error is that the group has ended.
                 Poll::Ready(Err(error)) => report(group, &error),
             }
+            news.is_any.store(true, SeqCst);
             false
         });
         if goodbyes.is_empty() {

@@ -53,7 +53,7 @@ fn a_rank_that_has_left_is_blamed_only_for_a_later_collective() {
             return None;
         }
         if neighbours(&context).contains(&3) {
-            let has_heard = || Ok(watch.earliest.lock().unwrap().is_some());
+            let has_heard = || Ok(watch.has_news());
             wait::poll(Operation::named("test"), LIMIT, has_heard).unwrap();
         }
         let others = context.subgroup(&[0, 1, 2, 4, 5, 6, 7]).unwrap();

@@ -56,7 +56,11 @@ int ncclAllReduce(void *from, void *to, size_t count, int of, int op, comm *c, v
     return c->is_in_call = 0;
 }
 
-int ncclSend(void *from, size_t count, int of, int peer, comm *c, void *stream) { return wait_for_ever(c); }
+// NCCL 2.18 says that it has succeeded while it is still in progress.
+int ncclSend(void *from, size_t count, int of, int peer, comm *c, void *stream) {
+    return wait_for_ever(c) && version() >= 21900 ? IN_PROGRESS : 0;
+}
+
 int ncclGroupEnd(void) { return unfinished_count ? IN_PROGRESS : 0; }
 int ncclCommGetAsyncError(comm *c, int *status) { return *status = c->status, 0; }
 int ncclGetVersion(int *code) { return *code = version(), 0; }
