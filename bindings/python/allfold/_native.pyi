@@ -118,6 +118,7 @@ class Span:
 class Memory:
     @staticmethod
     def of(span: Span) -> Memory: ...
+    @type_check_only  # Python gives the buffer protocol this method only from 3.12.
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
