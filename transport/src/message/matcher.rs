@@ -31,7 +31,8 @@ pub(crate) enum Arrival {
     Rendezvous { solicited: bool, overtakes: bool },
 }
 
-/// A message that has begun to arrive, until a receive has all of it.
+/// A message that has begun to arrive, until a receive has all of it. [`credit::RECORD`] pays for
+/// this and for its entries in `Unexpected`.
 #[derive(Debug)]
 struct Inbound {
     envelope: Envelope,
@@ -39,8 +40,6 @@ struct Inbound {
     /// Its place among the messages of all peers.
     order: u64,
     overtakes: bool,
-    /// Only a receive with this number may have it.
-    claim: Option<u64>,
     is_eager: bool,
     /// The credit that it holds.
     price: u32,
@@ -74,6 +73,8 @@ pub(crate) struct Matcher {
     inbound: BTreeMap<u64, Inbound>,
     /// The receives of those that have one.
     matches: BTreeMap<u64, Match>,
+    /// For those that are claimed, the number that a receive must bring.
+    claims: BTreeMap<u64, u64>,
     next_id: u64,
     /// The message whose payload is being read. Nobody wants the payload if there is none.
     reading: Option<u64>,
@@ -90,6 +91,7 @@ impl Matcher {
             unexpected: Unexpected::default(),
             inbound: BTreeMap::new(),
             matches: BTreeMap::new(),
+            claims: BTreeMap::new(),
             next_id: 0,
             reading: None,
             account: Account::new(peer),
@@ -162,7 +164,7 @@ impl Matcher {
 
     /// The oldest receive that message `id` matches, if that is unexpected and has no claim.
     pub fn posted_for_message(&self, id: u64) -> Option<Posted> {
-        let inbound = self.inbound.get(&id).filter(|it| it.claim.is_none())?;
+        let inbound = self.inbound.get(&id).filter(|_| !self.claims.contains_key(&id))?;
         let posted = self.posted.first(inbound.envelope.slot, inbound.overtakes);
         posted.filter(|_| !self.matches.contains_key(&id))
     }
@@ -203,14 +205,12 @@ impl Matcher {
         self.next_id += 1;
         let (is_eager, filled, buffer, attempt) =
             (matches!(arrival, Arrival::Eager { .. }), 0, None, 0);
-        let (overtakes, claim) =
-            (matches!(arrival, Arrival::Rendezvous { overtakes: true, .. }), None);
+        let overtakes = matches!(arrival, Arrival::Rendezvous { overtakes: true, .. });
         let inbound = Inbound {
             envelope,
             len,
             order,
             overtakes,
-            claim,
             is_eager,
             price,
             filled,
@@ -235,8 +235,8 @@ impl Matcher {
 
     /// Keeps an unexpected message for the receive that brings the number `claim`.
     pub fn claim(&mut self, id: u64, claim: u64, out: &mut Outputs) {
-        if let Some(inbound) = self.inbound.get_mut(&id) {
-            inbound.claim = Some(claim);
+        if let Some(inbound) = self.inbound.get(&id) {
+            self.claims.insert(id, claim);
             self.unexpected.remove(inbound.entry(id));
             self.posted.solicit_again(inbound.envelope.slot, out);
         }
@@ -244,14 +244,16 @@ impl Matcher {
 
     /// Whether message `id` has this claim, and no receive.
     pub fn is_claimed(&self, id: u64, claim: u64) -> bool {
-        self.inbound.get(&id).is_some_and(|it| it.claim == Some(claim))
-            && !self.matches.contains_key(&id)
+        self.claims.get(&id) == Some(&claim) && !self.matches.contains_key(&id)
     }
 
     /// Lets any receive have message `id` again, if it has this claim.
     pub fn unclaim(&mut self, id: u64, claim: u64) {
-        if let Some(inbound) = self.inbound.get_mut(&id)
-            && inbound.claim.take_if(|its| *its == claim).is_some()
+        if self.claims.get(&id) != Some(&claim) {
+            return;
+        }
+        self.claims.remove(&id);
+        if let Some(inbound) = self.inbound.get(&id)
             && !self.matches.contains_key(&id)
         {
             self.unexpected.insert(inbound.entry(id));
@@ -295,14 +297,14 @@ impl Matcher {
             // A fold cannot be undone, but only a collective folds directly, and its group has ended.
             inbound.buffer.insert(pool.take_buffer(inbound.len)).extend_from_slice(filled);
         }
-        if inbound.claim.is_none() {
+        if !self.claims.contains_key(&id) {
             self.unexpected.insert(inbound.entry(id));
         }
     }
 
     /// Forgets a message. Gives its receive, which must wait for another.
     pub fn discard(&mut self, id: u64, pool: &mut Pool, out: &mut Outputs) -> Option<Posted> {
-        let inbound = self.inbound.remove(&id)?;
+        let inbound = self.forget(id)?;
         self.unexpected.remove(inbound.entry(id));
         self.reading.take_if(|reading| *reading == id);
         self.account.release(inbound.price, pool.budget(), out);
@@ -428,7 +430,7 @@ impl Matcher {
             return None;
         }
         let Match { posted, mut cursor } = self.matches.remove(&id)?;
-        let Inbound { envelope, len, is_eager, price, buffer, .. } = self.inbound.remove(&id)?;
+        let Inbound { envelope, len, is_eager, price, buffer, .. } = self.forget(id)?;
         if let Some(buffer) = buffer {
             cursor.absorb(&buffer);
             pool.keep_buffer(buffer);
@@ -438,6 +440,11 @@ impl Matcher {
         }
         self.delivered(len, price, pool, out);
         Some(Delivery { posted, tag: envelope.slot.tag, len })
+    }
+
+    fn forget(&mut self, id: u64) -> Option<Inbound> {
+        self.claims.remove(&id);
+        self.inbound.remove(&id)
     }
 
     /// Every way of receiving a message ends here.
