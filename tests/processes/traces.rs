@@ -42,7 +42,7 @@ fn trace(directory: &Path) -> (String, Vec<Value>) {
     (String::from_utf8(output.stdout).unwrap(), calls.cloned().collect())
 }
 
-fn assert_the_slow_rank_is_named(algorithm: &str, slow: usize, steps: usize) {
+fn assert_the_slow_rank_is_named(algorithm: &str, slow: usize, (steps, delay_ms): (usize, u64)) {
     let serves = |(_, names): &&(_, &str)| names.split(' ').any(|name| name == algorithm);
     let (order, _) = ALGORITHMS.iter().find(serves).expect("every algorithm is in the table");
     let (directory, hosts) =
@@ -51,7 +51,8 @@ fn assert_the_slow_rank_is_named(algorithm: &str, slow: usize, steps: usize) {
         |rank| format!("ALLFOLD_ALGORITHM={algorithm} ALLFOLD_HOST_ID={}", rank % hosts);
     let mut job = start(16, directory.path(), variables);
     for (rank, process) in job.ranks.iter_mut().enumerate() {
-        process.tell(&format!("repeat {steps} {} {order}", if rank == slow { 5 } else { 0 }));
+        process
+            .tell(&format!("repeat {steps} {} {order}", if rank == slow { delay_ms } else { 0 }));
     }
     job.ranks.iter_mut().for_each(|rank| _ = rank.hear_success());
     let pid = job.ranks[slow].pid();
@@ -66,21 +67,22 @@ fn assert_the_slow_rank_is_named(algorithm: &str, slow: usize, steps: usize) {
     assert!(calls.iter().all(|call| call["args"]["algorithm"] == algorithm), "{summary}");
 }
 
+/// The delay stands out even while other tests keep the cores busy.
 #[test]
-fn a_rank_of_16_that_is_5_ms_slow_is_named() {
+fn a_slow_rank_of_16_is_named() {
     for (algorithm, slow) in [("shared_one_shot", 0), ("host_ring", 11)] {
-        assert_the_slow_rank_is_named(algorithm, slow, 60);
+        assert_the_slow_rank_is_named(algorithm, slow, (20, 100));
     }
 }
 
 #[test]
-#[ignore = "it takes a minute: .ci/processes stragglers"]
+#[ignore = "it needs an idle machine for a minute: .ci/processes stragglers"]
 fn a_rank_of_16_that_is_5_ms_slow_is_named_under_every_algorithm() {
     let refusal = Options::from_variables(|name| (name == "ALLFOLD_ALGORITHM").then_some("?"));
     let refusal = refusal.unwrap_err().to_string();
     let first: usize = env::var("TEST_SLOW_RANK").map_or(5, |rank| rank.parse().unwrap());
     for (index, algorithm) in refusal.split_once("one of ").unwrap().1.split(", ").enumerate() {
-        assert_the_slow_rank_is_named(algorithm, (first + 7 * index) % 16, 100);
+        assert_the_slow_rank_is_named(algorithm, (first + 7 * index) % 16, (100, 5));
     }
 }
 
