@@ -184,13 +184,19 @@ impl Drop for RaisedFlag {
     }
 }
 
-#[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
-fn a_process_has_exited_only_if_that_is_known() {
-    let (Process(own), mut child) =
-        (Process::current(), process::Command::new("true").spawn().unwrap());
-    child.wait().unwrap();
-    let gone = own >> 32 << 32 | u64::from(child.id());
-    assert!(Process(gone).has_exited() && !Process(own).has_exited());
-    assert!(!Process(gone ^ 1 << 32).has_exited(), "it is in another namespace");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    // Only Linux lists its processes in /proc.
+    #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+    fn a_process_has_exited_only_if_that_is_known() {
+        let (Process(own), mut child) =
+            (Process::current(), process::Command::new("true").spawn().unwrap());
+        child.wait().unwrap();
+        let gone = own >> 32 << 32 | u64::from(child.id());
+        assert!(Process(gone).has_exited() && !Process(own).has_exited());
+        assert!(!Process(gone ^ 1 << 32).has_exited(), "it is in another namespace");
+    }
 }
