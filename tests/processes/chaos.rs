@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::job::{Job, LINKS, Venue};
+use crate::job::{Job, LINKS, Venue, rdma_for_tcp};
 use crate::process::{Process, rank_command};
 use crate::random::Random;
 use crate::{rounds, sys};
@@ -122,7 +122,8 @@ impl Round {
 
     fn kill_and_replace(&mut self) {
         self.kill();
-        let mut newcomer = Process::rank(rank_command(), &self.variables);
+        let variables = rdma_for_tcp(self.variables.clone(), usize::MAX);
+        let mut newcomer = Process::rank(rank_command(), &variables);
         newcomer.tell("join");
         self.job.ask("grow");
         newcomer.hear_success();

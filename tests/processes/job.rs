@@ -15,7 +15,7 @@ use crate::sys;
 pub const LINKS: [&str; 2] = ["ALLFOLD_TRANSPORT=auto", "ALLFOLD_TRANSPORT=tcp"];
 
 /// With `ALLFOLD_TEST_RDMA`, the jobs that ask for TCP use RDMA, with each rank as a host of its own.
-fn rdma_for_tcp(variables: String, rank: usize) -> String {
+pub fn rdma_for_tcp(variables: String, rank: usize) -> String {
     if std::env::var_os("ALLFOLD_TEST_RDMA").is_none() {
         return variables;
     }
