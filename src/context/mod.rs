@@ -146,9 +146,9 @@ impl Context {
         Self { tag, ..self.clone() }
     }
 
-    /// For bindings whose blocking calls are requests, as Python's are so that it can look for signals
-    /// between waits. Requests through this handle wake no thread, which would cost more than a
-    /// small call does. One that is not waited for at once advances only some milliseconds later.
+    /// For bindings that wait for a request soon after starting it, as `MPI_Sendrecv` does. Requests
+    /// through this handle wake no thread, which would cost more than a small call does. One that is
+    /// not waited for at once advances only some milliseconds later.
     #[doc(hidden)]
     #[must_use]
     pub fn __attended(&self) -> Self {
