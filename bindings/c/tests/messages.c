@@ -9,7 +9,7 @@ static void tags_sources_and_lengths(allfold_context *c, int r) {
     size_t length = 0;
     if (r) {
         OK(allfold_send(c, data, r, I32, 0, 1, NULL));
-        OK(allfold_send(c, data, 2, I32, 0, UINT32_MAX, NULL));
+        if (r == 2) OK(allfold_send(c, data, 2, I32, 0, UINT32_MAX, NULL));
         return;
     }
     FAILS(allfold_recv(c, data, 1, I32, 2, UINT32_MAX, &length, NULL), ALLFOLD_TOO_LONG, "8 bytes");
