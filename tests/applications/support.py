@@ -7,7 +7,8 @@ from pathlib import Path
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ALLFOLD, MPIEXEC = SCRIPTS / "allfold", SCRIPTS / "mpiexec"
 HERE = Path(__file__).parent
-EXAMPLES = HERE.parents[1] / "examples" / "python"
+ROOT = HERE.parents[1]
+EXAMPLES = ROOT / "examples" / "python"
 
 
 def finish(*command, **options):
@@ -18,6 +19,11 @@ def output_of(*command, **options):
     ended = finish(*command, **options)
     assert ended.returncode == 0, ended.stdout + ended.stderr
     return ended.stdout
+
+
+def example(page, language):
+    """The first block in that language, on a page of the manual."""
+    return output_of(ROOT / ".ci/bin/example", ROOT / "docs" / page, language)
 
 
 def on_allfold(ranks):

@@ -7,18 +7,27 @@ from pathlib import Path
 
 import allfold
 import pytest
-from support import ALLFOLD, EXAMPLES, HERE, SCRIPTS, finish, on_allfold, on_mpich, output_of
+from support import ALLFOLD, EXAMPLES, HERE, SCRIPTS, example, finish, on_allfold, on_mpich, output_of
 
 PACKAGE = Path(allfold.__file__).parent
 
 
+def build(source, path):
+    """Like conda's programs, it has an RPATH, which the loader puts before LD_LIBRARY_PATH."""
+    mpich = SCRIPTS.parent
+    rpath = f"-Wl,--disable-new-dtags,-rpath,{mpich}/lib"
+    output_of("cc", "-xc", "-", "-o", path, f"-I{mpich}/include", f"-L{mpich}/lib", "-lmpi", rpath, input=source)
+    return path
+
+
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    """Like conda's programs, it has an RPATH, which the loader puts before LD_LIBRARY_PATH."""
-    path, mpich = tmp_path_factory.mktemp("program") / "sum", SCRIPTS.parent
-    rpath = f"-Wl,--disable-new-dtags,-rpath,{mpich}/lib"
-    output_of("cc", HERE / "sum.c", "-o", path, f"-I{mpich}/include", f"-L{mpich}/lib", "-lmpi", rpath)
-    return path
+    return build((HERE / "sum.c").read_text(), tmp_path_factory.mktemp("program") / "sum")
+
+
+def test_the_manual_s_mpi_program(tmp_path):
+    program = build(example("mpi.md", "c"), tmp_path / "sum")
+    assert output_of(*on_allfold(4), program) == "the ranks add up to 6\n"
 
 
 def test_a_program_with_an_rpath(program):
@@ -58,3 +67,10 @@ def test_the_mpi4py_example(ranks):
 def test_the_lightgbm_example():
     output = output_of(ALLFOLD, "run", "-n", 2, "--", sys.executable, EXAMPLES / "with_lightgbm.py")
     assert output.endswith("20 trees from 4000 rows\n")
+
+
+def test_the_manual_s_use_of_lightgbm():
+    data = "import numpy; x = numpy.random.default_rng(0).normal(size=(200, 3)); y = x[:, 0] > 0\n"
+    result = "print('rows:', model.dump_model()['tree_info'][0]['tree_structure']['internal_count'])"
+    script = data + example("frameworks.md", "python") + result
+    assert output_of(ALLFOLD, "run", "-n", 2, "--", sys.executable, "-c", script).count("rows: 400") == 2

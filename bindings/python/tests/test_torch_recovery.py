@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import Job, run
+from test_manual import DOCS, blocks
 from torch.nn.parallel import DistributedDataParallel
 from torch_ranks import checked_all_reduce, in_world, join, since
 
@@ -45,6 +46,22 @@ def test_a_world_shrinks_twice_though_its_store_dies(backend, flags):
 
     with Job(body, 4) as job:
         assert job.results(without=[0, 1]) == [(0, 2), (1, 2)]
+
+
+@since(2, 10)
+def test_the_manual_s_fragments():
+    start, recover = blocks((DOCS / "pytorch.md").read_text())
+
+    def body(rank):
+        exec(start)  # noqa: S102
+        while dist.get_world_size() == 3:
+            exec(recover, globals(), {"tensor": torch.ones(1)})  # noqa: S102
+            die_if(rank.id == 1)
+        checked_all_reduce()
+        return dist.get_world_size()
+
+    with Job(body, 3) as job:
+        assert job.results(without=[1]) == [2, 2]
 
 
 @since(2, 10)
