@@ -92,7 +92,8 @@ enum allfold_status
     ALLFOLD_TIMED_OUT = 4,
     // Two ranks made different calls at the same point. Ranks: both.
     ALLFOLD_MISMATCH = 5,
-    // A message is longer than the buffer, and stays queued. Ranks: its sender.
+    // A message is longer than the buffer. It stays queued, unless the filter has ALLFOLD_TRUNCATE.
+    // Ranks: its sender.
     ALLFOLD_TOO_LONG = 6,
     // A rank ended the group on purpose. Ranks: that one.
     ALLFOLD_ABORTED = 7,

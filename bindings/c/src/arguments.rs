@@ -1,6 +1,6 @@
 //! Checks what C passes. An error is the reason to refuse it, and names the parameter.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 use std::time::Duration;
 
@@ -69,6 +69,11 @@ pub(crate) unsafe fn optional_text<'a>(
 ) -> Checked<Option<&'a str>> {
     // SAFETY: the header's rules.
     (!start.is_null()).then(|| unsafe { text(start, name) }).transpose()
+}
+
+/// A zero byte would end the text early, so it is spelled out.
+pub(crate) fn to_c_text(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 /// A missing or badly encoded reason must not keep a group alive.

@@ -21,7 +21,7 @@ pub(crate) struct PendingList {
 }
 
 impl PendingList {
-    /// The strings must be out of use before the filling is delivered or dropped.
+    /// The strings must be out of use before the list is delivered or dropped.
     pub unsafe fn new(
         strings: Vec<Vec<u8>>,
         out: Out<*mut Bytes>,
@@ -33,8 +33,8 @@ impl PendingList {
 
     pub fn deliver<T>(self, outcome: &allfold::Result<T>) {
         if outcome.is_ok() {
-            let filling = ManuallyDrop::new(self);
-            filling.out.set(filling.list);
+            let delivered = ManuallyDrop::new(self);
+            delivered.out.set(delivered.list);
         }
     }
 }
@@ -66,9 +66,9 @@ pub unsafe extern "C" fn allfold_broadcast_bytes(
         let own = call.note(copy_bytes(data.cast(), length, "data")).unwrap_or_default();
         // With no tensor to make null, it is the root that gets the call refused.
         let root = if call.has_refusal() { usize::MAX } else { root };
-        let (filling, strings) = PendingList::new(vec![own], out);
+        let (list, strings) = PendingList::new(vec![own], out);
         let string = &mut strings[0];
-        submit!(call.broadcast_bytes(string, root), |outcome| filling.deliver(outcome))
+        submit!(call.broadcast_bytes(string, root), |outcome| list.deliver(outcome))
     })
 }
 
@@ -87,8 +87,8 @@ pub unsafe extern "C" fn allfold_all_gather_bytes(
         let call = Call::new(context, request)?;
         let out = call.require("all_gather_bytes", out)?;
         let own = call.require("all_gather_bytes", array(data.cast::<u8>(), length, "data"))?;
-        let (filling, strings) = PendingList::new(Vec::new(), out);
-        submit!(call.all_gather_bytes(own, strings), |outcome| filling.deliver(outcome))
+        let (list, strings) = PendingList::new(Vec::new(), out);
+        submit!(call.all_gather_bytes(own, strings), |outcome| list.deliver(outcome))
     })
 }
 

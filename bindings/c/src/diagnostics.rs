@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
-use crate::arguments::{Checked, borrow, natural, to_int};
+use crate::arguments::{Checked, borrow, natural, to_c_text, to_int};
 use crate::context::Context;
 use crate::handle::{create, free};
 use crate::status::{Status, guard, guard_or};
@@ -109,13 +109,9 @@ struct Memory {
     lists: Vec<Vec<c_int>>,
 }
 
-fn c_text(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
-}
-
 impl Memory {
     fn text(&mut self, text: &str) -> *const c_char {
-        self.texts.push(c_text(text));
+        self.texts.push(to_c_text(text));
         self.texts[self.texts.len() - 1].as_ptr()
     }
 
@@ -127,7 +123,7 @@ impl Memory {
 
 impl Report {
     fn with_text(lines: impl IntoIterator<Item = String>) -> Self {
-        Self { text: c_text(&Vec::from_iter(lines).join("\n")), ..Self::default() }
+        Self { text: to_c_text(&Vec::from_iter(lines).join("\n")), ..Self::default() }
     }
 
     fn of_status(status: &allfold::GroupStatus) -> Self {

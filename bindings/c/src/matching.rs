@@ -110,11 +110,11 @@ pub unsafe extern "C" fn allfold_recv_bytes(
         let (out, call) = (Out::handle(out, "out"), Call::new(context, request));
         let (out, call) = (out?, call?.unless_refused()?);
         let (filter, envelope) = (read_filter(filter)?, Out::optional(envelope, "envelope")?);
-        let (filling, strings) = PendingList::new(vec![Vec::new()], out);
+        let (list, strings) = PendingList::new(vec![Vec::new()], out);
         let string = &mut strings[0];
         submit!(call.recv_bytes(string, filter), |outcome| {
             report(envelope)(outcome);
-            filling.deliver(outcome)
+            list.deliver(outcome)
         })
     })
 }

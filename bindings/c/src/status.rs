@@ -7,7 +7,7 @@ use std::ptr;
 
 use allfold::Error;
 
-use crate::arguments::{Out, to_int};
+use crate::arguments::{Out, to_c_text, to_int};
 
 /// How a call ended. Later versions may add codes: treat any but ALLFOLD_OK as a failure.
 ///
@@ -27,7 +27,8 @@ pub enum Status {
     ALLFOLD_TIMED_OUT = 4,
     /// Two ranks made different calls at the same point. Ranks: both.
     ALLFOLD_MISMATCH = 5,
-    /// A message is longer than the buffer, and stays queued. Ranks: its sender.
+    /// A message is longer than the buffer. It stays queued, unless the filter has ALLFOLD_TRUNCATE.
+    /// Ranks: its sender.
     ALLFOLD_TOO_LONG = 6,
     /// A rank ended the group on purpose. Ranks: that one.
     ALLFOLD_ABORTED = 7,
@@ -74,8 +75,7 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn new(status: Status, message: &str) -> Self {
-        let message = CString::new(message.replace('\0', "\\0")).unwrap_or_default();
-        Self { status, message, ranks: Vec::new() }
+        Self { status, message: to_c_text(message), ranks: Vec::new() }
     }
 
     pub fn not_built_in(feature: &str) -> Self {
