@@ -25,6 +25,7 @@
 //! |---|---|
 //! | `cli` (default) | the `allfold` program |
 //! | `nccl` | the module `nccl`, for GPU memory. NCCL is loaded at run time |
+//! | `rdma` | InfiniBand and RoCE between hosts, on Linux: [`Transport::Rdma`] |
 //! | `redis` | a store in Redis |
 //! | `tls` | TLS between ranks, and to allfold's store |
 
