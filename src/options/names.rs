@@ -12,10 +12,11 @@ use allfold_transport::log;
 use super::Options;
 
 const PREFIX: &str = "ALLFOLD_";
-/// Variables that have no public field. They belong to the program and the Python package.
-const OTHERS: [&str; 4] =
-    ["ALLFOLD_ERROR_FILE", "ALLFOLD_REPLACE_GLOO", "ALLFOLD_MPI_PATH", "ALLFOLD_JAX_BIND_ADDRESS"];
-/// Variables that start so belong to the project's tests.
+/// Settings that have no field, because the Python package and the program read them.
+const WITHOUT_FIELD: [&str; 2] = ["ALLFOLD_REPLACE_GLOO", "ALLFOLD_MPI_PATH"];
+/// Variables that the program sets for its ranks. Users do not set them.
+const INTERNAL: [&str; 2] = ["ALLFOLD_ERROR_FILE", "ALLFOLD_JAX_BIND_ADDRESS"];
+/// Variables with this prefix belong to the project's tests.
 const TESTS: &str = "ALLFOLD_TEST_";
 
 impl Options {
@@ -25,6 +26,16 @@ impl Options {
         let pairs = self.values().into_iter().zip(Self::default().values());
         let changed = pairs.filter(|(own, default)| own != default);
         changed.filter_map(|((name, value), _)| Some((name, value?))).collect()
+    }
+
+    /// Each setting that has no field and is set in this process, as its variable and value.
+    #[doc(hidden)]
+    pub fn __set_without_field() -> Vec<(&'static str, String)> {
+        let read = |name: &'static str| {
+            let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+            (!value.is_empty()).then_some((name, value))
+        };
+        WITHOUT_FIELD.into_iter().filter_map(read).collect()
     }
 
     /// A warning for each variable of this process that looks like a setting, but is none.
@@ -85,19 +96,20 @@ pub(super) fn unknown_variables(
     names: impl Iterator<Item = OsString>,
     lookup: impl Fn(&str) -> Option<OsString>,
 ) -> Vec<String> {
-    let settings = Options::default().values().into_iter().map(|(name, _)| name);
-    let known: Vec<_> = settings.chain(OTHERS).collect();
+    let with_field = Options::default().values().into_iter().map(|(name, _)| name);
+    let settings: Vec<_> = with_field.chain(WITHOUT_FIELD).collect();
     let warning = |name: OsString| {
         let name = name.to_string_lossy();
         let upper = name.to_uppercase();
         let stem = upper.strip_prefix(PREFIX).filter(|_| !upper.starts_with(TESTS))?;
         let value = lookup(&name).filter(|it| !it.as_encoded_bytes().trim_ascii().is_empty())?;
+        let is_known = settings.iter().chain(&INTERNAL).any(|known| *known == upper);
         // Windows finds a variable whatever the case of its name.
-        if known.contains(&upper.as_str()) && lookup(&upper) == Some(value) {
+        if is_known && lookup(&upper) == Some(value) {
             return None;
         }
         let nearest =
-            known.iter().max_by(|a, b| likeness(stem, a).total_cmp(&likeness(stem, b)))?;
+            settings.iter().max_by(|a, b| likeness(stem, a).total_cmp(&likeness(stem, b)))?;
         let name = name.escape_debug();
         Some(format!("{name} is not a setting, and is ignored. Did you mean {nearest}?"))
     };
@@ -106,7 +118,7 @@ pub(super) fn unknown_variables(
     warnings
 }
 
-/// The first measure forgives slips of the finger, and the second a missing or extra word.
+/// The first measure allows for mistyped letters, and the second for a missing or extra word.
 fn likeness(stem: &str, name: &str) -> f64 {
     let other = name.trim_start_matches(PREFIX);
     strsim::normalized_damerau_levenshtein(stem, other) + strsim::sorensen_dice(stem, other)

@@ -240,6 +240,15 @@ fn an_unknown_variable_is_given_the_nearest_name() {
 }
 
 #[test]
+fn an_internal_variable_is_accepted_but_never_suggested() {
+    for name in ["ALLFOLD_ERROR_FILE", "ALLFOLD_JAX_BIND_ADDRESS"] {
+        assert_eq!(warnings(&format!("{name}=x")), [""; 0]);
+        let warning = warnings(&format!("{name}S=x")).remove(0);
+        assert!(!warning.ends_with(&format!("{name}?")), "{warning}");
+    }
+}
+
+#[test]
 fn every_variable_that_is_read_is_a_known_name() {
     let unknown = std::cell::RefCell::new(Vec::new());
     let ask = |name: &str| {

@@ -66,6 +66,7 @@ fn it_shows_changed_and_misspelled_settings_but_no_secret() {
     let doctor = |flags| {
         let mut command = on_ranks(2, &format!("doctor {flags}"));
         command.envs([("ALLFOLD_STREAMS", " 2"), ("ALLFOLD_RECONNECT", "ON")]);
+        command.env("ALLFOLD_REPLACE_GLOO", "1");
         let ended =
             finish(command.envs([("ALLFOLD_SECRET", "sesame"), ("ALLFOLD_STRE", "sesame")]));
         ended.assert_fails(0, "ALLFOLD_STRE is not a setting");
@@ -76,6 +77,7 @@ fn it_shows_changed_and_misspelled_settings_but_no_secret() {
     let texts =
         ["ALLFOLD_STREAMS=2", "ALLFOLD_SECRET=***", "Did you mean", "RECONNECT=", "TIMEOUT="];
     assert_eq!(texts.map(|text| count(&lines, text)), [2, 2, 2, 0, 0], "{lines:#?}");
+    assert_eq!(count(&lines, "ALLFOLD_REPLACE_GLOO=1"), 2, "{lines:#?}");
 
     let report: Value = doctor("--json").concat().parse().unwrap();
     let (rank, pair) = (&report["ranks"][1], &report["pairs"][1]);

@@ -32,7 +32,7 @@ struct Rank {
     /// Unknown if it could not join.
     host: Option<String>,
     pid: u32,
-    /// Those that differ from their defaults.
+    /// Those that differ from their defaults, and those with no field in `Options` that are set.
     settings: BTreeMap<String, String>,
     warnings: Vec<String>,
     notes: Vec<Note>,
@@ -135,7 +135,7 @@ impl Report {
 
 impl Rank {
     fn new(options: &Options) -> Self {
-        let settings = options.__changed().into_iter();
+        let settings = options.__changed().into_iter().chain(Options::__set_without_field());
         Self {
             rank: options.rank,
             size: options.size,
