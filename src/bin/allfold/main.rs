@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+mod environment;
 mod launch;
 mod mpi;
 mod output;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use allfold::__text::{parse_duration, parse_host_port};
 use allfold::Options;
 
+use crate::environment::parse_variable;
 use crate::launch::{self, Job, Layout};
 use crate::mpi::Library;
 use crate::{Result, Status, output};
@@ -124,12 +125,12 @@ impl Nodes {
         let (mut master, mut port) = (self.master_addr.clone(), self.master_port);
         if nodes > 1 && master.is_none() {
             let missing = "several hosts need --master-addr, the name or address of host 0";
-            master = Some(variable("MASTER_ADDR", parse_master)?.ok_or(missing)?);
+            master = Some(parse_variable("MASTER_ADDR", parse_master)?.ok_or(missing)?);
         }
         let (host, after_host) = master.unwrap_or((Layout::default().host, None));
         port = port.or(after_host);
         if nodes > 1 && port.is_none() {
-            port = Some(variable("MASTER_PORT", parse_port)?.unwrap_or(MASTER_PORT));
+            port = Some(parse_variable("MASTER_PORT", parse_port)?.unwrap_or(MASTER_PORT));
         }
         if nodes > 1 && port == Some(0) {
             return Err("several hosts need a --master-port other than 0".to_owned());
@@ -138,20 +139,9 @@ impl Nodes {
     }
 }
 
-/// A variable's value, unless it is unset or empty.
-fn variable<T, E: ToString>(
-    name: &str,
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, String> {
-    let text = env::var_os(name).unwrap_or_default();
-    let text = text.to_string_lossy();
-    let invalid = |error: E| format!("{name}={text:?} is not valid: {}", error.to_string());
-    (!text.trim().is_empty()).then(|| parse(text.trim()).map_err(invalid)).transpose()
-}
-
 /// What in the environment says that the job has more than these `ranks`.
 fn sign_of_a_larger_job(ranks: usize) -> Option<String> {
-    let number = |name| variable(name, str::parse::<usize>).ok().flatten();
+    let number = |name| parse_variable(name, str::parse::<usize>).ok().flatten();
     // A bad setting must not hide the launcher.
     let is_setting =
         |name: &str| ["ALLFOLD_", "GLOO_", "MASTER_"].iter().any(|it| name.starts_with(it));

@@ -12,6 +12,7 @@ use allfold::store::TcpStoreServer;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+use crate::environment::variable;
 use crate::mpi::JaxProcess;
 
 /// What a launcher's command line says about the nodes.
@@ -91,8 +92,7 @@ impl Meeting {
             ("TORCHELASTIC_RESTART_COUNT", "0".to_owned()),
             ("TORCHELASTIC_USE_AGENT_STORE", is_served.to_owned()),
         ];
-        let has_store = !std::env::var("ALLFOLD_STORE").unwrap_or_default().trim().is_empty();
-        if self.pytorch_port.is_some() && !has_store {
+        if self.pytorch_port.is_some() && variable("ALLFOLD_STORE").is_none() {
             variables.push(("ALLFOLD_STORE", layout.url(self.store_port)));
         }
         variables

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use allfold::__text::{is_loopback_name, parse_host_port};
 use allfold::Options;
 
-use super::variable;
+use crate::environment::variable;
 use crate::{Result, sys};
 
 /// JAX takes this as the sign of Open MPI. It parses the value only if it has no address. Our value

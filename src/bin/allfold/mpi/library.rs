@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::variable;
+use crate::environment::variable;
 use crate::{Result, sys};
 
 /// No other MPI has a file of this name. Its soname is `libmpi.so.12`, so once it is loaded, the

@@ -3,7 +3,6 @@
 mod jax;
 mod library;
 
-use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
@@ -29,11 +28,4 @@ pub fn main(arguments: &Arguments) -> Result<Status> {
     let error = sys::exec(&mut command);
     output::warn(format!("could not start {}: {error}", program.display()));
     Ok(crate::status_of_failed_start(&error))
-}
-
-/// A variable's value without the spaces around it, unless nothing is left.
-fn variable(name: &str) -> Option<OsString> {
-    let value = env::var_os(name)?;
-    let value = value.to_str().map_or_else(|| value.clone(), |text| text.trim().into());
-    (!value.is_empty()).then_some(value)
 }

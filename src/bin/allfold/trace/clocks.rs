@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use allfold::__trace::{Ending, Role};
+use allfold::__trace::Role;
 
 use super::exchanges::Exchanges;
 use super::job::Job;
@@ -115,7 +115,7 @@ fn merge(into: &mut Spans, spans: &Spans, correction: &Correction) {
 fn spans(job: &Job, exchanges: &Exchanges) -> Vec<Spans> {
     let mut spans = vec![Spans::new(); job.rows.len()];
     for (number, parts) in exchanges.iter().enumerate() {
-        for part in parts.filter(|part| part.call(job).ending == Ending::Succeeded) {
+        for part in parts.filter(|part| part.has_succeeded(job)) {
             let (row, call) = (&job.rows[part.row()], part.call(job));
             let time = |time| Some((row.trace.process.epoch + time) as i64);
             let (entered, finished) = match row.kind(call).role {

@@ -26,6 +26,10 @@ impl Part {
     pub fn call(self, job: &Job) -> &Call {
         &job.rows[self.row()].trace.calls[self.index()]
     }
+
+    pub fn has_succeeded(self, job: &Job) -> bool {
+        self.call(job).ending == Ending::Succeeded
+    }
 }
 
 /// A series of calls: a group, a tag and, for messages, their sender and receiver.

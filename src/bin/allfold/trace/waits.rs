@@ -3,7 +3,7 @@
 use std::cmp::max_by_key;
 use std::collections::{BTreeSet, HashMap};
 
-use allfold::__trace::{Ending, Kind, Membership, Role};
+use allfold::__trace::{Kind, Membership, Role};
 
 use super::exchanges::{Exchanges, Part};
 use super::job::Job;
@@ -36,16 +36,15 @@ pub fn find(job: &Job, exchanges: &Exchanges) -> Waits {
     found.sort_by_key(|(_, wait)| wait.until);
     let mut waits: Waits = job.rows.iter().map(|row| vec![None; row.trace.calls.len()]).collect();
     let mut earlier = vec![Vec::new(); job.rows.len()];
-    let is_stuck = |part: &Part| part.call(job).ending != Ending::Succeeded;
     let mut hangs = HashMap::<usize, Wait>::new();
-    for (part, wait) in found.iter().filter(|(part, _)| is_stuck(part)) {
+    for (part, wait) in found.iter().filter(|(part, _)| !part.has_succeeded(job)) {
         let longest = hangs.entry(part.row()).or_insert(*wait);
         *longest = max_by_key(*longest, *wait, Wait::len);
     }
     for (part, mut wait) in found {
-        let cause = match is_stuck(&part) {
-            true => cause_of_hang(&wait, &hangs),
-            false => cause(&wait, &earlier[wait.late]),
+        let cause = match part.has_succeeded(job) {
+            true => cause(&wait, &earlier[wait.late]),
+            false => cause_of_hang(&wait, &hangs),
         };
         wait.late = cause.filter(|&it| it != part.row()).unwrap_or(wait.late);
         earlier[part.row()].push(wait);
@@ -97,13 +96,13 @@ fn direct_waits(job: &Job, exchanges: &Exchanges) -> Vec<(Part, Wait)> {
             let earlier = slowest.last().filter(|&&earlier: &&usize| taken[earlier] > taken[index]);
             slowest.push(earlier.copied().unwrap_or(index));
         }
-        let is_stuck = |part: &Part| part.call(job).ending != Ending::Succeeded;
-        let absent = parts.iter().any(is_stuck).then(|| absent(job, kind, members, &parts));
+        let is_stuck = parts.iter().any(|part| !part.has_succeeded(job));
+        let absent = is_stuck.then(|| absent(job, kind, members, &parts));
         for (index, part) in parts.iter().enumerate() {
             let call = part.call(job);
             let during = parts.partition_point(|other| other.call(job).start < call.end);
             let (late, from, until) = match (absent.flatten(), slowest[..during].last()) {
-                (Some(absent), _) if is_stuck(part) => (absent, call.start, call.end),
+                (Some(absent), _) if !part.has_succeeded(job) => (absent, call.start, call.end),
                 (_, Some(&late)) => {
                     let until = parts[late].call(job).start;
                     let excess = taken[late].saturating_sub(taken[index]);
