@@ -14,7 +14,7 @@ pub(crate) struct AddressTable {
     pub group: u64,
     pub rank: usize,
     pub endpoints: Vec<EndpointInfo>,
-    /// What was detected and chosen, and why: `launcher`, `store`, `listen` and `publish`.
+    /// What was detected and chosen, and why: `launcher`, `store`, `listen`, `publish` and `rdma`.
     pub notes: Vec<(&'static str, String)>,
 }
 

@@ -28,7 +28,7 @@ pub(crate) trait Listener {
     /// Whether `peer`'s address refuses a connection, which shows that it has exited.
     fn is_refused_by(&self, peer: &EndpointInfo) -> bool;
 
-    /// Hears how far this thread's rendezvous has got.
+    /// Records how far this thread's rendezvous has got, for warnings and `allfold status`.
     fn note(&self, _phase: Phase) {}
 }
 
@@ -147,7 +147,7 @@ impl Entry {
 
 /// Whether one rank has published only loopback, while another may be unable to reach that: it comes
 /// to the store over a network, and is on another host or has published more.
-pub(super) fn has_stranded_rank(entries: &[Entry]) -> bool {
+pub(super) fn has_unreachable_rank(entries: &[Entry]) -> bool {
     let (local, others): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.is_on_loopback());
     let Some(first) = local.first() else { return false };
     let uses_network = |ranks: &[&Entry]| ranks.iter().any(|it| it.store.is_some());

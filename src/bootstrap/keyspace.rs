@@ -31,7 +31,7 @@ const PART: usize = 4 << 20;
 /// How many bits one counter holds.
 const BITS: usize = 62;
 /// How long the last to leave waits for the others before it first looks for dead ones.
-const FIRST_LOOK: Duration = Duration::from_millis(250);
+const FIRST_PROBE_DELAY: Duration = Duration::from_millis(250);
 /// An announcement of zero parts. It cancels the session, whose members then read the lease again.
 const CANCELLED: [u8; 4] = [0; 4];
 
@@ -253,7 +253,7 @@ impl<'a> Keyspace<'a> {
         has_exited: impl Fn(usize) -> bool,
     ) -> Result<()> {
         let (mut staying, mut idle_deadline) = (members - 1, Deadline::after(idle_limit));
-        let mut pause = FIRST_LOOK.min(idle_limit / 10);
+        let mut pause = FIRST_PROBE_DELAY.min(idle_limit / 10);
         while members > 1 && !self.appears(&self.key(session, "empty"), pause)? {
             let places = self.staying(session, members)?;
             if std::mem::replace(&mut staying, places.len()) != places.len() {

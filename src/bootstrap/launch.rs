@@ -27,7 +27,7 @@ const RETRIES: usize = 2;
 /// How long a rank waits for the host of a new store to say that it is in the rendezvous.
 const HOST_DELAY: Duration = Duration::from_millis(100);
 /// How long a rank looks for a store that has closed while its host was in the rendezvous.
-const LAST_LOOK: Duration = Duration::from_millis(500);
+const RECONNECT_LIMIT: Duration = Duration::from_millis(500);
 
 /// Where PMI has said that rank 0 hosts its store. PMI can be asked only once.
 static ANNOUNCED: Mutex<Option<SocketAddr>> = Mutex::new(None);
@@ -108,7 +108,7 @@ impl Startup<'_> {
             tcp.timeout = match (&server, &lost) {
                 (Err(Error::System { kind: ErrorKind::AddrInUse, .. }), _) => FAILURE_LINGER,
                 (Err(error), _) => return Err(error.clone()),
-                (Ok(_), Some(_)) if was_hosted => LAST_LOOK,
+                (Ok(_), Some(_)) if was_hosted => RECONNECT_LIMIT,
                 (Ok(_), Some(_)) => self.options.peer_timeout,
                 (Ok(_), None) => Duration::MAX,
             }

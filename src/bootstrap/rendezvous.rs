@@ -20,7 +20,7 @@ use allfold_transport::wire::Wire;
 
 use super::address_table::{AddressTable, is_alone};
 use super::deadline::Deadline;
-use super::entry::{Entry, Listener, Notes, Position, has_stranded_rank};
+use super::entry::{Entry, Listener, Notes, Position, has_unreachable_rank};
 use super::keyspace::{Announcement, Keyspace, LeaderLease};
 use super::queue::{self, QueueReader, QueuedRegistration};
 use super::registration::{Outcome, Registration};
@@ -87,7 +87,7 @@ pub(super) fn form(
     };
     let (mut group, mut entries, mut notes) =
         meet_from(Position::new(Some(store), name, me.is_one_host))?;
-    if has_stranded_rank(&entries) {
+    if has_unreachable_rank(&entries) {
         log!(INFO, "some ranks listen only on loopback, but others are not there: meeting again");
         (group, entries, notes) =
             meet_from(Position::new(Some(store), name, false).off_loopback(&entries))?;

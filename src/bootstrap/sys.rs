@@ -47,7 +47,7 @@ pub(super) fn inherited_socket(_number: i32) -> io::Result<TcpStream> {
 
 /// Has `function` called when the process exits in order. Only the first call counts.
 ///
-/// It runs after all that `atexit` has registered, since MPICH says goodbye to its launcher from
+/// It runs after all that `atexit` has registered, since MPICH sends its launcher `finalize` from
 /// there, and prints an error if we have done so first.
 #[cfg(target_os = "linux")]
 pub(super) fn at_exit(function: extern "C" fn()) {

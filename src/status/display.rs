@@ -14,7 +14,7 @@ impl GroupStatus {
     }
 
     /// The ranks whose activity explains the waits. Those that wait for nobody come first.
-    fn suspects(&self) -> Vec<&RankStatus> {
+    fn late_ranks(&self) -> Vec<&RankStatus> {
         let (mut is_late, mut waits) =
             (vec![false; self.ranks.len()], vec![false; self.ranks.len()]);
         for call in &self.calls {
@@ -23,10 +23,10 @@ impl GroupStatus {
             }
         }
         let ranks = self.ranks.iter().enumerate();
-        let mut suspects: Vec<_> =
+        let mut late_ranks: Vec<_> =
             ranks.filter(|(at, rank)| is_late[*at] || rank.state == RankState::Silent).collect();
-        suspects.sort_by_key(|&(at, _)| waits[at]);
-        suspects.into_iter().map(|(_, rank)| rank).collect()
+        late_ranks.sort_by_key(|&(at, _)| waits[at]);
+        late_ranks.into_iter().map(|(_, rank)| rank).collect()
     }
 }
 
@@ -73,15 +73,15 @@ impl fmt::Display for GroupStatus {
         if self.calls.len() > MAX_LINES {
             line(format!("and {} more calls", self.calls.len() - MAX_LINES))?;
         }
-        let mut suspects = self.suspects();
-        if suspects.is_empty() && self.calls.is_empty() {
-            suspects.extend(self.ranks.first());
+        let mut late_ranks = self.late_ranks();
+        if late_ranks.is_empty() && self.calls.is_empty() {
+            late_ranks.extend(self.ranks.first());
         }
-        for rank in suspects.iter().take(MAX_LINES) {
+        for rank in late_ranks.iter().take(MAX_LINES) {
             line(format!("{} {}", rank.peer, rank.activity))?;
         }
-        if suspects.len() > MAX_LINES {
-            line(format!("and {} more ranks", suspects.len() - MAX_LINES))?;
+        if late_ranks.len() > MAX_LINES {
+            line(format!("and {} more ranks", late_ranks.len() - MAX_LINES))?;
         }
         for (state, one, many) in [
             (RankState::Left, "has left the group", "have left the group"),

@@ -18,7 +18,7 @@ const MAX_NAMED: usize = 3;
 pub(crate) enum Answer {
     Report(Report),
     NotJoined,
-    /// It has none, for a reason that follows its name.
+    /// It sent no report. The text says why, and is written to follow the rank's name.
     Absent(RankState, String),
 }
 
@@ -58,13 +58,13 @@ impl Findings {
         let rank = |(peer, answer): &(Peer, Answer)| RankStatus {
             peer: peer.clone(),
             state: answer.state(),
-            activity: self.words(peer.rank),
+            activity: self.describe(peer.rank),
         };
         let ranks = self.answers.iter().map(rank).collect();
         GroupStatus { id: self.group, calls, ranks, failure: self.failure.clone() }
     }
 
-    /// The warning for the call in which rank `me` has `waited`. A wait that is `long` deserves one.
+    /// The warning for the call in which rank `me` has `waited`. `long` is the threshold for a warning.
     pub fn warning(
         &self,
         me: usize,
@@ -78,11 +78,11 @@ impl Findings {
         let mut text = format!("{} has waited {waited:?}: {obstacle}", call.title());
         let mut named = None;
         if let Some(&late) = call.late.first() {
-            text += &format!(". Rank {late} {}", self.words(late));
+            text += &format!(". Rank {late} {}", self.describe(late));
             named = Some(late);
             if let Some(cause) = self.last_in_chain(me, late) {
                 let peer = &self.answers[cause].0;
-                text += &format!(". The waits lead to {peer}, which {}", self.words(cause));
+                text += &format!(". The waits lead to {peer}, which {}", self.describe(cause));
                 named = Some(cause);
             }
         }
@@ -92,8 +92,8 @@ impl Findings {
         Printable(&text).to_string()
     }
 
-    /// One warning speaks for all of a group's messages. This adds the other ranks that have waited
-    /// `long` for one, and the ranks at the ends of those waits, but for one that is `named` already.
+    /// One warning covers all of a group's messages. This adds the other ranks that have waited
+    /// `long` for one, and the ranks at the ends of those waits, except the one already `named`.
     fn other_waits(&self, me: usize, named: Option<usize>, long: Duration) -> String {
         let (mut waiting, mut awaited) = (BTreeSet::new(), BTreeSet::new());
         for (rank, report) in self.reports() {
@@ -113,7 +113,7 @@ impl Findings {
         }
         for &end in awaited.difference(&waiting).filter(|&&it| Some(it) != named).take(MAX_NAMED) {
             let peer = &self.answers[end].0;
-            text += &format!(". A wait leads to {peer}, which {}", self.words(end));
+            text += &format!(". A wait leads to {peer}, which {}", self.describe(end));
         }
         text
     }
@@ -158,9 +158,9 @@ impl Findings {
         std::iter::successors(Some(first), next).skip(1).last()
     }
 
-    fn words(&self, rank: usize) -> String {
+    fn describe(&self, rank: usize) -> String {
         match &self.answers[rank].1 {
-            Answer::Report(report) => report.words(self.group),
+            Answer::Report(report) => report.describe(self.group),
             Answer::NotJoined => "has not made this group yet".to_owned(),
             Answer::Absent(_, reason) => reason.clone(),
         }

@@ -20,7 +20,7 @@ pub(crate) enum Phase {
     AwaitingHost(String),
     /// Another rank leads, and may have said who is missing, in the words of [`missing`].
     Following(Option<String>),
-    /// It leads, and says that.
+    /// It leads, and these ranks are missing, in the same words.
     Leading(String),
 }
 
@@ -69,8 +69,9 @@ impl Rendezvous {
             Phase::Leading(_) => true,
             // Many jobs keep only rank 0's log.
             Phase::Following(missing) => rank == 0 && missing.is_some(),
-            // Ranks that have not met cannot choose one. The powers of two are few, and include a rank
-            // past any host 0 that never started. The others follow by their number of ones.
+            // Ranks that have not met cannot agree on which of them warns. Rank 0 and the powers of two
+            // warn first: they are few, and span more than host 0, which may never have started.
+            // Each further one bit in a rank's number makes it wait four times as long.
             _ => periods >= 4_f64.powi(rank.count_ones() as i32 - 1),
         }
     }

@@ -49,7 +49,7 @@ pub(super) fn title(name: &str, sequence: Option<u64>, tag: u32) -> String {
 
 impl Activity {
     /// The call, for a reader who is looking at `group`.
-    fn words(&self, group: u64) -> String {
+    fn describe(&self, group: u64) -> String {
         let call = match self.sequence {
             Some(_) => title(&self.name, self.sequence, self.tag),
             None => self.call.clone(),
@@ -72,18 +72,18 @@ impl Report {
     }
 
     /// What the rank is doing, in words that follow its name.
-    pub(super) fn words(&self, group: u64) -> String {
+    pub(super) fn describe(&self, group: u64) -> String {
         let Some(last) = &self.last else { return "has made no call yet".to_owned() };
-        let (idle, last) = (Elapsed(last.age), last.words(group));
+        let (idle, last) = (Elapsed(last.age), last.describe(group));
         let Some(call) = self.current() else {
-            let posted = self.unfinished.last().map(|it| it.words(group));
+            let posted = self.unfinished.last().map(|it| it.describe(group));
             let posted = posted.map(|call| format!(". It has not waited for its {call}"));
             return format!(
                 "has made no call for {idle}, since {last}{}",
                 posted.unwrap_or_default()
             );
         };
-        let (waited, call) = (Elapsed(call.age), call.words(group));
+        let (waited, call) = (Elapsed(call.age), call.describe(group));
         if call == last {
             format!("has waited {waited} in {call}")
         } else {

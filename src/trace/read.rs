@@ -36,7 +36,7 @@ enum Problem {
 }
 
 impl Problem {
-    fn words(&self, offset: u64) -> String {
+    fn describe(&self, offset: u64) -> String {
         match self {
             Self::Torn => format!("is cut short after byte {offset}"),
             Self::Damaged(why) => format!("is damaged after byte {offset} ({why})"),
@@ -49,18 +49,18 @@ impl Problem {
 /// words that follow its name.
 pub fn read(file: impl Read, max_calls: usize) -> Result<Trace, String> {
     let mut records = Records { file, offset: 0 };
-    let start = records.bytes(MAGIC.len() + 4).map_err(|problem| problem.words(0))?;
+    let start = records.bytes(MAGIC.len() + 4).map_err(|problem| problem.describe(0))?;
     let (magic, version) = start.split_at(start.len().min(MAGIC.len()));
     if !MAGIC.starts_with(magic) {
         return Err("is not a trace of allfold's".to_owned());
     }
-    let version = u32::decode(version).map_err(|_| Problem::Torn.words(start.len() as u64))?;
+    let version = u32::decode(version).map_err(|_| Problem::Torn.describe(start.len() as u64))?;
     if version != VERSION {
         return Err(format!("has format {version}, but this allfold reads format {VERSION}"));
     }
     records.offset = start.len() as u64;
     let process = records.next().and_then(|process| process.ok_or(Problem::Torn));
-    let process: Process = process.map_err(|problem| problem.words(records.offset))?;
+    let process: Process = process.map_err(|problem| problem.describe(records.offset))?;
     if process.epoch >= MAX_TIME {
         return Err("is from a host whose clock is past the year 2115".to_owned());
     }
@@ -71,7 +71,7 @@ pub fn read(file: impl Read, max_calls: usize) -> Result<Trace, String> {
         match records.next().and_then(|block| block.map(|block| builder.add(block)).transpose()) {
             Ok(Some(())) => {}
             Ok(None) => return Ok(builder.finish(None)),
-            Err(problem) => return Ok(builder.finish(Some(problem.words(offset)))),
+            Err(problem) => return Ok(builder.finish(Some(problem.describe(offset)))),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Collects calls in batches, which a thread puts into words and writes. A caller never waits for
+//! Collects calls in batches, which a thread encodes and writes. A caller never waits for
 //! the disk: if that falls too far behind, calls are dropped and counted.
 
 use std::fs::{self, File};
@@ -55,7 +55,7 @@ pub(crate) struct Writer<K: Describe> {
     /// The batches that the thread has written and emptied.
     spares: Receiver<Batch<K>>,
     /// How many have gone into `queue`, and not come out of `spares`.
-    lent: usize,
+    in_flight: usize,
 }
 
 impl<K: Describe> Writer<K> {
@@ -84,7 +84,7 @@ impl<K: Describe> Writer<K> {
                 contain(|| log!(WARN, "the trace ends here, since it cannot be written: {error}"));
             }
         })?;
-        Ok(Self { zero, last_start: 0, batch: Batch::new(), queue, spares, lent: 0 })
+        Ok(Self { zero, last_start: 0, batch: Batch::new(), queue, spares, in_flight: 0 })
     }
 
     /// The time in the file. It is never before a start.
@@ -130,9 +130,9 @@ impl<K: Describe> Writer<K> {
     #[cold]
     pub fn flush(&mut self) {
         if let Ok(spare) = self.spares.try_recv() {
-            self.lent -= 1;
+            self.in_flight -= 1;
             self.send(spare);
-        } else if self.lent < QUEUE {
+        } else if self.in_flight < QUEUE {
             self.send(Batch::new());
         } else if self.batch.calls.len() == BATCH {
             self.batch.dropped += BATCH as u64;
@@ -145,7 +145,7 @@ impl<K: Describe> Writer<K> {
         self.batch.until = self.now();
         // If the thread has ended, it has logged why. The queue then looks full for good.
         let _ = self.queue.try_send(mem::replace(&mut self.batch, next));
-        self.lent += 1;
+        self.in_flight += 1;
     }
 }
 
@@ -153,7 +153,8 @@ impl<K: Describe> Drop for Writer<K> {
     fn drop(&mut self) {
         self.send(Batch::new());
         let limit = if thread::panicking() { PANIC_LIMIT } else { CLOSE_LIMIT };
-        let written = (0..self.lent).try_for_each(|_| self.spares.recv_timeout(limit).map(drop));
+        let written =
+            (0..self.in_flight).try_for_each(|_| self.spares.recv_timeout(limit).map(drop));
         if written == Err(RecvTimeoutError::Timeout) {
             contain(|| log!(WARN, "the end of the trace may be lost, since its disk has stalled"));
         }

@@ -67,7 +67,7 @@ fn sweep(context: &Context, arguments: &Arguments) -> Result<u64> {
         let mut values =
             Values::new(if may_narrow { DType::BF16 } else { dtype }, operator, ranks)?;
         if context.precision() == Precision::Int8Wire && matches!(dtype, DType::F32 | DType::BF16) {
-            values.survive_quantising();
+            values.make_exact_under_int8();
         }
         for bytes in arguments.sizes() {
             let mut case = Case::new(context, arguments, (dtype, operator), bytes)?;

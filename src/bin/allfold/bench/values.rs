@@ -76,7 +76,7 @@ impl Values {
 
     /// Keeps every partial sum at −1, 0 or 1. A quantised block is exact only for zero and for its
     /// largest magnitude.
-    pub fn survive_quantising(&mut self) {
+    pub fn make_exact_under_int8(&mut self) {
         if matches!(self.rule, Rule::Sum | Rule::Average) {
             (self.contributors, self.low, self.high) = (1, -1, 1);
         }

@@ -35,19 +35,19 @@ fn parse_limit(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn main(arguments: &Arguments, invocation: Invocation) -> Result<Status> {
-    // Every wait has its limit, and every rank may have something to say.
+    // No rank is stopped after another fails: each may have findings to print, and none can hang.
     arguments.ranks.run(invocation, Duration::MAX, || {
         let options = match Options::from_env() {
             Ok(options) => options,
             Err(error) if arguments.json => return print(&Report::failed(None, &error), true),
             Err(error) => return Err(error.into()),
         };
-        let mut hurried = options.clone();
-        hurried.timeout = options.timeout.min(arguments.timeout);
+        let mut shortened = options.clone();
+        shortened.timeout = options.timeout.min(arguments.timeout);
         // Leaving waits this long for peers that may never answer.
-        hurried.peer_timeout =
+        shortened.peer_timeout =
             options.peer_timeout.min(arguments.pair_timeout.max(Duration::from_secs(5)));
-        match Context::from_options(&hurried) {
+        match Context::from_options(&shortened) {
             Ok(context) => examine(&options, &context.with_timeout(arguments.pair_timeout))
                 .map_or(Ok(0), |report| print(&report, arguments.json)),
             Err(error) => print(&Report::failed(Some(&options), &error), arguments.json),

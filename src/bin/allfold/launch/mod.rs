@@ -19,7 +19,7 @@ use crate::mpi::Library;
 use crate::sys::ProcessTree;
 use crate::{Invocation, Result, Status};
 
-/// More processes than this on one machine are a slip of the finger.
+/// More processes than this on one machine are surely a typing mistake.
 const MAX_RANKS: usize = 4096;
 /// The flag that a command gives the ranks that it starts from itself, as its first.
 pub const LAUNCHED: &str = "--launched";

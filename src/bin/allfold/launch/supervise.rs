@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::Job;
 use super::failure::{Failure, Failures};
 use super::meeting::Meeting;
-use super::nodes::{Nodes, Notice, QUIET_WAIT};
+use super::nodes::{Nodes, Notice, WARNING_DELAY};
 use super::ranks::{Exit, LocalRanks};
 use super::relay::Relays;
 use crate::sys::{ProcessTree, Signal, Signals};
@@ -18,7 +18,7 @@ use crate::{Result, Status, output};
 /// How long ranks have between being asked to stop and being killed.
 const KILL_DELAY: Duration = Duration::from_secs(3);
 /// How long a launcher that has had a signal takes to pass on output and to tell the other nodes.
-const LEAVING_TIME: Duration = Duration::from_secs(3);
+const EXIT_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Supervisor<'a> {
     job: &'a Job<'a>,
@@ -64,7 +64,7 @@ impl<'a> Supervisor<'a> {
 
     /// Waits until all nodes have come, unless the job fails first.
     async fn await_start(&mut self, tree: &ProcessTree) -> Option<Meeting> {
-        let mut quiet_time = QUIET_WAIT;
+        let mut warning_delay = WARNING_DELAY;
         while self.failures.first().is_none() {
             select! {
                 biased;
@@ -74,10 +74,10 @@ impl<'a> Supervisor<'a> {
                     notice => self.note(notice),
                 },
                 // Node 0 says which nodes it waits for.
-                () = sleep(quiet_time), if self.job.layout.node > 0 => {
+                () = sleep(warning_delay), if self.job.layout.node > 0 => {
                     let url = self.job.layout.url(self.job.layout.port);
                     output::warn(format!("waiting for the other nodes at {url}"));
-                    quiet_time = Duration::MAX;
+                    warning_delay = Duration::MAX;
                 }
             }
         }
@@ -130,7 +130,7 @@ impl<'a> Supervisor<'a> {
 
     /// Waits until the ranks' output has been passed on, and the other nodes have ended too.
     async fn await_end(&mut self) {
-        let limit = self.time_to_leave();
+        let limit = self.exit_limit();
         let (job_end, output_end) =
             (self.nodes.finish(self.failures.clone()), self.relays.finish());
         select! {
@@ -147,7 +147,7 @@ impl<'a> Supervisor<'a> {
 
     /// A signal ends this too, since whoever reads our output may have stalled.
     async fn print_failures(&mut self) {
-        let (failures, limit) = (self.failures.clone(), self.time_to_leave());
+        let (failures, limit) = (self.failures.clone(), self.exit_limit());
         select! {
             _ = spawn_blocking(move || failures.print()) => {}
             _ = self.signals.next(None) => {}
@@ -155,8 +155,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn time_to_leave(&self) -> Duration {
-        if self.is_signalled { LEAVING_TIME } else { Duration::MAX }
+    fn exit_limit(&self) -> Duration {
+        if self.is_signalled { EXIT_LIMIT } else { Duration::MAX }
     }
 
     fn note(&mut self, notice: Notice) {

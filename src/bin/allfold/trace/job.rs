@@ -70,8 +70,8 @@ impl Job {
         let mut traces = Vec::new();
         paths.retain(|path| path.extension().is_some_and(|it| it == EXTENSION));
         for path in &paths {
-            let warn = |words: &str| {
-                output::warn(Printable(&format!("warning: {} {words}", path.display())))
+            let warn = |text: &str| {
+                output::warn(Printable(&format!("warning: {} {text}", path.display())))
             };
             match read_file(path, max_calls.div_ceil(paths.len())) {
                 Ok(trace) => {
@@ -118,31 +118,31 @@ impl Job {
         Duration::from_nanos(self.end())
     }
 
-    /// A warning for each way in which the files fall short of the job.
-    pub fn gaps(&self) -> Vec<String> {
-        let mut gaps = Vec::new();
+    /// A warning for each part of the job that the files lack.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         let Membership { group, size, .. } = self.rows[0].trace.groups[0];
         let present: BTreeSet<_> =
             self.rows.iter().filter_map(|row| Some(row.membership(group)?.rank)).collect();
         if present.len() < size {
-            // The size is the file's word, and no group is larger than this.
+            // A damaged file may give any size, but no group is larger than this.
             let missing = (0..size.min(1 << 20)).filter(|rank| !present.contains(rank));
             let missing = output::list("rank", &Vec::from_iter(missing));
-            gaps.push(format!(
+            warnings.push(format!(
                 "warning: there is no file for {missing}, so no wait is put down to them"
             ));
         }
         let skipped: u64 = self.rows.iter().flat_map(|row| &row.trace.skipped).sum();
         if skipped > 0 {
-            gaps.push(format!("the first {skipped} calls are left out (see --max-calls)"));
+            warnings.push(format!("the first {skipped} calls are left out (see --max-calls)"));
         }
         for row in self.rows.iter().filter(|row| row.trace.dropped > 0) {
             let (name, dropped) = (row.name(), row.trace.dropped);
-            gaps.push(format!(
+            warnings.push(format!(
                 "warning: {name} dropped {dropped} calls, since its disk did not keep up"
             ));
         }
-        gaps
+        warnings
     }
 }
 

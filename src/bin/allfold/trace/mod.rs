@@ -49,7 +49,7 @@ pub fn main(
     }
     let mut job = jobs.swap_remove(number - 1);
     drop(jobs);
-    job.gaps().into_iter().for_each(output::warn);
+    job.warnings().into_iter().for_each(output::warn);
 
     let exchanges = Exchanges::of(&job);
     let moved = clocks::align(&mut job, &exchanges);

@@ -109,7 +109,7 @@ impl<'a> Summary<'a> {
         (it.lag > 2 * self.waited() && 2 * it.entered_last > it.collectives).then_some(row)
     }
 
-    /// That, or else the row that is to blame for over twice as much as any other.
+    /// The trailing row, or else the row that is to blame for over twice as much as any other.
     pub fn straggler(&self) -> Option<usize> {
         let [first, second, ..] = self.ranking()[..] else { return None };
         self.trailing_row()

@@ -10,7 +10,7 @@ use super::job::Job;
 
 /// How many of a late rank's own waits are searched for the reason that it was late.
 const LOOK_BACK: usize = 32;
-/// For how many calls it counts that a rank left a collective later than the others.
+/// For how many calls after a barrier a rank is timed from its own end of that barrier.
 const RECENT: u64 = 8;
 
 /// The part of a call that passed before a late rank entered it.

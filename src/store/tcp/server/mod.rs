@@ -110,7 +110,7 @@ impl TcpStoreServer {
     }
 
     /// Whether a client that is still connected waits for `key`. It is visible only for
-    /// `allfold run`, which watches the other hosts' launchers so.
+    /// `allfold run`, which uses it to detect a lost launcher.
     #[doc(hidden)]
     pub fn __is_awaited(&self, key: &str) -> bool {
         let key = [KEY_PREFIX, key].concat();

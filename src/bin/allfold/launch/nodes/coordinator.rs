@@ -11,7 +11,7 @@ use allfold::store::TcpStoreServer;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::mailbox::{self, Mailbox, RECONNECT_TIME};
-use super::{Application, LauncherId, Notice, QUIET_WAIT, Report, member};
+use super::{JoinRequest, LauncherId, Notice, Report, WARNING_DELAY, member};
 use crate::launch::MAX_RANKS;
 use crate::launch::failure::{Failure, Failures};
 use crate::launch::meeting::{Layout, Meeting};
@@ -30,10 +30,10 @@ pub struct Coordinator {
     mailbox: Option<Arc<Mailbox>>,
     own: LauncherId,
     own_notices: UnboundedSender<Notice>,
-    /// Every launcher that has applied, whether it was refused or not.
+    /// Every launcher that has asked to join, whether it was refused or not.
     launchers: BTreeMap<LauncherId, Launcher>,
     began: Instant,
-    /// How long after `began` the least patient launcher gives up.
+    /// How long after `began` the first of the launchers gives up.
     limit: Duration,
     has_started: bool,
     failures: Failures,
@@ -78,8 +78,8 @@ impl Coordinator {
         if let Some(mailbox) = mailbox.clone() {
             let (sender, layout, options) = (reports.clone(), layout.clone(), options.clone());
             thread::Builder::new().spawn(move || {
-                let rival = member::rival(&layout, ranks, &options, own);
-                rival.map(|failure| sender.send((own, Report::Failed(failure))).is_ok())
+                let refusal = member::find_other_node_zero(&layout, ranks, &options, own);
+                refusal.map(|failure| sender.send((own, Report::Failed(failure))).is_ok())
             })?;
             let sender = reports.clone();
             thread::Builder::new().spawn(move || {
@@ -111,17 +111,17 @@ impl Coordinator {
 
     pub fn run(mut self, reports: &mpsc::Receiver<(LauncherId, Report)>) {
         self.gather(reports);
-        while self.has_started && !self.those(&[State::Running]).is_empty() {
+        while self.has_started && !self.launchers_in(&[State::Running]).is_empty() {
             self.step(reports);
         }
         let (ended, own) = (Notice::Ended(self.failures.clone()), self.own);
-        let mut others = self.those(&[State::Running, State::Finished]);
+        let mut others = self.launchers_in(&[State::Running, State::Finished]);
         others.retain(|&id| id != own);
         // One that was taken for lost may yet come back.
-        for id in [others.clone(), self.those(&[State::Lost])].concat() {
+        for id in [others.clone(), self.launchers_in(&[State::Lost])].concat() {
             self.tell(id, &ended);
         }
-        others.extend(self.those(&[State::Refused]));
+        others.extend(self.launchers_in(&[State::Refused]));
         if let Some(mailbox) = &self.mailbox {
             let _ = mailbox.await_done(&others, LINGER);
         }
@@ -132,7 +132,7 @@ impl Coordinator {
 
     /// Waits for every node, and starts the job, unless it fails first.
     fn gather(&mut self, reports: &mpsc::Receiver<(LauncherId, Report)>) {
-        let mut has_spoken = false;
+        let mut has_warned = false;
         while self.failures.first().is_none() {
             let running = self.launchers.values().filter(|it| it.state == State::Running);
             let ranks: BTreeMap<_, _> = running.map(|it| (it.node, it.ranks)).collect();
@@ -143,19 +143,19 @@ impl Coordinator {
             }
             let (missing, waited) = (output::list("node", &missing), self.began.elapsed());
             if waited >= self.limit {
-                let (place, seconds) = (self.place(), waited.as_secs_f64());
+                let (place, seconds) = (self.describe_address(), waited.as_secs_f64());
                 let what =
                     format!("timed out after {seconds:.1}s waiting for {missing} to join {place}");
                 return self.fail(Failure::launcher(what));
             }
-            if waited >= QUIET_WAIT && !std::mem::replace(&mut has_spoken, true) {
-                output::warn(format!("waiting for {missing} to join {}", self.place()));
+            if waited >= WARNING_DELAY && !std::mem::replace(&mut has_warned, true) {
+                output::warn(format!("waiting for {missing} to join {}", self.describe_address()));
             }
             self.step(reports);
         }
     }
 
-    fn place(&self) -> String {
+    fn describe_address(&self) -> String {
         let url = self.layout.url(self.layout.port);
         match self.server.address().ip().is_loopback() {
             true => format!("at {url}, which other hosts cannot reach"),
@@ -178,7 +178,7 @@ impl Coordinator {
         for (id, report) in reports.recv_timeout(TICK).into_iter().chain(reports.try_iter()) {
             let sender = self.launchers.get_mut(&id).map(|it| &mut it.state);
             match (report, sender) {
-                (Report::Join(application), None) => self.admit(id, &application),
+                (Report::Join(request), None) => self.admit(id, &request),
                 (Report::Failed(failure), Some(State::Running)) => self.fail(failure),
                 (Report::Finished(failures), Some(state @ State::Running)) => {
                     *state = State::Finished;
@@ -187,7 +187,7 @@ impl Coordinator {
                 _ => {}
             }
         }
-        for id in self.those(&[State::Running]) {
+        for id in self.launchers_in(&[State::Running]) {
             let launcher = self.launchers.get_mut(&id).expect("it has just been listed");
             if mailbox::is_present(&self.server, id) {
                 launcher.last_seen = (Instant::now(), RECONNECT_TIME);
@@ -199,17 +199,17 @@ impl Coordinator {
         }
     }
 
-    fn admit(&mut self, id: LauncherId, application: &Application) {
+    fn admit(&mut self, id: LauncherId, request: &JoinRequest) {
         // This job is about to end. The launcher will join the next one on this port.
         if self.failures.first().is_some() {
             return;
         }
-        let Application { node, ranks, patience, .. } = *application;
-        let refusal = self.refusal(application).map(Failure::launcher);
+        let JoinRequest { node, ranks, time_left, .. } = *request;
+        let refusal = self.refusal(request).map(Failure::launcher);
         let state = if refusal.is_some() { State::Refused } else { State::Running };
         self.launchers.insert(id, Launcher::new(node, ranks, state, self.options.peer_timeout));
         let Some(refusal) = refusal else {
-            self.limit = self.limit.min(self.began.elapsed().saturating_add(patience));
+            self.limit = self.limit.min(self.began.elapsed().saturating_add(time_left));
             return;
         };
         self.tell(id, &Notice::Ended(refusal.clone().into()));
@@ -219,7 +219,7 @@ impl Coordinator {
         }
     }
 
-    fn refusal(&self, &Application { node, nodes, ranks, .. }: &Application) -> Option<String> {
+    fn refusal(&self, &JoinRequest { node, nodes, ranks, .. }: &JoinRequest) -> Option<String> {
         let is_taken =
             self.launchers.values().any(|it| it.node == node && it.state != State::Refused);
         if self.has_started {
@@ -243,7 +243,7 @@ impl Coordinator {
     }
 
     fn tell_running(&mut self, notice: &Notice) {
-        self.those(&[State::Running]).into_iter().for_each(|id| self.tell(id, notice));
+        self.launchers_in(&[State::Running]).into_iter().for_each(|id| self.tell(id, notice));
     }
 
     fn tell(&mut self, id: LauncherId, notice: &Notice) {
@@ -263,7 +263,7 @@ impl Coordinator {
     }
 
     /// The launchers that are in any of these states.
-    fn those(&self, states: &[State]) -> Vec<LauncherId> {
+    fn launchers_in(&self, states: &[State]) -> Vec<LauncherId> {
         self.launchers
             .iter()
             .filter(|(_, it)| states.contains(&it.state))

@@ -66,7 +66,7 @@ impl Mailbox {
     /// After a reset, the report may arrive twice.
     pub fn send_report(&self, from: LauncherId, report: &Report) -> Result<()> {
         let bytes = encode(&(from, report));
-        self.persist(|store| {
+        self.retry(|store| {
             let mut number = store.add(&key("reports"), 0)?;
             while store.compare_set(&key(format_args!("report/{number}")), b"", &bytes)? != bytes {
                 number += 1;
@@ -76,11 +76,11 @@ impl Mailbox {
     }
 
     pub fn receive_report(&self, number: usize) -> Result<(LauncherId, Report)> {
-        self.persist(|store| receive(store, &key(format_args!("report/{number}")), Duration::MAX))
+        self.retry(|store| receive(store, &key(format_args!("report/{number}")), Duration::MAX))
     }
 
     pub fn send_notice(&self, to: LauncherId, number: usize, notice: &Notice) -> Result<()> {
-        self.persist(|store| store.set(&key(format_args!("{to}/notice/{number}")), &encode(notice)))
+        self.retry(|store| store.set(&key(format_args!("{to}/notice/{number}")), &encode(notice)))
     }
 
     pub fn receive_notice(
@@ -89,7 +89,7 @@ impl Mailbox {
         number: usize,
         limit: Duration,
     ) -> Result<Notice> {
-        self.persist(|store| receive(store, &key(format_args!("{own}/notice/{number}")), limit))
+        self.retry(|store| receive(store, &key(format_args!("{own}/notice/{number}")), limit))
     }
 
     pub fn set_done(&self, own: LauncherId) -> Result<()> {
@@ -99,10 +99,10 @@ impl Mailbox {
     pub fn await_done(&self, launchers: &[LauncherId], limit: Duration) -> Result<()> {
         let keys: Vec<_> = launchers.iter().copied().map(done_key).collect();
         let keys: Vec<_> = keys.iter().map(String::as_str).collect();
-        self.persist(|store| store.wait(&keys, limit))
+        self.retry(|store| store.wait(&keys, limit))
     }
 
-    fn persist<T>(&self, call: impl Fn(&TcpStore) -> Result<T>) -> Result<T> {
+    fn retry<T>(&self, call: impl Fn(&TcpStore) -> Result<T>) -> Result<T> {
         loop {
             match call(&self.store) {
                 Err(Error::Store { .. }) if self.is_still_there() => thread::sleep(RETRY_PAUSE),

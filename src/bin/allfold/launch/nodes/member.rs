@@ -9,7 +9,7 @@ use allfold::{Error, Options};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::mailbox::Mailbox;
-use super::{Application, LauncherId, Notice, Report};
+use super::{JoinRequest, LauncherId, Notice, Report};
 use crate::Result;
 use crate::launch::failure::Failure;
 use crate::launch::meeting::Layout;
@@ -32,13 +32,18 @@ pub fn run(
     let _ = notices.send(last);
 }
 
-/// Applies to be node 0 at the master's address, unless the coordinator there is this process's,
-/// `own`. That coordinator refuses, which tells both jobs of the mistake, and this is its answer.
-pub fn rival(layout: &Layout, ranks: usize, options: &Options, own: LauncherId) -> Option<Failure> {
+/// Detects a second launcher with `--node-rank 0`. If the coordinator at the master's address is not
+/// `own`, this asks it to join as node 0. It refuses, so both launchers learn of the mistake.
+pub fn find_other_node_zero(
+    layout: &Layout,
+    ranks: usize,
+    options: &Options,
+    own: LauncherId,
+) -> Option<Failure> {
     let store = TcpStore::connect(&layout.host, layout.port, &options.into()).ok()?;
     let mailbox = Mailbox::open(store, &layout.host, layout.port, options).ok()?;
     let member = (mailbox.coordinator != own).then(|| Member::new(mailbox))?;
-    let Ok(Notice::Ended(failures)) = member.apply(layout, ranks, options.timeout) else {
+    let Ok(Notice::Ended(failures)) = member.request_join(layout, ranks, options.timeout) else {
         return None;
     };
     let _ = member.mailbox.set_done(member.id);
@@ -67,8 +72,8 @@ impl Member {
                 .map_err(|error| failed(error.to_string()))?;
             let joined = Mailbox::open(store, host, port, &shortened).and_then(|mailbox| {
                 let member = Self::new(mailbox);
-                let patience = options.timeout.saturating_sub(began.elapsed());
-                member.apply(layout, ranks, patience).map(|first| (member, first))
+                let time_left = options.timeout.saturating_sub(began.elapsed());
+                member.request_join(layout, ranks, time_left).map(|first| (member, first))
             });
             match joined {
                 Ok(joined) => return Ok(joined),
@@ -86,13 +91,18 @@ impl Member {
     }
 
     /// Asks for a place in the job, and waits for the answer.
-    fn apply(&self, layout: &Layout, ranks: usize, patience: Duration) -> allfold::Result<Notice> {
+    fn request_join(
+        &self,
+        layout: &Layout,
+        ranks: usize,
+        time_left: Duration,
+    ) -> allfold::Result<Notice> {
         let Self { mailbox, id } = self.clone();
         // This wait is what shows the coordinator that we are alive.
         thread::spawn(move || mailbox.await_done(&[id], Duration::MAX));
-        let application = Application { node: layout.node, nodes: layout.nodes, ranks, patience };
-        self.mailbox.send_report(id, &Report::Join(application))?;
-        self.mailbox.receive_notice(id, 0, patience.saturating_add(OVERRUN))
+        let request = JoinRequest { node: layout.node, nodes: layout.nodes, ranks, time_left };
+        self.mailbox.send_report(id, &Report::Join(request))?;
+        self.mailbox.receive_notice(id, 0, time_left.saturating_add(OVERRUN))
     }
 
     /// Passes on every notice from `notice` on but the last, which it returns.

@@ -21,29 +21,29 @@ use super::failure::{Failure, Failures};
 use super::meeting::{Layout, Meeting};
 use crate::{Result, store};
 
-/// How long a launcher waits for the others before it says so.
-pub const QUIET_WAIT: Duration = Duration::from_secs(5);
+/// How long a launcher waits for the others before it prints that it is waiting.
+pub const WARNING_DELAY: Duration = Duration::from_secs(5);
 
 /// Names one launcher's attempt to join. Node numbers cannot, since two may claim the same.
 type LauncherId = u64;
 
 #[derive(Serialize, Deserialize)]
 enum Report {
-    Join(Application),
+    Join(JoinRequest),
     /// The first failure on the sender's node.
     Failed(Failure),
     /// The sender's ranks have all ended.
     Finished(Failures),
 }
 
-/// What a launcher was told about the job.
+/// What a launcher's command line says about the job.
 #[derive(Serialize, Deserialize)]
-struct Application {
+struct JoinRequest {
     node: usize,
     nodes: usize,
     ranks: usize,
     /// How much longer it will wait for the job to start.
-    patience: Duration,
+    time_left: Duration,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -23,24 +23,24 @@ pub struct ProcessTree {
     /// The watchdog's id, which is the group's. No other process can take it before it is reaped.
     group: pid_t,
     /// The watchdog waits for this to close.
-    _lifeline: PipeWriter,
+    _write_end: PipeWriter,
     running: Vec<pid_t>,
     orphans: Orphans,
 }
 
 impl ProcessTree {
     pub fn new() -> io::Result<Self> {
-        let (watched, lifeline) = io::pipe()?;
+        let (read_end, write_end) = io::pipe()?;
         // SAFETY: the child makes only calls that are safe after a fork, and never returns.
         let group = unsafe {
             match check(libc::fork())? {
-                0 => watch(watched.as_raw_fd(), lifeline.as_raw_fd()),
+                0 => watch(read_end.as_raw_fd(), write_end.as_raw_fd()),
                 group => group,
             }
         };
         // SAFETY: it takes no pointers. Both sides call it, as either may run first.
         check(unsafe { libc::setpgid(group, group) })?;
-        Ok(Self { group, _lifeline: lifeline, running: Vec::new(), orphans: Orphans::adopt() })
+        Ok(Self { group, _write_end: write_end, running: Vec::new(), orphans: Orphans::adopt() })
     }
 
     pub fn spawn(&mut self, command: &mut Command) -> io::Result<Child> {
@@ -96,15 +96,15 @@ impl Drop for ProcessTree {
     }
 }
 
-/// The watchdog's whole life.
-fn watch(watched: RawFd, lifeline: RawFd) -> ! {
+/// The watchdog's main function: it kills the group once the launcher's end of the pipe closes.
+fn watch(read_end: RawFd, write_end: RawFd) -> ! {
     block(None);
     let mut byte = 0u8;
-    // SAFETY: `byte` has room for what is read, and nothing uses `lifeline` again in this process.
+    // SAFETY: `byte` has room for what is read, and nothing uses `write_end` again in this process.
     unsafe {
         libc::setpgid(0, 0);
-        libc::close(lifeline);
-        while libc::read(watched, (&raw mut byte).cast(), 1) != 0 {}
+        libc::close(write_end);
+        while libc::read(read_end, (&raw mut byte).cast(), 1) != 0 {}
         libc::killpg(libc::getpid(), libc::SIGKILL);
         libc::_exit(1)
     }
