@@ -53,6 +53,21 @@ def test_nonsense_is_refused_and_the_group_lives_on(rank):
         checked_all_reduce()
 
 
+@in_world(1)
+def test_a_refused_call_leaves_its_tensors_as_they_were(rank):
+    group = dist.group.WORLD
+    for call in (
+        lambda one, other: group.allreduce([one, other], ReduceOp.PRODUCT),
+        lambda one, other: group.gather([[one, other]], [one, other], dist.GatherOptions()),
+        lambda one, other: group.gather([one, other], one, root=-1),
+        lambda one, other: group.reduce_scatter(one.conj(), [other], ReduceOp.MAX),
+    ):
+        tensors = [torch.full((4,), 7 + 1j), torch.full((4,), 8 + 1j)]
+        with pytest.raises(allfold.RefusedError):
+            call(*tensors)
+        assert [tensor.tolist() for tensor in tensors] == [[7 + 1j] * 4, [8 + 1j] * 4]
+
+
 @in_world(2)
 def test_a_dtype_that_cannot_be_reduced_can_be_moved(rank):
     tensor = torch.tensor([rank + 1.0]).to(torch.float8_e4m3fnuz)

@@ -76,6 +76,8 @@ def _collective(start: Callable[..., Requests]) -> Callable[..., Work]:
         except Exception as error:
             # Whatever went wrong, the ranks that made this call must not get the next one's data.
             sequence = on.forfeit(method.title)
+            # The staged outputs hold no result, and must not be copied back.
+            call.epilogue.clear()
             work.run()
             if not isinstance(error, BAD_ARGUMENT):
                 raise
