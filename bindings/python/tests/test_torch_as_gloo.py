@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import allfold
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 from ranks import run
 from torch.nn.parallel import DistributedDataParallel
-from torch_ranks import CPU, VERSION, backend_name, checked_all_reduce, in_world, join, replace_gloo, since
+from torch_ranks import CPU, VERSION, backend_name, checked_all_reduce, in_world, join, replace_gloo, set_timeout, since
 
 CUDA = torch.device("cuda")
 as_gloo = in_world(2, backend="gloo", replaces_gloo=True)
@@ -268,6 +269,21 @@ def test_a_short_message_is_taken_as_gloo_takes_it(rank):
             dist.send(torch.ones(2), 1, group)
         else:
             assert dist.recv(tensor, group=group) == 0 and tensor.tolist() == [1, 1, 0]
+
+
+@as_gloo
+def test_the_timeout_limits_a_wait_for_a_message_and_not_the_message(rank):
+    patient, limit = timedelta(seconds=60), 0.05
+    sent, received = torch.full((1 << 22,), rank + 1.0), torch.zeros(1 << 22)
+    set_timeout(limit)
+    if rank == 0:
+        with pytest.raises(allfold.TimedOutError, match="after 0.05s: it was waiting for rank 1"):
+            dist.recv(received, 1, tag=1)
+    else:
+        time.sleep(10 * limit)
+    for work in [dist.isend(sent, 1 - rank), dist.irecv(received, 1 - rank)]:
+        work.wait(patient)
+    assert (received == 2 - rank).all()
 
 
 @since(2, 14)

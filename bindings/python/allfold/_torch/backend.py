@@ -71,6 +71,7 @@ class Backend(Collectives):
         self._handle = f"{ALLFOLD}:{rank:05}:{secrets.token_hex(8)}"
         self._survivors: Survivors | None = None
         self._has_fixed_ranks = group is not None
+        self._unlimited = self._nonblocking
         if get_debug_level() == DebugLevel.DETAIL:
             _debugged.append(self)
         if group:
@@ -105,6 +106,7 @@ class Backend(Collectives):
 
     def _use(self, group: _native.Group) -> None:
         super()._use(group)
+        self._unlimited = group.with_timeout(None).operations(False)
         group.close_at_exit()
         _native.log(f'rank {group.rank} of {group.size}: allfold runs a "{self.asked_as}" group of PyTorch')
 
@@ -154,7 +156,7 @@ class Backend(Collectives):
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
         call = Call(is_message=True)
         try:
-            call.requests = (self._nonblocking.send(call.read(only(tensors)), dstRank, tag),)
+            call.requests = (self._messages().send(call.read(only(tensors)), dstRank, tag),)
         except BAD_ARGUMENT as error:
             raise refusal("send", error) from error
         call.add_outputs(tensors)
@@ -187,14 +189,20 @@ class Backend(Collectives):
             else:
                 call.epilogue.append(check_filled)
                 span = call.write(only(tensors))
-            request = self._nonblocking.recv(span, sources, tag)
+            request = self._messages().recv(span, sources, tag)
         except BAD_ARGUMENT as error:
             raise refusal("recv", error) from error
         call.requests, capacity = (request,), tensors[0].nbytes
         return call
 
+    def _messages(self) -> _native.Operations:
+        """Gloo limits each wait for a message, and not the message, so its programs may post one long before."""
+        return self._unlimited if self.asked_as == GLOO else self._nonblocking
+
     def _follow_message(self, call: Call, method: Method, peers: tuple[int, ...]) -> Work:
         work = self._new_work(call, method, self._timeout, call.outputs, peers)
+        if self.asked_as == GLOO:
+            work.limit_each_wait()
         self._run_in_background(work, call)
         return work
 

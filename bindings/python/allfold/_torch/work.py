@@ -58,6 +58,7 @@ class Work(dist.Work):
         self._lock = threading.RLock()
         self._callbacks: list[Callable[[], object]] | None = [span.end] if span else []
         self._token = 0
+        self._default_wait = _NO_LIMIT
         self._future: Future[list[Tensor]] | None = None
         self._outcome: Future[int] | None = None
         self._weak_outputs: list[weakref.ref[Tensor]] = []
@@ -98,18 +99,22 @@ class Work(dist.Work):
         if len(_unclaimed) > _MOST_UNCLAIMED:
             _unclaimed.pop(next(iter(_unclaimed)), None)
 
+    def limit_each_wait(self) -> None:
+        """For a call that has no time limit of its own: a wait that is given none takes this work's."""
+        self._default_wait = self._timeout
+
     def wait(self, timeout: timedelta = _NO_LIMIT) -> bool:
-        call = self._call
+        call, limit = self._call, timeout if timeout > _NO_LIMIT else self._default_wait
         try:
-            call.wait(timeout.total_seconds() if timeout > _NO_LIMIT else None)
+            call.wait(limit.total_seconds() if limit > _NO_LIMIT else None)
         except BaseException as interruption:
             # A receive that stayed posted would take the message from the next one.
             if call.is_message:
                 call.cancel()
-            if timeout <= _NO_LIMIT or not isinstance(interruption, TimeoutError):
+            if limit <= _NO_LIMIT or not isinstance(interruption, TimeoutError):
                 raise
             if not self._has_arrived():
-                raise self._timed_out(timeout) from None
+                raise self._timed_out(limit) from None
         self._announce()
         # C++ always passes a timeout. In PyTorch 2.6 it never frees the Work of a functional collective.
         if _unclaimed.pop(self, False) and timeout is not _NO_LIMIT:
