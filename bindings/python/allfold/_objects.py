@@ -14,6 +14,7 @@ from typing import Any
 
 from allfold import _native
 from allfold._errors import Error
+from allfold._outputs import Kind
 from allfold._steps import Steps
 
 LARGE = 64 << 10
@@ -58,7 +59,9 @@ class _TensorPickler(pickle.Pickler):
         if type(value) is getattr(sys.modules["torch"], "Tensor", None):
             from allfold import _tensors
 
-            return _tensors.reduce_without_copy(value, LARGE)
+            if memory := _tensors.memory_to_pickle(value, LARGE):
+                # The receiver must not import `_tensors` before PyTorch, whose start-up hook may need all of it.
+                return Kind.of(value).over, (pickle.PickleBuffer(memory), tuple(value.shape))
         return NotImplemented
 
 

@@ -1,8 +1,6 @@
 """PyTorch's tensors as memory, for the package and for the backend. Only a process that has a tensor imports this."""
 
-import pickle
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,13 +51,9 @@ def describe(tensor: Tensor) -> Span:
         raise ValueError(f"the tensor has no memory of its own: {error}") from error
 
 
-def reduce_without_copy(tensor: Tensor, large: int) -> Any:
-    """What pickle's `reducer_override` returns. Only a large tensor that is nothing but its elements gets our way."""
+def memory_to_pickle(tensor: Tensor, large: int) -> Memory | None:
+    """The bytes of a large tensor that is nothing but its elements. PyTorch must pickle any other."""
     is_bare = not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested or vars(tensor))
     if not (is_bare and holds_its_values(tensor) and tensor.is_contiguous() and tensor.nbytes >= large):
-        return NotImplemented
-    return from_buffer, (pickle.PickleBuffer(Memory.of(span(tensor))), tensor.dtype, tuple(tensor.shape))
-
-
-def from_buffer(buffer: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    return torch.frombuffer(buffer, dtype=dtype).view(shape)
+        return None
+    return Memory.of(span(tensor))

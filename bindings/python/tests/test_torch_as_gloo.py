@@ -44,6 +44,24 @@ def test_with_the_variable_the_log_says_that_it_took_effect():
     assert 'allfold runs a "gloo" group' in ended.stderr
 
 
+RECEIVE_A_TENSOR = """
+import allfold
+assert allfold.Context.from_env().broadcast_object().sum() == 1 << 20
+"""
+
+
+def test_pytorch_may_first_be_imported_to_unpickle_a_tensor():
+    def body(rank):
+        if rank.id == 1:
+            ended = report(RECEIVE_A_TENSOR + REPORT, ALLFOLD_REPLACE_GLOO="1")
+            assert ended.stdout.split() == ["True", "allfold", "gloo", "True"], ended.stderr
+        else:
+            with allfold.Context.from_env(timeout=60) as context:
+                context.broadcast_object(torch.ones(1 << 20))
+
+    run(body, 2)
+
+
 def test_a_wrong_value_fails_the_first_group_and_not_the_import():
     def body(_):
         replace_gloo("maybe")
