@@ -3,7 +3,7 @@
 PyTorch needs no import of this package: `torch.distributed.init_process_group("allfold")` finds it.
 """
 
-from allfold import _native
+from allfold import _exit, _native
 from allfold._context import Context, Nonblocking, Shrunk
 from allfold._diagnostics import CallRecord, CallStatus, GroupStatus, RankStatus, Traffic
 from allfold._errors import (
@@ -30,6 +30,9 @@ from allfold._errors import (
 from allfold._native import Message, Reduction, View
 from allfold._request import Received, Request, wait_any
 from allfold._window import NonblockingWindow, Window
+
+# Every exit handler may log or reduce, which calls back into Python from the library's threads.
+_exit.after_exit_handlers(_native.end_callbacks)
 
 __version__ = _native.VERSION
 

@@ -1,6 +1,5 @@
 """Sends the library's log to the logger `allfold`."""
 
-import atexit
 import logging
 import os
 from collections.abc import Mapping
@@ -19,12 +18,3 @@ def forward(overrides: Mapping[str, str]) -> None:
 def emit(level: int, text: str) -> None:
     # The text may come from a peer, and must not control the terminal.
     logger.log(level, "%s", text.replace("\x1b", "\\x1b"))
-
-
-class _EndsCallbacksWhenDropped:
-    def __del__(self) -> None:
-        _native.end_callbacks()
-
-
-# Every exit handler may log or reduce. Python drops the handlers' arguments after it has run the last handler.
-atexit.register(id, _EndsCallbacksWhenDropped())

@@ -1,6 +1,5 @@
 """Finishes calls that nobody waits for, on threads that exist only once there has been such a call."""
 
-import atexit
 import itertools
 import os
 import threading
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from allfold import _native
+from allfold._exit import after_exit_handlers
 from allfold._torch.call import Call
 from allfold._torch.interrupt import InterruptWatch
 
@@ -105,15 +105,8 @@ class Completer:
 
 completer = Completer()
 
-
-class _StopsWhenDropped:
-    def __del__(self) -> None:
-        completer.stop()
-
-
-# No thread may be in a callback when the interpreter is torn down, but every exit handler may need them. Python
-# drops the handlers' arguments after it has run the last handler.
-atexit.register(id, _StopsWhenDropped())
+# No thread may be in a callback when the interpreter is torn down, but every exit handler may need them.
+after_exit_handlers(completer.stop)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=completer.after_fork)
