@@ -165,7 +165,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
 
         It raises `RefusedError` unless they are distinct ranks of this group, and this rank is one.
         """
-        return self._offspring(refusing("subgroup", self._group.subgroup, ranks))
+        return self._child(refusing("subgroup", self._group.subgroup, ranks))
 
     def split(self, color: int | None, key: int = 0) -> Context | None:
         """Groups the ranks that give the same `color`, ordered by `key`. All must call it.
@@ -173,7 +173,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         `None` or a negative `color` joins no group. It raises what any collective does.
         """
         group = self._prepared("split", lambda: self._group.split(None if color is None or color < 0 else color, key))
-        return self._offspring(group) if group else None
+        return self._child(group) if group else None
 
     def grow(self, count: int, store: str | os.PathLike[str] | None = None) -> Context:
         """A larger group: these ranks, with the same numbers, and then `count` processes that call `join` on `store`.
@@ -182,7 +182,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         raises `RendezvousError` if too few come in time. This group stays as it is.
         """
         variables = self._membership.variables | _settings.variables({"store": store})
-        return self._offspring(self._prepared("grow", self._group.grow, 0 if self.rank else count, variables))
+        return self._child(self._prepared("grow", self._group.grow, 0 if self.rank else count, variables))
 
     def abort(self, reason: str) -> None:
         """Ends the group. Every call in it, here and on the other ranks, raises `AbortedError`."""
@@ -197,7 +197,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
         cut off may carry on in a second group.
         """
         group, ranks, completed = refusing("shrink", self._group.shrink, list(gone))
-        return Shrunk(self._offspring(group), ranks, completed)
+        return Shrunk(self._child(group), ranks, completed)
 
     def group_status(self) -> GroupStatus:
         """Asks every rank what it is doing: which calls are in progress, and which ranks are late or do not answer.
@@ -244,7 +244,7 @@ class Context(Operations[None, Received, bytes, list[bytes], Any]):
     def __repr__(self) -> str:
         return f"<allfold.Context rank {self.rank} of {self.size}>"
 
-    def _offspring(self, group: _native.Group) -> Context:
+    def _child(self, group: _native.Group) -> Context:
         return Context(group, self._membership.child(group))
 
     def _follow(self, made: Any, convert: Convert) -> Any:

@@ -45,7 +45,7 @@ def _kind_of(array: Any) -> Kind:
     name = _native.measure(array)[1].name
     try:
         if name in _ML_DTYPES_NAMES:
-            return Kind.from_words("ml_dtypes", _ML_DTYPES_NAMES[name])
+            return Kind.from_names("ml_dtypes", _ML_DTYPES_NAMES[name])
     except ImportError:
         raise ValueError(f"a function of {name} needs the package ml_dtypes") from None
-    return Kind.from_words("numpy", _NUMPY_NAMES.get(name[0], name[0]) + name[1:])
+    return Kind.from_names("numpy", _NUMPY_NAMES.get(name[0], name[0]) + name[1:])

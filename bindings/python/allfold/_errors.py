@@ -145,7 +145,7 @@ class OperatingSystemError(Error):
 
 
 class UnfinishedError(TimeoutError):
-    """`Request.wait` ran out of patience. The call carries on, so this is no `Error`."""
+    """The timeout of a `Request.wait` has passed. The call carries on, so this is no `Error`."""
 
 
 BAD_ARGUMENT = (TypeError, ValueError, OverflowError, BufferError, MemoryError)

@@ -48,8 +48,8 @@ class Kind:
     def of(cls, known: Any) -> Kind:
         if is_torch(known):
             return cls("torch", known.dtype)
-        is_ours = known.dtype.isbuiltin != _ANOTHER_PACKAGE
-        return cls("numpy", known.dtype.newbyteorder("=") if is_ours else known.dtype)
+        is_builtin = known.dtype.isbuiltin != _ANOTHER_PACKAGE
+        return cls("numpy", known.dtype.newbyteorder("=") if is_builtin else known.dtype)
 
     def empty(self, shape: Sequence[int]) -> Any:
         place = {"device": "cpu"} if self.library == "torch" else {}
@@ -61,7 +61,7 @@ class Kind:
             return self.empty(shape)
         return sys.modules[self.library].frombuffer(memory, dtype=self.dtype).reshape(tuple(shape))
 
-    def in_words(self) -> tuple[str, object]:
+    def to_names(self) -> tuple[str, object]:
         if self.library == "torch":
             return "torch", str(self.dtype).removeprefix("torch.")
         if self.dtype.isbuiltin == _ANOTHER_PACKAGE:
@@ -69,7 +69,7 @@ class Kind:
         return "numpy", _numpy().lib.format.dtype_to_descr(self.dtype)
 
     @classmethod
-    def from_words(cls, library: str, dtype: Any) -> Kind:
+    def from_names(cls, library: str, dtype: Any) -> Kind:
         if library == "torch":
             return cls("torch", getattr(importlib.import_module("torch"), dtype))
         if library == "ml_dtypes":

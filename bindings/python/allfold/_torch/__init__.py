@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from allfold._torch import dynamo, gloo, patches, versions
+from allfold._torch import dynamo, gloo, patches, registration
 from allfold._torch.backend import create
 from allfold._torch.names import ALLFOLD, GLOO
 
@@ -12,22 +12,22 @@ from allfold._torch.names import ALLFOLD, GLOO
 @cache
 def register() -> None:
     """PyTorch calls this, through an entry point, when it first meets one of our names."""
-    versions.register(ALLFOLD, create)
-    versions.register_real_gloo(gloo.create_real)
+    registration.register(ALLFOLD, create)
+    registration.register_real_gloo(gloo.create_real)
 
 
 def replace_gloo() -> None:
     register()
-    versions.register(GLOO, create)
+    registration.register(GLOO, create)
     gloo.replace_class()
-    patches.answer_to_gloo_s_name()
+    patches.report_gloo_s_name()
 
 
 def make_group(helper: Callable[..., Any], *given: object, **named: object) -> object:
     """For the versions of PyTorch that need our help to make a group."""
     register()
     with gloo.real_class():
-        return versions.make_group(helper, *given, **named)
+        return registration.make_group(helper, *given, **named)
 
 
 dynamo.hide_our_functions()

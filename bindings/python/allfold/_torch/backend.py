@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import time
 from collections.abc import Collection
@@ -16,7 +15,7 @@ from torch._C._distributed_c10d import DebugLevel, Store, get_debug_level
 
 from allfold import _native
 from allfold._errors import BAD_ARGUMENT, Error, MessageSizeError, PeerLostError, TimedOutError, refusal
-from allfold._torch import patches, rendezvous, versions
+from allfold._torch import patches, versions
 from allfold._torch.call import Call
 from allfold._torch.collectives import Collectives, Tensors
 from allfold._torch.methods import COLLECTIVES, OTHER, RECV, RECV_ANY, SEND, Method
@@ -46,7 +45,7 @@ def create(asked_as: str, group: Any, _: object) -> Backend | dist.ProcessGroup:
     ranks = group.global_ranks_in_group
     # PyTorch numbers those in its default group. If that is ours, they have met already.
     world = patches.backend_of(dist.group.WORLD) if ranks and dist.is_initialized() else None
-    if world and len(ranks) == size and ranks[rank] == world.rank() and world._can_stand_for(meeting):
+    if world and len(ranks) == size and ranks[rank] == world.rank() and world._can_serve(meeting):
         backend = Backend(asked_as, rank, size, timeout, meeting, world._group.subgroup(ranks))
     else:
         backend = Backend(asked_as, rank, size, timeout, meeting, meeting.connect(rank, size, timeout))
@@ -110,14 +109,14 @@ class Backend(Collectives):
         group.close_at_exit()
         _native.log(f'rank {group.rank} of {group.size}: allfold runs a "{self.asked_as}" group of PyTorch')
 
-    def _can_stand_for(self, meeting: Meeting) -> bool:
-        return self._has_fixed_ranks and self._meeting.can_stand_for(meeting)
+    def _can_serve(self, meeting: Meeting) -> bool:
+        return self._has_fixed_ranks and self._meeting.can_serve(meeting)
 
-    def _offspring(self, group: _native.Group, store: Store, timeout: timedelta) -> Backend:
+    def _child(self, group: _native.Group, store: Store, timeout: timedelta) -> Backend:
         return Backend(self.asked_as, group.rank, group.size, timeout, self._meeting.elsewhere(store), group)
 
     def split(self, store: Store, ranks: list[int], options: BackendOptions) -> Backend | None:
-        return self._offspring(self._group.subgroup(ranks), store, options._timeout) if self._rank in ranks else None
+        return self._child(self._group.subgroup(ranks), store, options._timeout) if self._rank in ranks else None
 
     def merge(self, store: Store, options: BackendOptions, rank: int, size: int) -> Backend:
         meeting, timeout = self._meeting.elsewhere(store), options._timeout
@@ -133,7 +132,7 @@ class Backend(Collectives):
         else:
             # The old group's calls must be left to finish, which an agreement would not allow.
             group = self._group.subgroup([rank for rank in range(self._size) if rank not in ranks_to_exclude])
-        return self._offspring(group, self._meeting.store, timeout)
+        return self._child(group, self._meeting.store, timeout)
 
     def get_reconfigure_handle(self) -> str:
         return self._handle
@@ -266,8 +265,3 @@ def _monitor_report(rank: int, missing: tuple[int, ...], timeout: timedelta) -> 
         return f"Rank {rank} successfully reached monitoredBarrier, but received errors while waiting for send/recv from rank 0"
     ranks = f"Ranks {', '.join(map(str, missing))}" if len(missing) > 1 else f"Rank {missing[0]}"
     return f"{ranks} failed to pass monitoredBarrier in {milliseconds} ms"
-
-
-if hasattr(os, "register_at_fork"):
-    # A forked child can use nothing that its parent made.
-    os.register_at_fork(after_in_child=rendezvous.forget_devices)

@@ -125,7 +125,7 @@ class Collectives(versions.BackendBase):
         return self._sequence
 
     def start_coalescing(self, _: object = None) -> None:
-        """Calls start at once, as ever. The batch only gives them one Work."""
+        """Calls still start at once. The batch only gives them one Work."""
         self._batch = []
 
     def end_coalescing(self, _: object = None) -> Work:
@@ -151,8 +151,8 @@ class Collectives(versions.BackendBase):
         self, call: Call, method: Method, timeout: timedelta, inputs: object, peers: tuple[int, ...] = ()
     ) -> Work:
         self._sequence += 1
-        span = profiler.Span(f"{self.asked_as}:{method.title}", tensors_in(inputs)) if profiler.is_on() else None
-        return Work(call, method, self._sequence, timeout, span, peers)
+        event = profiler.Event(f"{self.asked_as}:{method.title}", tensors_in(inputs)) if profiler.is_on() else None
+        return Work(call, method, self._sequence, timeout, event, peers)
 
     def _run_in_background(self, work: Work, call: Call) -> None:
         if self._batch is not None:

@@ -4,7 +4,7 @@ Each leaves other backends as they were. None is made in a process that does not
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch._C._distributed_c10d import BuiltinCommHookType, PrefixStore
 from torch.distributed import ProcessGroup
 from torch.nn.parallel import DistributedDataParallel
 
-from allfold._torch import versions
+from allfold._torch import legacy, registration, versions
 from allfold._torch.hooks import replace, wrap
 from allfold._torch.names import ALLFOLD, GLOO
 from allfold._torch.work import Work
@@ -29,7 +29,6 @@ def backend_of(group: Any) -> Any:
 
 @cache
 def apply() -> None:
-    versions.adapt_functions()
     if hasattr(dist, "shrink_group"):
         replace("_create_shrunk_process_group", _create_shrunk_group)
     wrap(ProcessGroup, "_register_backend", _register_backend)
@@ -37,10 +36,15 @@ def apply() -> None:
     if versions.HAS_PYTHON_BACKENDS:
         wrap(ProcessGroup, "_set_default_backend", _set_default_backend)
         for name in versions.HIDDEN_WORK_METHODS:
-            _pass_on(name)
+            _forward_to_our_work(name)
+        if versions.VERSION < (2, 16):
+            for name in ("gather_single", "gather_into_tensor"):
+                wrap(ProcessGroup, name, _gather_single)
+    else:
+        legacy.adapt_functions()
 
 
-def answer_to_gloo_s_name() -> None:
+def report_gloo_s_name() -> None:
     """PyTorch calls the group of any backend written in Python "custom"."""
 
     def name(original: Callable[[ProcessGroup], str], group: ProcessGroup) -> str:
@@ -51,7 +55,7 @@ def answer_to_gloo_s_name() -> None:
         wrap(ProcessGroup, method, name)
 
 
-def _pass_on(name: str) -> None:
+def _forward_to_our_work(name: str) -> None:
     """Makes a method of PyTorch's wrapper around a Work reach ours."""
     original, ours = getattr(dist.Work, name), getattr(Work, name)
     is_property = isinstance(original, property)
@@ -62,6 +66,13 @@ def _pass_on(name: str) -> None:
         return (chosen.fget if is_property else chosen)(inner or work)
 
     setattr(dist.Work, name, property(method) if is_property else method)
+
+
+def _gather_single(original: Any, group: ProcessGroup, output: Any, input: Any, *given: Any, **named: Any) -> Any:
+    """C++ does not yet pass this call on to Python."""
+    backend = versions.unwrapped(group._get_backend(input.device)) if group._device_types else None
+    method = backend.gather_single if isinstance(backend, versions.BackendBase) else partial(original, group)  # type: ignore[attr-defined]
+    return method(output, input, *given, **named)
 
 
 # DDP casts a backend of type GLOO to Gloo's class, and crashes. So ours never gets that type, even from a program
@@ -76,7 +87,7 @@ def _register_backend(original: Any, group: Any, device: torch.device, backend_t
         if backend_type == _GLOO_TYPE and group.name() == GLOO:
             group._set_default_backend(_CUSTOM_TYPE)
     else:
-        versions.put_in_assembled(group, device, backend)
+        legacy.put_in_assembled(group, device, backend)
 
 
 def _unused_type() -> ProcessGroup.BackendType:
@@ -95,14 +106,14 @@ def _create_shrunk_group(original: Any, backend: Any, ranks: list[int], metadata
     if not isinstance(backend, versions.BackendBase):
         return original(backend, ranks, metadata, is_default)
     name = metadata["new_group_name"]
-    group = versions.group_around(PrefixStore(f"{name}/", metadata["store"]), backend)
+    group = registration.group_around(PrefixStore(f"{name}/", metadata["store"]), backend)
     group._set_group_name(name)
     group._set_group_desc("default:shrunken" if is_default else f"{metadata['original_group_name']}:shrunk")
     return group
 
 
 def _register_builtin_comm_hook(original: Any, model: DistributedDataParallel, comm_hook_type: Any) -> None:
-    """The hooks written in C++ reject a future made in Python, so their twins in Python take their place."""
+    """The hooks written in C++ reject a future made in Python, so their equivalents in Python take their place."""
     if not backend_of(model.process_group):
         original(model, comm_hook_type)
         return

@@ -14,16 +14,16 @@ from allfold._torch.completer import completer
 is_on: Callable[[], bool] = _profiler_enabled
 
 
-class Span:
+class Event:
     def __init__(self, title: str, inputs: Iterable[Tensor]) -> None:
         self._thread = threading.get_ident()
-        # A future's callback takes this thread's profiler to whichever thread ends the span.
+        # A future's callback takes this thread's profiler to whichever thread ends the event.
         self._ended: Future[None] = Future()
         record = _record_function_with_args_enter(title, *inputs)
         torch.ops.profiler._call_end_callbacks_on_jit_fut._RecordFunction(record, self._ended)
 
     def end(self) -> None:
-        """The profiler takes a span that ends on its own thread for the parent of all that ran meanwhile."""
+        """The profiler takes an event that ends on its own thread for the parent of all that ran meanwhile."""
         if threading.get_ident() != self._thread:
             self._ended.set_result(None)
             return

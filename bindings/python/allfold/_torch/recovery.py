@@ -7,7 +7,7 @@ from torch._C._distributed_c10d import Store
 
 from allfold import _native
 from allfold._errors import PeerLostError
-from allfold._torch import versions
+from allfold._torch import registration, versions
 
 
 class Survivors:
@@ -40,7 +40,7 @@ class ReconfigurableGroup(dist.ProcessGroup):
     def __init__(self, store: Store, backend: versions.BackendBase) -> None:
         super().__init__(store, backend.rank(), backend.size())
         self._backend = backend
-        versions.put_in(self, backend)
+        registration.put_in(self, backend)
 
     def getRank(self) -> int:
         return self._backend.rank()

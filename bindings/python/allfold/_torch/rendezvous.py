@@ -21,6 +21,10 @@ _TRANSPORT = "GLOO_DEVICE_TRANSPORT"
 # one only if their settings and their routes to the store are the same.
 _devices: WeakValueDictionary[object, _native.Device] = WeakValueDictionary()
 
+if hasattr(os, "register_at_fork"):
+    # A forked child can use nothing that its parent made.
+    os.register_at_fork(after_in_child=_devices.clear)
+
 
 class Meeting:
     """Where a group's ranks meet, and with what settings."""
@@ -34,7 +38,7 @@ class Meeting:
     def elsewhere(self, store: Store) -> Meeting:
         return Meeting(store, self._interface)
 
-    def can_stand_for(self, other: Meeting) -> bool:
+    def can_serve(self, other: Meeting) -> bool:
         """Whether the connections made here can serve ranks that were told to meet at `other`."""
         is_same_store = stores.server_of(self.store) is stores.server_of(other.store)
         return is_same_store and self._security() == other._security()
@@ -59,10 +63,6 @@ class Meeting:
 
 def address_of(host: str) -> str:
     return str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
-
-
-def forget_devices() -> None:
-    _devices.clear()
 
 
 def _variables() -> dict[str, str]:

@@ -19,7 +19,7 @@ from allfold._errors import Error, TimedOutError
 from allfold._torch.call import Call
 from allfold._torch.completer import completer
 from allfold._torch.methods import Method
-from allfold._torch.profiler import Span
+from allfold._torch.profiler import Event
 
 _NO_LIMIT = timedelta(0)
 _SUCCESS, _TIMEOUT, _COMM_ERROR = 0, 1, 2
@@ -50,13 +50,13 @@ class Work(dist.Work):
         method: Method,
         number: int,
         timeout: timedelta,
-        span: Span | None = None,
+        event: Event | None = None,
         peers: tuple[int, ...] = (),
     ) -> None:
         super().__init__()
         self._call, self._method, self._number, self._timeout, self._peers = call, method, number, timeout, peers
         self._lock = threading.RLock()
-        self._callbacks: list[Callable[[], object]] | None = [span.end] if span else []
+        self._callbacks: list[Callable[[], object]] | None = [event.end] if event else []
         self._token = 0
         self._default_wait = _NO_LIMIT
         self._future: Future[list[Tensor]] | None = None
@@ -76,7 +76,7 @@ class Work(dist.Work):
         return found[0] if found else None
 
     def run(self) -> None:
-        """Sees a blocking call through. However that ends, the tensors are free afterwards."""
+        """Waits for a blocking call. However that ends, the tensors are free afterwards."""
         try:
             self._call.wait()
         except BaseException:
