@@ -35,5 +35,5 @@ def _text(name: str, value: object) -> str:
 
 
 def may_use_mpi4py() -> bool:
-    """Whether MPICH's launcher has started this process, and mpi4py is there to speak to it too."""
+    """Whether MPICH's launcher has started this process, and mpi4py is there to use it too."""
     return "PMI_FD" in os.environ and ("mpi4py" in sys.modules or importlib.util.find_spec("mpi4py") is not None)

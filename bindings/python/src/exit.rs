@@ -7,14 +7,14 @@ use pyo3::Python;
 
 use crate::detached::Detached;
 
-/// What has peers to say goodbye to, or a trace to finish.
+/// What must tell its peers that it is leaving, or finish a trace.
 pub trait Close: Send + Sync + 'static {
     fn close(&self);
 }
 
 impl Close for Detached<Context> {
     fn close(&self) {
-        // Nobody is left to hear of a failure.
+        // No Python code is left to raise a failure in.
         Context::clone(self).close().ok();
     }
 }
@@ -26,7 +26,7 @@ pub fn close_at_exit(_: Python<'_>, handle: &Arc<impl Close>) {
     static REGISTRATION: Once = Once::new();
     REGISTRATION.call_once(|| {
         // SAFETY: we hold the GIL, and `close_all` does not use the interpreter. If Python's table of
-        // such functions is full, the process exits without a goodbye to its peers.
+        // such functions is full, the process exits without telling its peers.
         unsafe { pyo3::ffi::Py_AtExit(Some(close_all)) };
     });
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);

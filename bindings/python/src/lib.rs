@@ -1,6 +1,6 @@
 //! `allfold._native`: the library's calls, on memory that Python objects own.
 //!
-//! It is private to the Python package, which gives it a public face and a PyTorch backend. Every
+//! It is private to the Python package, which adds the public API and a PyTorch backend. Every
 //! call that may block lets go of the GIL, and nothing that holds a lock of ours waits for the GIL.
 
 mod call;

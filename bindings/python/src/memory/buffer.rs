@@ -1,4 +1,4 @@
-//! Arrays that speak the buffer protocol.
+//! Arrays that support the buffer protocol.
 
 use std::ffi::{CStr, c_char};
 use std::num::NonZeroUsize;
@@ -23,7 +23,7 @@ pub fn is_exported_by(object: &Bound<'_, PyAny>) -> bool {
 pub fn borrow_region(object: &Bound<'_, PyAny>) -> PyResult<Region> {
     // SAFETY: it is a live object's type, and any type can be asked for this slot.
     let release = unsafe { ffi::PyType_GetSlot(object.get_type_ptr(), ffi::Py_bf_releasebuffer) };
-    // A NumPy array never hears of a release, so a view of it would only cost a tenth of a small call.
+    // A NumPy array needs no release, so it needs no view, which would cost a tenth of a small call.
     if release.is_null()
         && let Some(region) = read_buffer(object)?
     {

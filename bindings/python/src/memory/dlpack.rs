@@ -1,4 +1,4 @@
-//! Arrays that speak DLPack, with or without its version header.
+//! Arrays that support DLPack, with or without its version header.
 
 use std::ffi::c_void;
 
