@@ -19,14 +19,7 @@ from torch.distributed import ProcessGroup
 from allfold._torch.hooks import replace, when_imported
 from allfold._torch.methods import COLLECTIVES, tensors_in
 from allfold._torch.names import ALLFOLD
-from allfold._torch.versions import (
-    OTHER_NAMES,
-    VERSION,
-    BackendBase,
-    BackendOptions,
-    c10d,
-    calling_function_of_c10d,
-)
+from allfold._torch.versions import OTHER_NAMES, VERSION, BackendBase, BackendOptions, c10d, calling_function_of_c10d
 
 _ROUTED = [*COLLECTIVES, *OTHER_NAMES, "send", "recv", "recv_anysource", "monitored_barrier"]
 """The methods that go to the backend of their arguments' device."""

@@ -15,10 +15,7 @@ from torch.distributed import ProcessGroup
 
 from allfold._torch.legacy import Group
 from allfold._torch.names import ALLFOLD, DEVICES, GLOO, REAL_GLOO
-from allfold._torch.versions import (
-    HAS_PYTHON_BACKENDS,
-    c10d,
-)
+from allfold._torch.versions import HAS_PYTHON_BACKENDS, c10d
 
 _plugins: dict[str, str] = {}
 """Before 2.14, the plug-in that serves each of our names."""
