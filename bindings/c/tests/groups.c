@@ -27,6 +27,8 @@ static void abort_reaches_everyone(allfold_context *c, int r) {
     FAILS(allfold_barrier(c, NULL), ALLFOLD_ABORTED, "out of patience");
     FAILS(allfold_check(c), ALLFOLD_ABORTED, "rank 1");
     CHECK(blames(1));
+    // A rank that leaves gives its notice only half a second to connect.
+    meet();
 }
 
 static allfold_store *lobby;

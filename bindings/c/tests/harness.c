@@ -59,6 +59,17 @@ void on_threads(void (*body)(void *, int), void *shared) {
     for (int rank = 0; rank < RANKS; rank++) CHECK(!pthread_join(threads[rank].id, NULL));
 }
 
+void meet(void) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+    static int arrivals;
+    pthread_mutex_lock(&lock);
+    int round = arrivals++ / RANKS;
+    pthread_cond_broadcast(&changed);
+    while (arrivals / RANKS == round) pthread_cond_wait(&changed, &lock);
+    pthread_mutex_unlock(&lock);
+}
+
 struct group {
     allfold_store *store;
     void (*test)(allfold_context *, int);

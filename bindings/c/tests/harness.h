@@ -30,6 +30,8 @@ allfold_device *local_device(void);
 
 // Runs `body` on RANKS threads.
 void on_threads(void (*body)(void *shared, int rank), void *shared);
+// Waits until all of those threads have called it, without the library's help.
+void meet(void);
 // Runs `test` on each rank of a new group, which meets in `store` or else in memory.
 void in_store(allfold_store *store, void (*test)(allfold_context *, int rank));
 void in_group(void (*test)(allfold_context *, int rank));

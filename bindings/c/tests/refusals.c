@@ -67,6 +67,8 @@ static void nobody_gets_the_next_calls_data(allfold_context *c, int r) {
     int32_t data = 1;
     if (r == 0) REFUSED(allfold_all_reduce(c, &data, &data, 1, 99, SUM, NULL), "`dtype`");
     FAILS(allfold_all_reduce(c, &data, &data, 1, I32, SUM, NULL), ALLFOLD_MISMATCH, "which it refused");
+    // A rank that leaves gives its notice only half a second to connect.
+    meet();
 }
 
 static void null_handles(void) {

@@ -129,7 +129,10 @@ void dead_rank(void) {
     MPI_Irecv(&value, 1, MPI_INT, 1, 0, comms[5], &requests[1]);
     MPI_Comm_free(&comms[5]);
     FAILS(MPI_Wait(&requests[1], statuses), CLASS, "MPI_Wait: ", "rank 1 (");
-    MPI_Sendrecv(NULL, 0, MPI_INT, 2 - rank, 0, NULL, 0, MPI_INT, 2 - rank, 0, MPI_COMM_WORLD, statuses);
+    // The receive comes first: once the peer has the message, its MPI_Finalize fails MPI_COMM_WORLD.
+    MPI_Irecv(NULL, 0, MPI_INT, 2 - rank, 0, MPI_COMM_WORLD, &requests[1]);
+    MPI_Send(NULL, 0, MPI_INT, 2 - rank, 0, MPI_COMM_WORLD);
+    MPI_Wait(&requests[1], statuses);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 }
 
