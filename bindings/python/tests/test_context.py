@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import allfold
 import numpy as np
 import pytest
-from ranks import Job, RankFailed, interrupted, on_ranks, run
+from ranks import FORK, LIMIT, Job, RankFailed, interrupted, on_ranks, run
 
 LARGE = 1 << 20
 
@@ -169,16 +169,22 @@ def test_a_timeout_carries_the_missing_ranks_even_through_pickle(context):
         assert str(copy) == str(timed_out.value)
 
 
-@on_ranks(2, join)
-def test_abort_and_close(context):
-    if context.rank == 1:
-        context.abort("no more data")
-    with pytest.raises(allfold.AbortedError, match="no more data") as aborted:
-        context.barrier()
-    assert aborted.value.ranks == (1,)
-    context.close()
-    with pytest.raises(allfold.ClosedError):
-        context.barrier()
+def test_abort_and_close():
+    have_heard = FORK.Barrier(2, timeout=LIMIT)
+
+    def body(rank):
+        context = join(rank)
+        if context.rank == 1:
+            context.abort("no more data")
+        with pytest.raises(allfold.AbortedError, match="no more data") as aborted:
+            context.barrier()
+        assert aborted.value.ranks == (1,)
+        have_heard.wait()  # A rank that closes gives its notice only half a second to connect.
+        context.close()
+        with pytest.raises(allfold.ClosedError):
+            context.barrier()
+
+    run(body, 2)
 
 
 def test_survivors_name_a_dead_rank_and_shrink():

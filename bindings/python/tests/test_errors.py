@@ -54,9 +54,12 @@ def test_a_rank_that_retries_is_no_duplicate_to_those_that_waited():
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
 @pytest.mark.parametrize("wait", ["collective", "message", "subgroup"])
 def test_an_exception_that_leaves_a_with_block_reaches_the_peers(transport, wait):
+    have_split = FORK.Barrier(5, timeout=LIMIT)
+
     def body(rank):
         context = allfold.Context.from_env(timeout=60, transport=transport)
         group = context.split(0)
+        have_split.wait()  # The failure could overtake a slow rank's split.
         with pytest.raises((KeyError, allfold.PeerLostError)) as raised, closing(group), context:
             if rank.id == 3:
                 context.send(b"last words", 0)

@@ -10,7 +10,7 @@ from functools import partial
 import allfold
 import numpy as np
 import pytest
-from ranks import LOOPBACK, Job, run
+from ranks import FORK, LIMIT, LOOPBACK, Job, run
 
 lightgbm = pytest.importorskip("lightgbm")
 from allfold.lightgbm import attach, detach
@@ -87,9 +87,12 @@ def stop_at(call, context, stop):
 # The first calls build the Dataset and the Booster, and the later ones grow trees.
 @pytest.mark.parametrize("call", [*range(1, 11), 40, 41])
 def test_a_rank_that_dies_at_any_point_is_named_and_the_others_go_on(call):
+    have_met = FORK.Barrier(3, timeout=LIMIT)
+
     def body(rank):
         context = allfold.Context.from_env()
         context.barrier()
+        have_met.wait()  # The failure could overtake a slow rank's barrier.
         if rank.id == 1:
             stop_at(call, context, lambda: os.kill(os.getpid(), signal.SIGKILL))
         parameters = attach(context)

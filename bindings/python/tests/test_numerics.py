@@ -38,8 +38,10 @@ def test_a_context_has_a_precision_and_a_handle_may_have_another(context):
         assert_same(summed(all_reduce, context.rank, torch.bfloat16), expected)
     with pytest.raises(allfold.SettingError, match=r"exact.*fast, reproducible, bf16-wire"):
         context.with_precision("exact")
+    # A failure of the world itself could overtake a slow rank's previous call.
+    spare = context.split(0)
     with pytest.raises(allfold.MismatchError, match="reproducible"):
-        (fast if context.rank == 2 else context).all_reduce(torch.ones(1))
+        (spare.with_precision("fast") if context.rank == 2 else spare).all_reduce(torch.ones(1))
 
 
 @pytest.mark.parametrize("world", ["allfold", "gloo"])
