@@ -98,11 +98,13 @@ fn a_wait_that_times_out_or_is_abandoned_ends_the_window() {
         let kernel = Kernel::load(&of.gpu);
         for cause in ["enqueue_wait_signal timed out", "flush timed out", "panicked", "enough"] {
             let (window, stream) = of.window(Memory::Gpu, 1);
-            of.context.barrier().unwrap();
             if of.rank == 1 {
+                // Not a barrier, which rank 0's abort could overtake.
+                of.context.send(&0u8, 0, 0).unwrap();
                 assert_aborted(&window.wait_signal(0, 1, &[0], FOR_EVER).unwrap_err(), 0, cause);
                 continue;
             }
+            of.context.recv(&mut 0u8, 1, 0).unwrap();
             let limit = if cause.starts_with("enqueue") { SHORT } else { FOR_EVER };
             window.enqueue_wait_signal(0, 1, &[1], limit).unwrap();
             // The stream gets here once it is released, but must not pass that on as success.

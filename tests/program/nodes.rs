@@ -171,9 +171,10 @@ fn a_stray_launcher_is_refused_and_the_job_goes_on() {
 #[test]
 fn missing_nodes_are_named() {
     let master = Master::new();
-    let alone = |node| finish(master.hello(4, node, 1).env("ALLFOLD_TIMEOUT", "300ms"));
-    alone(0).assert_cause(1, "waiting for nodes 1-3 to join at tcp://127.0.0.1:");
-    alone(1).assert_cause(1, "node 1 could not join node 0: store tcp://127.0.0.1:");
+    let alone = |node, limit| finish(master.hello(4, node, 1).env("ALLFOLD_TIMEOUT", limit));
+    // Node 0's limit also covers reaching its own store.
+    alone(0, "2s").assert_cause(1, "waiting for nodes 1-3 to join at tcp://127.0.0.1:");
+    alone(1, "300ms").assert_cause(1, "node 1 could not join node 0: store tcp://127.0.0.1:");
 }
 
 #[test]

@@ -16,9 +16,10 @@ fn a_failure_is_passed_on_with_its_rank() {
 #[test]
 fn the_last_lines_list_every_failure_and_name_the_cause() {
     for departure in ["leave", "abort"] {
-        let culprit = format!("connect,barrier,{departure},listen");
+        let culprit = format!("connect,barrier,recv 3,{departure},listen");
         let victim = "connect,barrier,barrier";
-        let scripts = [&culprit, victim, victim, "connect,barrier"];
+        // Rank 3 must finish its barrier before the failure, and must not cause that by leaving.
+        let scripts = [&culprit, victim, victim, "connect,barrier,send 0,outlast"];
         let mut job = Process::start(&mut script::run("-n 4 --grace none", &scripts));
         // Rank 0 exits only once the launcher has seen another rank fail.
         job.error_line_with("failed first");

@@ -97,6 +97,10 @@ impl Rank {
                 self.context = context.map(|it| it.with_timeout(Duration::from_millis(200)))
             }
             ["barrier"] => context.unwrap().barrier()?,
+            ["send", to] => context.unwrap().send(&0u8, to.parse().unwrap(), 0)?,
+            ["recv", from] => _ = context.unwrap().recv(&mut 0u8, from.parse().unwrap(), 0)?,
+            // Only the group's failure ends this receive.
+            ["outlast"] => _ = context.unwrap().recv(&mut 0u8, self.number, 0).unwrap_err(),
             ["abort"] => context.unwrap().abort("on purpose"),
             ["leave"] => self.context = None,
             _ => panic!("{step:?} is no step"),

@@ -64,8 +64,11 @@ fn the_first_failure_gives_the_status_and_the_rest_are_stopped() {
 
 #[test]
 fn the_others_have_time_to_say_what_they_saw() {
-    let script = "[ $RANK = 1 ] && exit 5; sleep 0.2; echo my peer has gone >&2; exit 6";
-    finish(&mut shell("-n 2 --grace 60s", script)).assert_fails(5, "my peer has gone");
+    let script = "[ $RANK = 1 ] && exit 5; read _; sleep 0.2; echo my peer has gone >&2; exit 6";
+    let mut job = Process::start(shell("-n 2 --grace 60s", script).stdin(Stdio::piped()));
+    job.error_line_with("failed first");
+    drop(job.child.stdin.take());
+    job.end().assert_fails(5, "my peer has gone");
 }
 
 #[test]

@@ -158,13 +158,16 @@ fn abort_frees_every_blocked_call(link: Transport) {
 }
 
 fn close_reports_a_failure_that_no_call_has(link: Transport) {
+    let heard = Latch::new(1);
     World::new(link, 2).run(|context| {
         if context.rank() == 0 {
             context.abort("enough");
             context.barrier().unwrap_err();
+            heard.wait();
             assert_eq!(context.close(), Ok(()));
         } else {
             poll_until(|| context.failure());
+            heard.arrive();
             assert_eq!(message(context.close()), "close failed: rank 0 aborted the group: enough");
         }
     });

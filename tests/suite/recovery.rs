@@ -105,7 +105,7 @@ fn a_silent_rank_is_evicted(link: Transport) {
             }
             let shrunk = context.with_timeout(Duration::from_secs(2)).shrink().unwrap();
             assert_eq!(shrunk.context.size(), 2);
-            assert_works(&shrunk.context);
+            assert_works(&shrunk.context.with_timeout(PATIENCE));
             carried_on.arrive();
         });
     });

@@ -28,9 +28,11 @@ fn none_is_silent(status: &GroupStatus) -> bool {
 }
 
 fn any_rank_finds_who_is_late_and_what_it_did(link: Transport) {
-    let found = Latch::new(1);
+    let (passed, found) = (Latch::new(5), Latch::new(1));
     World::new(link, 5).run_together(|context| {
         context.barrier().unwrap();
+        // A rank that is still in the barrier would count as waiting.
+        passed.meet();
         let tagged = context.with_tag(9);
         match context.rank() {
             2 => assert_receives(context, 4, 7, &[1]),

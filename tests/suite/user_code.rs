@@ -48,6 +48,7 @@ fn sum_owning(owned: impl Send + Sync + 'static) -> Reduction {
 }
 
 fn a_closure_may_own_a_group_however_its_call_ends(link: Transport) {
+    let succeeded = Latch::new(2);
     World::new(link, 2).run_together(|world| {
         let drops = Arc::new(AtomicUsize::new(0));
         let op = || {
@@ -61,6 +62,7 @@ fn a_closure_may_own_a_group_however_its_call_ends(link: Transport) {
         group.reduce_scatter_uneven(&[1u32, 2], &[1, 1], &mut [0u32], op()).unwrap();
         assert_says(group.all_reduce(&mut [1f32], op()), "takes u32");
         assert_eq!(drops.load(SeqCst), 4);
+        succeeded.meet();
 
         // Most of these wait for their turn when the scope cancels them.
         let mut rows = [[1u32]; 10];
