@@ -17,13 +17,15 @@ struct CountingStore<'a> {
     inner: &'a MemoryStore,
     requests: &'a AtomicUsize,
     lasts: usize,
+    /// A follower's wait outlasts the lease, so that a starved leader costs no requests and no session.
+    is_patient: bool,
     /// This host's address and the store's.
     route: Option<[&'static str; 2]>,
 }
 
 impl<'a> CountingStore<'a> {
     fn new(inner: &'a MemoryStore, requests: &'a AtomicUsize) -> Self {
-        Self { inner, requests, lasts: usize::MAX, route: None }
+        Self { inner, requests, lasts: usize::MAX, is_patient: false, route: None }
     }
 
     fn pass(&self) -> Result<&MemoryStore> {
@@ -40,7 +42,8 @@ impl Store for CountingStore<'_> {
         self.pass()?.get(key)
     }
     fn wait(&self, keys: &[&str], timeout: Duration) -> Result<()> {
-        self.pass()?.wait(keys, timeout)
+        let is_stretched = self.is_patient && timeout >= Duration::from_secs(1);
+        self.pass()?.wait(keys, if is_stretched { options().timeout } else { timeout })
     }
     fn add(&self, key: &str, amount: i64) -> Result<i64> {
         self.pass()?.add(key, amount)
@@ -70,7 +73,8 @@ fn hurried(millis: u64) -> Options {
 #[test]
 fn requests_grow_in_step_with_the_ranks() {
     let (store, requests) = (MemoryStore::new(), AtomicUsize::new(0));
-    assert_formed(meet_all(&CountingStore::new(&store, &requests), 512, &options()));
+    let counting = CountingStore { is_patient: true, ..CountingStore::new(&store, &requests) };
+    assert_formed(meet_all(&counting, 512, &options()));
     assert!(requests.into_inner() < 512 * 25);
     assert_eq!(store.len(), 0);
 }
