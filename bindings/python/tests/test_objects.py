@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import allfold
 import numpy as np
@@ -195,8 +196,10 @@ def test_polling_with_a_short_limit_loses_no_object(context):
     if context.rank:
         context.send_object(np.ones(1 << 23), 0)
         return
-    context.probe(1)
-    assert context.with_timeout(0.001).recv_object(1).all()
+    while True:
+        with suppress(allfold.TimedOutError):
+            assert context.with_timeout(0.001).recv_object(1).all()
+            return
 
 
 @pytest.mark.parametrize("end", ["abort", "shrink"])
