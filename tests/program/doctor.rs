@@ -54,7 +54,7 @@ fn it_reports_a_broken_pair_among_good_ones() {
 #[test]
 fn it_reports_a_failed_rendezvous() {
     let (_store, url) = start_store("");
-    let ended = finish(&mut rank(&url, 0, 2, "--timeout 300ms"));
+    let ended = finish(&mut rank(&url, 0, 2, "--timeout 2s"));
     assert_eq!(ended.status, Some(1), "{ended:#?}");
     for text in [&url, "rank 1 has not entered", "advice: Check that every rank has started"] {
         assert_eq!(count(&ended.lines, text), 1, "{text:?} in {ended:#?}");
@@ -93,8 +93,7 @@ fn it_shows_changed_and_misspelled_settings_but_no_secret() {
 fn a_failure_to_start_is_json_too() {
     let (_store, url) = start_store("");
     for (streams, error) in [("1", "rank 1 has not entered"), ("many", "ALLFOLD_STREAMS")] {
-        let ended =
-            finish(rank(&url, 0, 2, "--json --timeout 300ms").env("ALLFOLD_STREAMS", streams));
+        let ended = finish(rank(&url, 0, 2, "--json --timeout 2s").env("ALLFOLD_STREAMS", streams));
         let report: Value = ended.lines.concat().parse().unwrap();
         assert_eq!((ended.status, &report["ok"]), (Some(1), &json!(false)));
         assert!(report["error"].as_str().unwrap().contains(error), "{report}");
