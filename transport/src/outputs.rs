@@ -112,6 +112,10 @@ impl Outputs {
     pub fn send(&mut self, peer: usize, frame: Frame) {
         self.action(Action::Send { peer, frame });
     }
+
+    pub fn tell(&mut self, group: GroupKey, ranks: Vec<usize>, control: Control) {
+        self.action(Action::Tell { group, ranks, control });
+    }
 }
 
 /// Queues a log event. The values that it names are moved into it.

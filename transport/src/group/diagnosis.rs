@@ -92,12 +92,8 @@ impl Diagnosis {
         has_room.then(|| self.calls.entry(call).or_default())
     }
 
-    fn tell(&self, ranks: Vec<usize>, control: Control, out: &mut Outputs) {
-        out.action(Action::Tell { group: self.group, ranks, control });
-    }
-
     fn tell_neighbours(&self, control: Control, out: &mut Outputs) {
-        self.tell(neighbours(self.me, self.size).iter().collect(), control, out);
+        out.tell(self.group, neighbours(self.me, self.size).iter().collect(), control);
     }
 
     fn fail(&self, failure: Failure, out: &mut Outputs) {
@@ -116,7 +112,7 @@ impl Diagnosis {
         let Some(caller) = log.label(call).map(|label| Caller { rank: self.me, label }) else {
             return;
         };
-        self.tell(awaited, Control::MismatchQuery { call, caller }, out);
+        out.tell(self.group, awaited, Control::MismatchQuery { call, caller });
         self.handle_mismatch_query(call, caller, log, out);
         if let Some(record) = self.record(call) {
             record.needs_all = needs_all;
@@ -204,7 +200,7 @@ impl Diagnosis {
             known.answered.insert(me) | (log.has_entered(call) && known.entered.insert(me));
         if !answered.contains(me) {
             let answer = known.query(call);
-            self.tell(vec![from], answer, out);
+            out.tell(self.group, vec![from], answer);
         }
     }
 
@@ -297,7 +293,7 @@ impl Diagnosis {
         } else if now < began + ASK_DIRECTLY {
             return Some(began + ASK_DIRECTLY);
         } else if !has_asked_directly {
-            self.tell(silent, attendance.query(call), out);
+            out.tell(self.group, silent, attendance.query(call));
             self.led[index].has_asked_directly = true;
         }
         Some(began + GIVE_UP)

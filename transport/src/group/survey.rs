@@ -8,7 +8,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::frame::{Control, RankSet, Stall, SurveyId, neighbours};
-use crate::outputs::{Action, GroupKey, Outputs};
+use crate::outputs::{GroupKey, Outputs};
 
 /// After this long, ranks that have not answered through their neighbours are asked directly.
 const ASK_DIRECTLY: Duration = Duration::from_millis(400);
@@ -79,10 +79,6 @@ fn is_about_same_call(one: Option<Stall>, other: Option<Stall>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one.call == other.call)
 }
 
-fn tell(group: GroupKey, ranks: Vec<usize>, control: Control, out: &mut Outputs) {
-    out.action(Action::Tell { group, ranks, control });
-}
-
 impl Surveys {
     /// Many ranks may notice one stall at once. The lowest of them goes on, and the others give way.
     fn is_outranked(&self, group: GroupKey, survey: SurveyId, stall: Option<Stall>) -> bool {
@@ -96,7 +92,7 @@ impl Surveys {
     fn spread(&self, seat: Seat, survey: SurveyId, stall: Option<Stall>, out: &mut Outputs) {
         if !self.is_outranked(seat.group, survey, stall) {
             let ranks = neighbours(seat.rank, seat.size).iter().collect();
-            tell(seat.group, ranks, Control::StatusQuery { survey, stall }, out);
+            out.tell(seat.group, ranks, Control::StatusQuery { survey, stall });
         }
     }
 
@@ -142,7 +138,7 @@ impl Surveys {
         } else if led.began + ASK_DIRECTLY <= now && led.asked_directly.is_none() {
             led.asked_directly = Some(now);
             led.answers.asked_below = silent.get(MAX_ASKED_DIRECTLY - 1).map_or(size, |it| it + 1);
-            tell(group, silent, Control::StatusQuery { survey, stall }, out);
+            out.tell(group, silent, Control::StatusQuery { survey, stall });
         }
         Poll::Pending
     }
@@ -185,7 +181,7 @@ impl Surveys {
         } else if let Some(joined) = self.joined.get_mut(&(group, survey))
             && joined.passed_on.insert(rank)
         {
-            tell(group, vec![joined.parent], Control::StatusReply { survey, rank, answer }, out);
+            out.tell(group, vec![joined.parent], Control::StatusReply { survey, rank, answer });
         }
     }
 
@@ -215,6 +211,7 @@ impl Surveys {
 mod tests {
     use super::*;
     use crate::frame::CallId;
+    use crate::outputs::Action;
 
     const GROUP: GroupKey = GroupKey(0);
     const STALL: Stall = Stall { call: Some(CallId { tag: 0, sequence: 1 }), waited: KEEP };

@@ -81,10 +81,7 @@ impl Agreement {
     pub fn handle_linked(&mut self, rank: usize, out: &mut Outputs) {
         match self.decision().cloned() {
             None => self.routes.handle_linked(rank, out),
-            Some(decision) => {
-                let control = Control::Decided { decision };
-                out.action(Action::Tell { group: self.group, ranks: vec![rank], control });
-            }
+            Some(decision) => out.tell(self.group, vec![rank], Control::Decided { decision }),
         }
     }
 

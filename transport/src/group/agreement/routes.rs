@@ -164,5 +164,5 @@ impl Routes {
 }
 
 fn tell(group: GroupKey, ranks: Vec<usize>, packet: Packet, out: &mut Outputs) {
-    out.action(Action::Tell { group, ranks, control: Control::Vote { packet } });
+    out.tell(group, ranks, Control::Vote { packet });
 }
