@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use super::part::{Arrival, Header, Layout, MOST_CAPACITY, least_capacity};
+use super::part::{Arrival, Header, Layout, MAX_CAPACITY, least_capacity};
 use crate::frame::Label;
 use crate::link::Stores;
 use crate::sys::{Invitation, SharedMemory, ShmHandle};
@@ -17,9 +17,9 @@ use crate::sys::{Invitation, SharedMemory, ShmHandle};
 /// The most calls in a digest. Every rank remembers at least so many.
 const HISTORY: u64 = 32;
 /// How many health checks a rank waits for another's history to be explained.
-const MOST_CHECKS: u8 = 2;
+const MAX_CHECKS: u8 = 2;
 /// Spreads the bits of a digest.
-const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+const DIGEST_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// How a look at the barrier ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Arena {
     ) -> io::Result<Self> {
         // The capacity has come from peers.
         let least = least_capacity(size);
-        if !capacity.is_power_of_two() || !(least..=least.max(MOST_CAPACITY)).contains(&capacity) {
+        if !capacity.is_power_of_two() || !(least..=least.max(MAX_CAPACITY)).contains(&capacity) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "no arena has that capacity"));
         }
         let layout = Layout::new(capacity, size);
@@ -171,8 +171,9 @@ impl Arena {
     ) -> Published {
         let since = (self.arrival.sequence + 1).max(sequence.saturating_sub(HISTORY))..sequence;
         let history = since.filter_map(label_of).fold(0, |digest, Label(first, second)| {
-            let mixed = (u64::from(digest) ^ first).wrapping_mul(ODD).rotate_left(29) ^ second;
-            (mixed.wrapping_mul(ODD) >> 32) as u32
+            let mixed = (u64::from(digest) ^ first).wrapping_mul(DIGEST_MULTIPLIER).rotate_left(29)
+                ^ second;
+            (mixed.wrapping_mul(DIGEST_MULTIPLIER) >> 32) as u32
         });
         (self.round, self.arrived, self.checks_in_doubt) = (self.round.wrapping_add(1), 0, 0);
         self.arrival = Arrival { sequence, label, history };
@@ -206,7 +207,7 @@ impl Arena {
                 Some(theirs) if theirs.label != own.label => {
                     return Barrier::Mismatch(rank, theirs.label);
                 }
-                Some(_) if self.checks_in_doubt >= MOST_CHECKS => {}
+                Some(_) if self.checks_in_doubt >= MAX_CHECKS => {}
                 _ => return Barrier::WaitsFor(rank),
             }
             self.arrived += 1;
@@ -224,7 +225,7 @@ impl Arena {
     }
 
     pub fn ignore_histories(&mut self) {
-        self.checks_in_doubt = MOST_CHECKS;
+        self.checks_in_doubt = MAX_CHECKS;
     }
 
     /// The ranks that have not reached this rank's barrier.

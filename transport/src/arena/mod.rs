@@ -12,7 +12,7 @@ use std::ops::{Index, IndexMut};
 
 pub use self::group::Published;
 pub(crate) use self::group::{Arena, Barrier};
-use self::part::{MOST_CAPACITY, least_capacity};
+use self::part::{MAX_CAPACITY, least_capacity};
 use crate::outputs::GroupKey;
 
 /// The bytes of all of one endpoint's parts, as long as the least capacity fits.
@@ -32,7 +32,7 @@ impl Arenas {
     /// at most a third of what is left of the budget.
     pub fn affordable_capacity(&self, size: usize) -> usize {
         let left = BUDGET.saturating_sub(self.iter().map(|(_, arena)| arena.part_len()).sum());
-        (1 << (left / 6).max(1).ilog2()).min(MOST_CAPACITY).max(least_capacity(size))
+        (1 << (left / 6).max(1).ilog2()).min(MAX_CAPACITY).max(least_capacity(size))
     }
 
     pub fn insert(&mut self, key: GroupKey, arena: Arena) {

@@ -21,7 +21,7 @@ const APART: usize = 128;
 const PAGE: usize = 4096;
 
 /// The most that a rank publishes in a round. More would evict its own data from the cache.
-pub const MOST_CAPACITY: usize = 256 << 10;
+pub const MAX_CAPACITY: usize = 256 << 10;
 
 /// An all-to-all among `size` ranks must fit an element of any type for each.
 pub fn least_capacity(size: usize) -> usize {

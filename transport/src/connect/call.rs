@@ -14,7 +14,7 @@ use crate::wire::Malformed;
 use crate::{EndpointInfo, is_hang_up, log};
 
 /// Why a connection did not become a link.
-pub enum Setback {
+pub enum HandshakeError {
     /// Something else listens at the address.
     Stranger(String),
     /// The connection ended before the callee had sent anything.
@@ -51,27 +51,27 @@ pub struct Linked {
 
 impl Call<'_> {
     /// Waits for as long as the callee takes, since its process may only be stopped.
-    pub async fn shake_hands(self, mut connection: Connection) -> Result<Linked, Setback> {
+    pub async fn shake_hands(self, mut connection: Connection) -> Result<Linked, HandshakeError> {
         self.endpoint.handler.dial_accepted(self.peer.id);
         match self.greet(&mut connection).await {
             Ok(Reception::Proceed { protection }) => {
                 match self.request(connection, protection).await {
                     Ok(outcome) => outcome,
-                    Err(error) if is_hang_up(&error) => Err(Setback::CutOff),
-                    Err(error) => Err(Setback::Failed(error)),
+                    Err(error) if is_hang_up(&error) => Err(HandshakeError::CutOff),
+                    Err(error) => Err(HandshakeError::Failed(error)),
                 }
             }
             Ok(Reception::Stranger) => {
-                Err(Setback::Stranger("another endpoint listens there".to_owned()))
+                Err(HandshakeError::Stranger("another endpoint listens there".to_owned()))
             }
-            Ok(Reception::Unable { why }) => Err(Setback::Failed(io::Error::other(format!(
-                "the other end can take no connection: {why}"
-            )))),
-            Err(error) if is_hang_up(&error) => Err(Setback::Unanswered),
+            Ok(Reception::Unable { why }) => Err(HandshakeError::Failed(io::Error::other(
+                format!("the other end can take no connection: {why}"),
+            ))),
+            Err(error) if is_hang_up(&error) => Err(HandshakeError::Unanswered),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
-                Err(Setback::Stranger(error.to_string()))
+                Err(HandshakeError::Stranger(error.to_string()))
             }
-            Err(error) => Err(Setback::Failed(error)),
+            Err(error) => Err(HandshakeError::Failed(error)),
         }
     }
 
@@ -86,7 +86,7 @@ impl Call<'_> {
         self,
         mut connection: Connection,
         theirs: Protection,
-    ) -> io::Result<Result<Linked, Setback>> {
+    ) -> io::Result<Result<Linked, HandshakeError>> {
         let Self { endpoint, me, peer, stream, purpose, stream_dialler } = self;
         let is_first =
             stream == 0 && matches!(purpose, Purpose::Open | Purpose::OpenSession { .. });
@@ -95,7 +95,7 @@ impl Call<'_> {
             Channel::secure(&mut connection.stream, endpoint, Role::Caller, peer.id, theirs)
                 .await?;
         let generation = if is_first { endpoint.handler.may_ask(peer.id) } else { Some(0) };
-        let Some(generation) = generation else { return Ok(Err(Setback::SimultaneousOpen)) };
+        let Some(generation) = generation else { return Ok(Err(HandshakeError::SimultaneousOpen)) };
         let rdma = if is_first { endpoint.open_rdma(peer, local)? } else { None };
         let offers = is_first && endpoint.may_share_memory_with(peer);
         let create = || or_tcp(Rings::create(endpoint.handler.endpoints_on_host()), peer);
@@ -117,8 +117,8 @@ impl Call<'_> {
             Answer::Shared => {
                 Some(rings.ok_or(Malformed("the other end took memory that was not offered"))?)
             }
-            Answer::SimultaneousOpen => return Ok(Err(Setback::SimultaneousOpen)),
-            Answer::Gone => return Ok(Err(Setback::Gone)),
+            Answer::SimultaneousOpen => return Ok(Err(HandshakeError::SimultaneousOpen)),
+            Answer::Gone => return Ok(Err(HandshakeError::Gone)),
             Answer::Rejected => return Err(io::Error::other("it has given this rank up for lost")),
             Answer::Unable { why } => {
                 return Err(io::Error::other(format!("at the other end, {why}")));

@@ -51,7 +51,7 @@ impl Connection {
     }
 }
 
-/// With an RDMA end, `link` becomes its witness. A resumable one then survives a reset as any other.
+/// With an RDMA end, `link` becomes its out-of-band link, which survives a reset if it is resumable.
 pub fn over_rdma(end: Option<RdmaEnd>, link: Box<dyn Link>) -> Box<dyn Link> {
     match end {
         Some(end) => Box::new(RdmaLink::new(end, link)),
@@ -85,19 +85,19 @@ impl<'a> Channel<'a> {
         callee: EndpointId,
         theirs: Protection,
     ) -> io::Result<Self> {
-        let lopsided = |what, theirs| {
+        let mismatch = |what, theirs| {
             let which = if theirs { "the other end" } else { "this end" };
             let why = format!("only {which} uses {what}: configure it on every rank, or on none");
             Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
         };
         if theirs.has_rdma() != endpoint.protection().has_rdma() {
-            return lopsided("RDMA", theirs.has_rdma());
+            return mismatch("RDMA", theirs.has_rdma());
         }
         let mut channel = match (&endpoint.tls, theirs.has_tls(), role) {
             (None, false, _) => Self::Plain(stream),
             (Some(tls), true, Role::Caller) => Self::Tls(Box::new(tls.connect(stream).await?)),
             (Some(tls), true, Role::Callee) => Self::Tls(Box::new(tls.accept(stream).await?)),
-            (_, theirs, _) => return lopsided("TLS", theirs),
+            (_, theirs, _) => return mismatch("TLS", theirs),
         };
         let secret = endpoint.config.secret.as_ref();
         if secret.is_some() || theirs.has_secret() {

@@ -8,7 +8,7 @@ use super::call::{Call, Linked};
 use super::channel::over_rdma;
 use super::endpoint::Endpoint;
 use super::handshake::Purpose;
-use super::retry::persist;
+use super::retry::connect_with_retries;
 use crate::link::{Capabilities, Link, MAX_STREAMS, StreamDialler};
 use crate::security::Role;
 use crate::{EndpointId, EndpointInfo, Loss, log, sys};
@@ -67,7 +67,7 @@ impl Dialler {
         let may_grow = stream == 0 && endpoint.config.host_id != peer.host_id;
         let stream_dialler = &|| may_grow.then(|| self.stream_dialler());
         let call = Call { endpoint, me, peer, stream, purpose, stream_dialler };
-        let linked = persist(call, endpoint.config.peer_timeout, is_wanted).await?;
+        let linked = connect_with_retries(call, endpoint.config.peer_timeout, is_wanted).await?;
         Ok(linked.map(|Linked { link, is_resumable, rdma }| {
             let link = match session.filter(|_| is_resumable) {
                 Some(session) => make_resumable(
@@ -116,7 +116,7 @@ pub fn make_resumable(
             let me =
                 &EndpointInfo::new(endpoint.config.id, endpoint.config.host_id.clone(), Vec::new());
             let call = Call { endpoint, me, peer, stream, purpose, stream_dialler: &|| None };
-            let linked = persist(call, limit, || true).await.map_err(|loss| {
+            let linked = connect_with_retries(call, limit, || true).await.map_err(|loss| {
                 log!(DEBUG, host = peer.host, pid = peer.pid, ?loss, "cannot reconnect");
             })?;
             Ok(linked.map(|linked| linked.link))

@@ -10,7 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::call::{Call, Linked, Setback};
+use super::call::{Call, HandshakeError, Linked};
 use super::channel::Connection;
 use crate::address::{System, zones_to_dial};
 use crate::sys::{self, ForkGuard};
@@ -33,7 +33,7 @@ const MAX_CUT_OFF: u32 = 100;
 
 /// Tries until it has a link, the peer is lost, or the link is no longer wanted. The peer is
 /// lost if no address accepts a connection within `limit`.
-pub async fn persist(
+pub async fn connect_with_retries(
     call: Call<'_>,
     limit: Duration,
     is_wanted: impl Fn() -> bool,
@@ -44,30 +44,32 @@ pub async fn persist(
     let mut pause = Duration::from_millis(1);
     while is_wanted() {
         let (address, stream) = routes.connect(limit, peer_timeout).await?;
-        let setback = match Connection::new(stream, peer_timeout) {
+        let failure = match Connection::new(stream, peer_timeout) {
             Ok(connection) => match call.shake_hands(connection).await {
                 Ok(link) => return Ok(Some(link)),
-                Err(setback) => setback,
+                Err(failure) => failure,
             },
             // macOS sets no option on a connection that has been reset.
-            Err(_) => Setback::Unanswered,
+            Err(_) => HandshakeError::Unanswered,
         };
-        match setback {
-            Setback::Gone => return Err(Loss::Left),
-            Setback::Failed(error) => routes.strike(address, unreachable(address, &error)),
-            Setback::Stranger(error) => routes.strike(address, Loss::Refused { address, error }),
-            Setback::Unanswered if unanswered == MAX_UNANSWERED => {
+        match failure {
+            HandshakeError::Gone => return Err(Loss::Left),
+            HandshakeError::Failed(error) => routes.rule_out(address, unreachable(address, &error)),
+            HandshakeError::Stranger(error) => {
+                routes.rule_out(address, Loss::Refused { address, error })
+            }
+            HandshakeError::Unanswered if unanswered == MAX_UNANSWERED => {
                 let error = "connections are accepted, but closed at once".to_owned();
-                routes.strike(address, Loss::Refused { address, error });
+                routes.rule_out(address, Loss::Refused { address, error });
             }
-            Setback::CutOff if cut_off == MAX_CUT_OFF => {
+            HandshakeError::CutOff if cut_off == MAX_CUT_OFF => {
                 let error = "the handshake is cut off every time".to_owned();
-                routes.strike(address, Loss::Unreachable { address, error });
+                routes.rule_out(address, Loss::Unreachable { address, error });
             }
-            setback => {
-                (unanswered, cut_off) = match setback {
-                    Setback::Unanswered => (unanswered + 1, cut_off),
-                    Setback::CutOff => (0, cut_off + 1),
+            failure => {
+                (unanswered, cut_off) = match failure {
+                    HandshakeError::Unanswered => (unanswered + 1, cut_off),
+                    HandshakeError::CutOff => (0, cut_off + 1),
                     _ => (0, 0),
                 };
                 sleep(pause).await;
@@ -104,7 +106,7 @@ impl Routes {
         Ok(Self { best: open[0], open, loss: None })
     }
 
-    fn strike(&mut self, address: SocketAddr, loss: Loss) {
+    fn rule_out(&mut self, address: SocketAddr, loss: Loss) {
         log!(DEBUG, ?loss, "an address failed");
         self.open.retain(|open| *open != address);
         if address == self.best {
@@ -131,10 +133,10 @@ impl Routes {
                 Ok(Some(Ok((address, Err(error)))))
                     if error.kind() == ErrorKind::ConnectionRefused =>
                 {
-                    self.strike(address, Loss::Refused { address, error: error.to_string() });
+                    self.rule_out(address, Loss::Refused { address, error: error.to_string() });
                 }
                 Ok(Some(Ok((address, Err(error))))) => {
-                    self.strike(address, unreachable(address, &error))
+                    self.rule_out(address, unreachable(address, &error))
                 }
                 Err(_)
                     if !untried.is_empty() || !self.loss.as_ref().is_some_and(Loss::has_exited) => {

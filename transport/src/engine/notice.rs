@@ -145,7 +145,7 @@ impl Engine {
                 _ => self.repeat_final_notices(peer, id),
             },
             Control::StatusQuery { survey, stall } => {
-                self.surveys.handle_query(group.seat(key), from, (survey, stall), out)
+                self.surveys.handle_query(group.membership(key), from, (survey, stall), out)
             }
             Control::StatusReply { survey, rank, answer } => {
                 self.surveys.handle_answer(key, survey, (rank, answer), out)

@@ -12,7 +12,8 @@ impl Engine {
     /// Asks every rank of the group, this one too, for an answer. `poll_survey` must follow every
     /// few milliseconds until it is ready.
     pub fn begin_survey(&mut self, key: GroupKey, stall: Option<Stall>, now: Instant) -> SurveyId {
-        let survey = self.surveys.begin(self.groups[key].seat(key), stall, now, &mut self.out);
+        let survey =
+            self.surveys.begin(self.groups[key].membership(key), stall, now, &mut self.out);
         self.route();
         survey
     }
@@ -27,7 +28,7 @@ impl Engine {
     ) -> Poll<Option<Answers>> {
         let group = &self.groups[key];
         let is_lost = |rank| self.peers.loss(group, rank).is_some();
-        let answers = self.surveys.poll(group.seat(key), survey, now, is_lost, &mut self.out);
+        let answers = self.surveys.poll(group.membership(key), survey, now, is_lost, &mut self.out);
         self.route();
         answers
     }

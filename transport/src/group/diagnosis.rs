@@ -43,17 +43,17 @@ pub(crate) struct Diagnosis {
 #[derive(Debug, Default)]
 struct Record {
     /// The first label heard for the call.
-    witness: Option<Caller>,
+    first_caller: Option<Caller>,
     /// We wait in the call, and no rank can finish it before all have entered.
     needs_all: bool,
     has_reported_loss: bool,
-    attendance: Option<Attendance>,
+    findings: Option<Findings>,
     expires: Option<Instant>,
 }
 
 /// What a straggler query has found so far.
 #[derive(Debug, Default)]
-struct Attendance {
+struct Findings {
     entered: RankSet,
     answered: RankSet,
     has_news: bool,
@@ -68,7 +68,7 @@ struct Led {
     has_asked_directly: bool,
 }
 
-impl Attendance {
+impl Findings {
     fn query(&self, call: CallId) -> Control {
         Control::StragglerQuery {
             call,
@@ -143,12 +143,12 @@ impl Diagnosis {
         out: &mut Outputs,
     ) {
         let own = log.label(call).map(|label| Caller { rank: self.me, label });
-        let witness = self.calls.get(&call).and_then(|record| record.witness);
-        let mut known = own.into_iter().chain(witness);
+        let first_caller = self.calls.get(&call).and_then(|record| record.first_caller);
+        let mut known = own.into_iter().chain(first_caller);
         if let Some(failure) = known.find_map(|known| Failure::if_differing(call, known, caller)) {
             self.fail(failure, out);
-        } else if let Some(record) = self.record(call).filter(|_| witness.is_none()) {
-            record.witness = Some(caller);
+        } else if let Some(record) = self.record(call).filter(|_| first_caller.is_none()) {
+            record.first_caller = Some(caller);
             self.tell_neighbours(Control::MismatchQuery { call, caller }, out);
         }
     }
@@ -156,11 +156,11 @@ impl Diagnosis {
     /// This rank has entered a call that others may have asked about.
     pub fn handle_entry(&mut self, call: CallId, log: &CallLog, out: &mut Outputs) {
         let Some(record) = self.calls.get_mut(&call) else { return };
-        if let Some(attendance) = &mut record.attendance {
-            attendance.has_news |= attendance.entered.insert(self.me);
+        if let Some(findings) = &mut record.findings {
+            findings.has_news |= findings.entered.insert(self.me);
         }
-        if let Some(witness) = record.witness {
-            self.handle_mismatch_query(call, witness, log, out);
+        if let Some(first_caller) = record.first_caller {
+            self.handle_mismatch_query(call, first_caller, log, out);
         }
     }
 
@@ -194,7 +194,7 @@ impl Diagnosis {
     ) {
         let me = self.me;
         let Some(record) = self.record(call) else { return };
-        let known = record.attendance.get_or_insert_default();
+        let known = record.findings.get_or_insert_default();
         known.has_news |= known.entered.merge(entered) | known.answered.merge(answered);
         known.has_news |=
             known.answered.insert(me) | (log.has_entered(call) && known.entered.insert(me));
@@ -256,12 +256,12 @@ impl Diagnosis {
     }
 
     fn gossip(&mut self, call: CallId, now: Instant, out: &mut Outputs) -> Option<Instant> {
-        let attendance = self.calls.get_mut(&call)?.attendance.as_mut().filter(|it| it.has_news)?;
-        if attendance.next_gossip.is_some_and(|at| now < at) {
-            return attendance.next_gossip;
+        let findings = self.calls.get_mut(&call)?.findings.as_mut().filter(|it| it.has_news)?;
+        if findings.next_gossip.is_some_and(|at| now < at) {
+            return findings.next_gossip;
         }
-        (attendance.has_news, attendance.next_gossip) = (false, Some(now + GOSSIP));
-        let news = attendance.query(call);
+        (findings.has_news, findings.next_gossip) = (false, Some(now + GOSSIP));
+        let news = findings.query(call);
         self.tell_neighbours(news, out);
         None
     }
@@ -276,12 +276,12 @@ impl Diagnosis {
         out: &mut Outputs,
     ) -> Option<Instant> {
         let Led { call, limit, began, has_asked_directly } = self.led[index];
-        let (label, attendance) = (log.label(call)?, self.calls.get(&call)?.attendance.as_ref()?);
+        let (label, findings) = (log.label(call)?, self.calls.get(&call)?.findings.as_ref()?);
         let silent: Vec<_> =
-            (0..self.size).filter(|&rank| !attendance.answered.contains(rank)).collect();
+            (0..self.size).filter(|&rank| !findings.answered.contains(rank)).collect();
         if silent.is_empty() || began + GIVE_UP <= now {
             let missing = Stragglers(
-                (0..self.size).filter(|&rank| !attendance.entered.contains(rank)).collect(),
+                (0..self.size).filter(|&rank| !findings.entered.contains(rank)).collect(),
             );
             // A rank that no query can reach may well have entered the call.
             let failure = match silent.iter().find_map(|&rank| Some((rank, obstacle(rank)?))) {
@@ -293,7 +293,7 @@ impl Diagnosis {
         } else if now < began + ASK_DIRECTLY {
             return Some(began + ASK_DIRECTLY);
         } else if !has_asked_directly {
-            out.tell(self.group, silent, attendance.query(call));
+            out.tell(self.group, silent, findings.query(call));
             self.led[index].has_asked_directly = true;
         }
         Some(began + GIVE_UP)

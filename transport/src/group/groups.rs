@@ -7,7 +7,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::calls::CallLog;
-use super::survey::Seat;
+use super::survey::Membership;
 use crate::Loss;
 use crate::frame::{Control, Failure, RankSet, neighbours};
 use crate::outputs::GroupKey;
@@ -60,8 +60,8 @@ impl Group {
         self.members.iter().position(|&member| member == peer)
     }
 
-    pub fn seat(&self, group: GroupKey) -> Seat {
-        Seat { group, rank: self.rank, size: self.size() }
+    pub fn membership(&self, group: GroupKey) -> Membership {
+        Membership { group, rank: self.rank, size: self.size() }
     }
 
     pub fn neighbours(&self) -> RankSet {

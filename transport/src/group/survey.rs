@@ -42,7 +42,7 @@ pub struct Question {
 
 /// This rank's place in a group.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Seat {
+pub(crate) struct Membership {
     pub group: GroupKey,
     pub rank: usize,
     pub size: usize,
@@ -89,27 +89,33 @@ impl Surveys {
         led.chain(joined).any(|other| is_about_same_call(stall, other))
     }
 
-    fn spread(&self, seat: Seat, survey: SurveyId, stall: Option<Stall>, out: &mut Outputs) {
-        if !self.is_outranked(seat.group, survey, stall) {
-            let ranks = neighbours(seat.rank, seat.size).iter().collect();
-            out.tell(seat.group, ranks, Control::StatusQuery { survey, stall });
+    fn spread(
+        &self,
+        membership: Membership,
+        survey: SurveyId,
+        stall: Option<Stall>,
+        out: &mut Outputs,
+    ) {
+        if !self.is_outranked(membership.group, survey, stall) {
+            let ranks = neighbours(membership.rank, membership.size).iter().collect();
+            out.tell(membership.group, ranks, Control::StatusQuery { survey, stall });
         }
     }
 
     /// `poll` must follow until it is ready.
     pub fn begin(
         &mut self,
-        seat: Seat,
+        membership: Membership,
         stall: Option<Stall>,
         now: Instant,
         out: &mut Outputs,
     ) -> SurveyId {
         self.serial += 1;
-        let survey = SurveyId { leader: seat.rank, serial: self.serial };
+        let survey = SurveyId { leader: membership.rank, serial: self.serial };
         let led = Led { stall, began: now, asked_directly: None, answers: Answers::default() };
-        self.led.insert((seat.group, survey), led);
-        self.questions.push_back(Question { group: seat.group, stall, survey });
-        self.spread(seat, survey, stall, out);
+        self.led.insert((membership.group, survey), led);
+        self.questions.push_back(Question { group: membership.group, stall, survey });
+        self.spread(membership, survey, stall, out);
         survey
     }
 
@@ -117,7 +123,7 @@ impl Surveys {
     /// if a lower rank is looking into the same stall.
     pub fn poll(
         &mut self,
-        Seat { group, size, .. }: Seat,
+        Membership { group, size, .. }: Membership,
         survey: SurveyId,
         now: Instant,
         is_lost: impl Fn(usize) -> bool,
@@ -145,26 +151,26 @@ impl Surveys {
 
     pub fn handle_query(
         &mut self,
-        seat: Seat,
+        membership: Membership,
         from: usize,
         (survey, stall): (SurveyId, Option<Stall>),
         out: &mut Outputs,
     ) {
-        let key = (seat.group, survey);
+        let key = (membership.group, survey);
         let is_new = !self.joined.contains_key(&key);
         let is_wanted =
             if is_new { self.joined.len() < MAX_SURVEYS } else { from == survey.leader };
-        if survey.leader == seat.rank || !is_wanted {
+        if survey.leader == membership.rank || !is_wanted {
             return;
         }
         let joined = Joined { stall, parent: from, passed_on: RankSet::default(), expires: None };
         self.joined.insert(key, joined);
-        let question = Question { group: seat.group, stall, survey };
+        let question = Question { group: membership.group, stall, survey };
         if is_new || !self.questions.contains(&question) {
             self.questions.push_back(question);
         }
         if is_new {
-            self.spread(seat, survey, stall, out);
+            self.spread(membership, survey, stall, out);
         }
     }
 
@@ -229,22 +235,22 @@ mod tests {
             Self { ranks, stopped: stopped.into(), messages: 0 }
         }
 
-        fn seat(&self, rank: usize) -> Seat {
-            Seat { group: GROUP, rank, size: self.ranks.len() }
+        fn membership(&self, rank: usize) -> Membership {
+            Membership { group: GROUP, rank, size: self.ranks.len() }
         }
 
         fn begin(&mut self, rank: usize, stall: Option<Stall>, now: Instant) -> SurveyId {
-            let (seat, (surveys, out)) = (self.seat(rank), &mut self.ranks[rank]);
-            surveys.begin(seat, stall, now, out)
+            let (membership, (surveys, out)) = (self.membership(rank), &mut self.ranks[rank]);
+            surveys.begin(membership, stall, now, out)
         }
 
         fn deliver(&mut self, from: usize, to: usize, control: Control) {
             self.messages += 1;
-            let (seat, (surveys, out)) = (self.seat(to), &mut self.ranks[to]);
+            let (membership, (surveys, out)) = (self.membership(to), &mut self.ranks[to]);
             match control {
                 _ if self.stopped.contains(&to) => {}
                 Control::StatusQuery { survey, stall } => {
-                    surveys.handle_query(seat, from, (survey, stall), out)
+                    surveys.handle_query(membership, from, (survey, stall), out)
                 }
                 Control::StatusReply { survey, rank, answer } => {
                     surveys.handle_answer(GROUP, survey, (rank, answer), out)
@@ -272,12 +278,13 @@ mod tests {
         /// The ranks that have answered, if the survey is over.
         fn poll(&mut self, survey: SurveyId, now: Instant) -> Poll<Option<Vec<usize>>> {
             self.settle();
-            let (seat, (surveys, out)) = (self.seat(survey.leader), &mut self.ranks[survey.leader]);
+            let (membership, (surveys, out)) =
+                (self.membership(survey.leader), &mut self.ranks[survey.leader]);
             let ranks = |Answers { by_rank: answers, .. }| {
                 assert!(answers.iter().all(|(&rank, answer)| *answer == [rank as u8]));
                 answers.into_keys().collect()
             };
-            surveys.poll(seat, survey, now, |_| false, out).map(|answers| answers.map(ranks))
+            surveys.poll(membership, survey, now, |_| false, out).map(|answers| answers.map(ranks))
         }
     }
 
@@ -294,10 +301,10 @@ mod tests {
     #[test]
     fn a_rank_that_was_not_asked_is_told_from_one_that_is_silent() {
         let (mut world, now) = (World::new(300, &Vec::from_iter(1..300)), Instant::now());
-        let (survey, seat) = (world.begin(0, None, now), world.seat(0));
+        let (survey, membership) = (world.begin(0, None, now), world.membership(0));
         assert_eq!(world.poll(survey, now + ASK_DIRECTLY), Poll::Pending);
         let (surveys, out) = &mut world.ranks[0];
-        let answers = surveys.poll(seat, survey, now + SURVEY_LIMIT, |_| false, out);
+        let answers = surveys.poll(membership, survey, now + SURVEY_LIMIT, |_| false, out);
         assert!(matches!(answers, Poll::Ready(Some(Answers { asked_below: 257, .. }))));
     }
 

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 /// The most streams that a link opens by itself. They hold more than a receiver's credit.
-const MOST: usize = 32;
+const MAX_AUTOMATIC: usize = 32;
 /// A shorter measurement would count the bytes that only fill the socket's buffer.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(50);
 /// A block that is shorter than this is not worth a look at the clock.
@@ -40,7 +40,7 @@ impl StreamCount {
         round_trip: Duration,
         now: impl FnOnce() -> Instant,
     ) -> Option<usize> {
-        let now = (len >= LARGE && self.streams < MOST).then(now)?;
+        let now = (len >= LARGE && self.streams < MAX_AUTOMATIC).then(now)?;
         let (began, bytes) = self.period.get_or_insert((now, [0; 2]));
         let elapsed = now - *began;
         if elapsed < SHORTEST_PERIOD.max(4 * round_trip) {
@@ -48,7 +48,7 @@ impl StreamCount {
             return None;
         }
         let in_flight = bytes[0].max(bytes[1]) as f64 * round_trip.div_duration_f64(elapsed);
-        let needed = (in_flight as usize).div_ceil(self.per_stream).min(MOST);
+        let needed = (in_flight as usize).div_ceil(self.per_stream).min(MAX_AUTOMATIC);
         self.period = None;
         (needed > self.streams).then(|| {
             self.streams = needed;
@@ -78,6 +78,6 @@ mod tests {
         let ms = Duration::from_millis;
         assert_eq!([streams(5e9, ms(1) / 20), streams(1.25e8, ms(2))], [1, 1]);
         assert_eq!([streams(1.25e8, ms(20)), streams(1.25e9, ms(20))], [3, 24]);
-        assert_eq!(streams(1.25e10, ms(100)), MOST);
+        assert_eq!(streams(1.25e10, ms(100)), MAX_AUTOMATIC);
     }
 }

@@ -19,7 +19,7 @@ pub const MAX_STREAMS: usize = 64;
 const STRIPE: usize = 128 << 10;
 /// The most that a stream's socket holds unsent. The kernel favours the stream with the largest
 /// window, which could otherwise run megabytes ahead while the reader waits for the slowest.
-const MOST_UNSENT: u32 = 2 * STRIPE as u32;
+const MAX_UNSENT: u32 = 2 * STRIPE as u32;
 const MAX_BLOCK: usize = 1 << 30;
 const HEADER_LEN: usize = 8;
 /// A longer head is not copied behind the block's header.
@@ -330,8 +330,8 @@ impl Link for Striped {
 
     fn add_stream(&mut self, mut link: Box<dyn Link>) {
         if self.streams.len() < MAX_STREAMS {
-            self.streams[0].link.limit_unsent(MOST_UNSENT);
-            link.limit_unsent(MOST_UNSENT);
+            self.streams[0].link.limit_unsent(MAX_UNSENT);
+            link.limit_unsent(MAX_UNSENT);
             self.streams.push(Stream { link, number_there: None, greeting: Greeting::Unwritten });
             self.greet();
         }

@@ -24,14 +24,14 @@ impl<S: Scheduler> Progress<S> {
 
     pub(crate) fn stop_background(&self) {
         self.lock().threads.stopping = true;
-        self.summon_background();
+        self.request_background();
     }
 
     fn stand_by(&self) {
         let mut seen = 0;
         loop {
             let activity = self.activity.load(Relaxed);
-            if !self.summoned.swap(false, Relaxed) && activity != seen {
+            if !self.background_requested.swap(false, Relaxed) && activity != seen {
                 // Taking the lock to look would stall the caller that is spinning under it.
                 seen = activity;
                 self.housekeeping_due.store(true, Relaxed);

@@ -66,7 +66,7 @@ pub(super) struct Threads {
     /// The callers that wait for the driver, or for the poller.
     pub parked: Vec<Thread>,
     /// The thread that sleeps in the poller has been told to wake.
-    pub alarm_rung: bool,
+    pub poller_woken: bool,
     pub sharing: CoreSharing,
     pub yields: Yields,
     pub background_driving: bool,

@@ -32,27 +32,27 @@ pub struct Progress<S> {
     /// Threads that are blocked on `core`. The driver lets them in.
     contenders: AtomicUsize,
     /// Wakes whoever sleeps in the poller.
-    alarm: mio::Waker,
+    waker: mio::Waker,
     background: OnceLock<Thread>,
     /// Changes while callers are driving. The background thread watches it without the lock.
     activity: AtomicUsize,
     /// Asks the driver to look at the links that it is not waiting on.
     housekeeping_due: AtomicBool,
     /// Asks the background thread to take over at once.
-    summoned: AtomicBool,
+    background_requested: AtomicBool,
 }
 
 impl<S: Scheduler> Progress<S> {
     pub(crate) fn new(engine: Engine, scheduler: S) -> io::Result<(Self, mio::Registry)> {
-        let (poller, alarm, registry) = SocketPoller::new()?;
+        let (poller, waker, registry) = SocketPoller::new()?;
         let progress = Self {
             core: Mutex::new(Core::new(engine, scheduler, poller)),
             contenders: AtomicUsize::new(0),
-            alarm,
+            waker,
             background: OnceLock::new(),
             activity: AtomicUsize::new(0),
             housekeeping_due: AtomicBool::new(false),
-            summoned: AtomicBool::new(false),
+            background_requested: AtomicBool::new(false),
         };
         Ok((progress, registry))
     }
@@ -75,7 +75,7 @@ impl<S: Scheduler> Progress<S> {
         guard.flush();
         guard.notify_others(true);
         if guard.has_callbacks() {
-            self.summon_background();
+            self.request_background();
         }
         guard.release_without_callbacks();
         result
@@ -97,8 +97,8 @@ impl<S: Scheduler> Progress<S> {
         }
     }
 
-    fn summon_background(&self) {
-        self.summoned.store(true, Relaxed);
+    fn request_background(&self) {
+        self.background_requested.store(true, Relaxed);
         self.background.get().inspect(|thread| thread.unpark());
     }
 }
@@ -145,7 +145,7 @@ impl<S: Scheduler> Guard<'_, S> {
         let is_needed = hands_over && scheduler.is_busy() && !threads.background_driving;
         if !threads.driven && (threads.background_dormant || is_needed) {
             threads.background_dormant = false;
-            self.progress.summon_background();
+            self.progress.request_background();
         }
     }
 
@@ -188,9 +188,9 @@ impl<S: Scheduler> Guard<'_, S> {
 
     #[inline]
     fn wake_poller(&mut self) {
-        if self.poller.is_none() && !std::mem::replace(&mut self.threads.alarm_rung, true) {
+        if self.poller.is_none() && !std::mem::replace(&mut self.threads.poller_woken, true) {
             // Waking fails only if a wake-up is pending already.
-            let _ = self.progress.alarm.wake();
+            let _ = self.progress.waker.wake();
         }
     }
 
@@ -209,7 +209,7 @@ impl<S: Scheduler> Guard<'_, S> {
     fn sleep(&mut self, limit: Option<Instant>) {
         let Some(timer) = self.prepare_to_sleep(Instant::now) else { return };
         let Some(mut poller) = self.poller.take() else { return };
-        self.threads.alarm_rung = false;
+        self.threads.poller_woken = false;
         let wake_at = timer.into_iter().chain(limit).min();
         self.unlocked(|| {
             poller.wait(wake_at.map(|at| at.saturating_duration_since(Instant::now())))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::engine::{Engine, LinkId};
 
-const ALARM: mio::Token = mio::Token(usize::MAX);
+const WAKER: mio::Token = mio::Token(usize::MAX);
 
 /// The operating system's poller, or the simulation's.
 pub trait Poller {
@@ -20,12 +20,12 @@ pub struct SocketPoller {
 }
 
 impl SocketPoller {
-    /// Also gives an alarm that ends a wait, and the registry for the links.
+    /// Also gives a waker that ends a wait, and the registry for the links.
     pub(super) fn new() -> io::Result<(Self, mio::Waker, mio::Registry)> {
         let poll = mio::Poll::new()?;
-        let (alarm, registry) =
-            (mio::Waker::new(poll.registry(), ALARM)?, poll.registry().try_clone()?);
-        Ok((Self { poll, events: mio::Events::with_capacity(256) }, alarm, registry))
+        let (waker, registry) =
+            (mio::Waker::new(poll.registry(), WAKER)?, poll.registry().try_clone()?);
+        Ok((Self { poll, events: mio::Events::with_capacity(256) }, waker, registry))
     }
 
     pub(super) fn wait(&mut self, limit: Option<Duration>) {
@@ -40,7 +40,7 @@ impl SocketPoller {
         let readable = |event: &&mio::event::Event| {
             event.is_readable() || event.is_read_closed() || event.is_error()
         };
-        for event in self.events.iter().filter(|event| event.token() != ALARM).filter(readable) {
+        for event in self.events.iter().filter(|event| event.token() != WAKER).filter(readable) {
             engine.handle_readable(LinkId(event.token().0));
         }
         self.events.clear();

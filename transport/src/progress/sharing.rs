@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// How long a driver goes without spinning, once another thread has taken its core. It then spins
 /// again to find out, which costs some tens of microseconds.
-const SPELL: Duration = Duration::from_millis(2);
+const NO_SPIN_TIME: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct CoreSharing {
@@ -27,15 +27,15 @@ impl CoreSharing {
 
     /// A yield has given the core to another thread.
     pub fn handle_preemption(&mut self, now: Instant) {
-        (self.until, self.should_sleep) = (Some(now + SPELL), true);
+        (self.until, self.should_sleep) = (Some(now + NO_SPIN_TIME), true);
     }
 
     pub fn handle_time(&mut self, now: Instant) {
         self.until.take_if(|until| *until <= now);
     }
 
-    /// True once in each spell. The kernel is slow to part two threads that never sleep, and quick
-    /// to wake one on an idle core.
+    /// True once after each preemption. The kernel is slow to move a thread that never sleeps off
+    /// a shared core, but wakes a sleeping one on an idle core.
     pub fn take_sleep(&mut self) -> bool {
         std::mem::take(&mut self.should_sleep) && self.until.is_some()
     }
@@ -50,9 +50,9 @@ mod tests {
         let (mut sharing, now) = (CoreSharing::default(), Instant::now());
         assert!(!sharing.is_shared() && !sharing.take_sleep());
         sharing.handle_preemption(now);
-        sharing.handle_time(now + SPELL / 2);
+        sharing.handle_time(now + NO_SPIN_TIME / 2);
         assert!(sharing.is_shared() && sharing.take_sleep() && !sharing.take_sleep());
-        sharing.handle_time(now + SPELL);
+        sharing.handle_time(now + NO_SPIN_TIME);
         assert!(!sharing.is_shared());
     }
 }

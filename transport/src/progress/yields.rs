@@ -9,24 +9,24 @@ use std::time::{Duration, Instant};
 /// A yield this long has given away a time slice.
 const COSTLY: Duration = Duration::from_micros(2500);
 /// Costly yields that follow so soon on a pause have the same cause.
-const SAME_SPELL: Duration = Duration::from_millis(10);
+const SAME_STREAK: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Yields {
-    latest_spell: Option<Spell>,
+    latest_streak: Option<Streak>,
 }
 
 /// A run of costly yields.
 #[derive(Clone, Copy)]
-struct Spell {
+struct Streak {
     began: Instant,
     paused_until: Instant,
 }
 
 impl Yields {
     pub fn are_worth_trying(&self, now: Instant) -> bool {
-        self.latest_spell.is_none_or(|spell| spell.paused_until <= now)
+        self.latest_streak.is_none_or(|streak| streak.paused_until <= now)
     }
 
     /// Notes a yield, and says whether it was costly.
@@ -34,10 +34,10 @@ impl Yields {
         if away < COSTLY {
             return false;
         }
-        let ongoing = self.latest_spell.filter(|spell| at < spell.paused_until + SAME_SPELL);
-        let began = ongoing.map_or(at, |spell| spell.began);
+        let ongoing = self.latest_streak.filter(|streak| at < streak.paused_until + SAME_STREAK);
+        let began = ongoing.map_or(at, |streak| streak.began);
         let paused_until = at + away + (at - began).min(LONGEST_PAUSE);
-        self.latest_spell = Some(Spell { began, paused_until });
+        self.latest_streak = Some(Streak { began, paused_until });
         true
     }
 }

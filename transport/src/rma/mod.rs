@@ -227,7 +227,7 @@ impl Rma {
         let (serial, window) = (self.next_serial(), own.window);
         for &(rank, peer) in &ranks {
             let needs_probe = self.windows.get(&window).is_some_and(|window| match signal {
-                Some(_) => window.is_stranger(peer),
+                Some(_) => !window.has_met(peer),
                 None => !window.has_said_freed(peer),
             });
             if needs_probe && !is_lost(rank) {

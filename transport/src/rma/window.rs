@@ -101,9 +101,9 @@ impl Window {
         self.progress(peer).is_some()
     }
 
-    /// Whether `peer` is another rank that has not used a link in this window.
-    pub fn is_stranger(&self, peer: usize) -> bool {
-        !self.progress.contains_key(&peer) && peer != self.members[self.own_rank()]
+    /// Whether `peer` has used a link in this window, or is this rank.
+    pub fn has_met(&self, peer: usize) -> bool {
+        self.progress.contains_key(&peer) || peer == self.members[self.own_rank()]
     }
 
     pub fn has_said_freed(&self, peer: usize) -> bool {

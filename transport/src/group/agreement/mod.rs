@@ -95,7 +95,7 @@ impl Agreement {
         self.paxos.is_inside().then_some(())?;
         let contact = |rank| if self.gone.contains(rank) { Contact::Exited } else { contact(rank) };
         let contacts: Vec<_> = (0..self.size).map(contact).collect();
-        let next = self.paxos.advance(now, &self.routes.survey(now, &contacts, out));
+        let next = self.paxos.advance(now, &self.routes.probe_liveness(now, &contacts, out));
         self.report(out);
         Some(next?).into_iter().chain(self.routes.poll(now, &contacts, out)).min()
     }

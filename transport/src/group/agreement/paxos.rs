@@ -107,7 +107,7 @@ enum Role {
         until: Instant,
         promises: BTreeMap<usize, Promise>,
         /// All have answered, but some have lost each other. They may link again until then.
-        mend_until: Option<Instant>,
+        relink_until: Option<Instant>,
     },
     Proposing {
         until: Instant,
@@ -280,7 +280,7 @@ impl Paxos {
                     }
                     self.turn_to_candidate(now);
                 }
-                Role::Gathering { until, promises, mend_until } => {
+                Role::Gathering { until, promises, relink_until } => {
                     promises.insert(self.me, own.clone());
                     // No rank that has promised is kept waiting past its own limit.
                     let patience = promises.values().map(|it| it.patience).min();
@@ -288,12 +288,12 @@ impl Paxos {
                     let may_answer = |&rank: &usize| liveness[rank].may_answer();
                     let heard = promises.keys().copied().filter(may_answer).collect();
                     let ready_at = if !is_settled(&(0..self.size).collect(), &heard) {
-                        *mend_until = None;
+                        *relink_until = None;
                         *until
                     } else if cuts(promises, &heard).is_empty() {
                         now
                     } else {
-                        (*until).min(*mend_until.get_or_insert(now + GRACE))
+                        (*until).min(*relink_until.get_or_insert(now + GRACE))
                     };
                     if now < ready_at {
                         return Some(ready_at);
@@ -344,8 +344,11 @@ impl Paxos {
         let ballot = Ballot { round: self.promised.round.saturating_add(1), leader: self.me };
         self.promised = ballot;
         self.tell((0..self.size).collect(), &Vote::Prepare { ballot, patience });
-        self.role =
-            Role::Gathering { until: now + patience, promises: BTreeMap::new(), mend_until: None };
+        self.role = Role::Gathering {
+            until: now + patience,
+            promises: BTreeMap::new(),
+            relink_until: None,
+        };
     }
 
     fn follow(&mut self, leader: usize, patience: Duration, report: Report) {

@@ -95,7 +95,7 @@ impl Routes {
     }
 
     /// Dials each lost rank again, once, and says what is known of every rank.
-    pub fn survey(
+    pub fn probe_liveness(
         &mut self,
         now: Instant,
         contacts: &[Contact],

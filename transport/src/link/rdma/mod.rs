@@ -1,9 +1,9 @@
 //! The link over RDMA. Each end copies its bytes to a registered ring, and its device writes them to
 //! the same place in a ring of the peer's, which reads them where they lie.
 
+mod out_of_band;
 mod ring;
 mod setup;
-mod witness;
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use mio::event::Source;
 use mio::{Interest, Registry, Token};
 
+use self::out_of_band::{OutOfBand, Record};
 pub use self::ring::{DEPTH, RING_LEN};
 use self::ring::{Reader, Writer};
 pub use self::setup::Setup;
-use self::witness::{Record, Witness};
 use super::{Capabilities, Link, LinkKind, LinkReport};
 use crate::RawBytes;
 use crate::sys::rdma::{Completion, QueueAddress, QueuePair};
@@ -31,9 +31,9 @@ pub struct RdmaEnd {
 }
 
 pub struct RdmaLink {
-    /// Dropped first, so that nothing more arrives at a peer that has seen the witness end.
+    /// Dropped first, so that nothing more arrives at a peer that has seen the TCP link end.
     end: RdmaEnd,
-    witness: Witness,
+    out_of_band: OutOfBand,
     writer: Writer,
     reader: Reader,
     /// Writes that have no completion yet.
@@ -49,12 +49,12 @@ pub struct RdmaLink {
 }
 
 impl RdmaLink {
-    /// `witness` is a link to the same peer, whose other end is wrapped too.
-    pub fn new(end: RdmaEnd, witness: Box<dyn Link>) -> Self {
+    /// `out_of_band` is a link to the same peer, whose other end is wrapped too.
+    pub fn new(end: RdmaEnd, out_of_band: Box<dyn Link>) -> Self {
         let address = end.queue_pair.address();
         let mut link = Self {
             end,
-            witness: Witness::new(witness),
+            out_of_band: OutOfBand::new(out_of_band),
             writer: Writer::new(),
             reader: Reader::new(),
             unfinished: 0,
@@ -63,7 +63,7 @@ impl RdmaLink {
             is_draining: false,
             failure: None,
         };
-        if let Err(error) = link.witness.send(&Record::Address { address }) {
+        if let Err(error) = link.out_of_band.send(&Record::Address { address }) {
             link.fail(&error);
         }
         link
@@ -77,7 +77,7 @@ impl RdmaLink {
     /// A peer's death can also break the queue pair, and is then the cause to report.
     #[cold]
     fn handle_device_error(&mut self, error: &io::Error) {
-        self.poll_witness();
+        self.poll_out_of_band();
         if self.failure.is_none() {
             let error = self.announce(error);
             self.fail(&error);
@@ -92,7 +92,7 @@ impl RdmaLink {
              others with ALLFOLD_RDMA_DEVICE",
             self.end.route
         );
-        let _ = self.witness.send(&Record::Failed { why: why.clone() });
+        let _ = self.out_of_band.send(&Record::Failed { why: why.clone() });
         io::Error::other(why)
     }
 
@@ -102,7 +102,7 @@ impl RdmaLink {
     }
 
     #[cold]
-    fn poll_witness(&mut self) {
+    fn poll_out_of_band(&mut self) {
         if self.failure.is_none()
             && let Err(error) = self.exchange_records()
         {
@@ -111,8 +111,8 @@ impl RdmaLink {
     }
 
     fn exchange_records(&mut self) -> io::Result<()> {
-        self.witness.flush()?;
-        while let Some(record) = self.witness.receive()? {
+        self.out_of_band.flush()?;
+        while let Some(record) = self.out_of_band.receive()? {
             match record {
                 Record::Address { address } => self.begin_to_connect(&address)?,
                 Record::Ready => self.end.setup.handle_peer_ready(),
@@ -122,7 +122,7 @@ impl RdmaLink {
             }
         }
         if self.end.setup.poll().map_err(|error| self.announce(&error))? {
-            self.witness.send(&Record::Ready)?;
+            self.out_of_band.send(&Record::Ready)?;
         }
         Ok(())
     }
@@ -136,11 +136,11 @@ impl RdmaLink {
         Ok(setup.begin(|| queue_pair.connector(peer, *patience))?)
     }
 
-    /// Takes every completion. It looks at the witness first, so that its end follows all arrivals.
+    /// Takes every completion. It reads the TCP link first, so that its end follows all arrivals.
     #[inline]
     fn poll(&mut self) {
         if !self.end.setup.is_done() {
-            self.poll_witness();
+            self.poll_out_of_band();
         }
         loop {
             match self.end.queue_pair.poll() {
@@ -208,7 +208,7 @@ impl RdmaLink {
         mut act: impl FnMut(&mut dyn Source) -> io::Result<()>,
     ) -> io::Result<()> {
         act(self.end.queue_pair.as_mut())?;
-        self.witness.link.source().map_or(Ok(()), act)
+        self.out_of_band.link.source().map_or(Ok(()), act)
     }
 }
 
@@ -270,8 +270,8 @@ impl Link for RdmaLink {
 
     fn handle_readable(&mut self) {
         self.end.queue_pair.handle_readable();
-        self.witness.link.handle_readable();
-        self.poll_witness();
+        self.out_of_band.link.handle_readable();
+        self.poll_out_of_band();
     }
 
     fn arm(&mut self, writing: bool) -> bool {
@@ -281,8 +281,8 @@ impl Link for RdmaLink {
             self.handle_device_error(&error);
         }
         self.poll();
-        if !self.witness.arm() {
-            self.poll_witness();
+        if !self.out_of_band.arm() {
+            self.poll_out_of_band();
             return false;
         }
         let has_news = self.reader.unread().is_some() || self.failure.is_some();
@@ -293,20 +293,20 @@ impl Link for RdmaLink {
 
     fn check_host(&mut self) -> io::Result<()> {
         // A death must not hang on a single event.
-        self.poll_witness();
+        self.poll_out_of_band();
         if let Err(error) = self.end.queue_pair.check_device().and_then(|()| self.check_writes()) {
             self.handle_device_error(&error);
         }
-        self.witness.link.check_host()
+        self.out_of_band.link.check_host()
     }
 
     fn round_trip(&self) -> Duration {
-        self.witness.link.round_trip()
+        self.out_of_band.link.round_trip()
     }
 
     fn report(&self) -> LinkReport {
         let copying = format!("copies through {} KiB of registered memory", (2 * RING_LEN) >> 10);
-        LinkReport { rdma: Some(self.end.route.clone()), copying, ..self.witness.link.report() }
+        LinkReport { rdma: Some(self.end.route.clone()), copying, ..self.out_of_band.link.report() }
     }
 }
 

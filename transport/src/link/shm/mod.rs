@@ -1,4 +1,4 @@
-//! The link over shared memory. Its socket stays, as doorbell and as witness of the peer's death.
+//! The link over shared memory. Its socket stays, to wake the peer and to show its death.
 
 mod copy;
 mod memory;

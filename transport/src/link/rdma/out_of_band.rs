@@ -1,4 +1,5 @@
-//! The TCP link beside a queue pair. It carries a few records, and its end shows the peer's death.
+//! The out-of-band TCP link beside a queue pair. It carries a few records, and its end shows the
+//! peer's death.
 
 use std::io;
 
@@ -22,14 +23,14 @@ pub enum Record {
 
 wire!(enum Record { 0 => Address { address }, 1 => Ready {}, 2 => Failed { why } });
 
-pub struct Witness {
+pub struct OutOfBand {
     pub link: Box<dyn Link>,
     unsent: Vec<u8>,
     /// The part of the peer's next record that has come.
     partial: Vec<u8>,
 }
 
-impl Witness {
+impl OutOfBand {
     pub fn new(link: Box<dyn Link>) -> Self {
         Self { link, unsent: Vec::new(), partial: Vec::new() }
     }
