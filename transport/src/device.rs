@@ -147,7 +147,7 @@ impl<S: Scheduler> Drop for Device<S> {
     }
 }
 
-/// Passes the connector's news to the engine.
+/// Passes the connector's dials and links to the engine.
 struct Handler<S> {
     progress: Arc<Progress<S>>,
     registry: mio::Registry,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::{Cores, sys, wire};
 
-/// Names one device for its lifetime. It is random, so a restarted process is a stranger.
+/// Names one device for its lifetime. It is random, so a restarted process is a new endpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId(pub u128);
 

@@ -39,13 +39,14 @@ pub enum Event {
     Gone { token: u64 },
     /// A tagged message or an access needed `rank`, which is lost.
     Lost { token: u64, rank: usize },
-    /// The message from `rank` has `len` bytes, more than the receive holds. It stays queued.
+    /// The message from `rank` has `len` bytes, more than the receive holds. It stays queued,
+    /// unless the receive truncates.
     TooLong { token: u64, rank: usize, tag: u32, len: usize },
     /// An access needed the part of a window that `rank` has freed.
     Freed { token: u64, rank: usize },
     /// The group has ended, and all its buffers are given back.
     GroupFailed(GroupKey),
-    /// A shrink has an outcome.
+    /// The agreement of a group that shrinks or grows has an outcome.
     Shrunk(GroupKey),
 }
 

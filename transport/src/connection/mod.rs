@@ -229,7 +229,7 @@ impl Connection {
         self.writer.has_room_in_queue()
     }
 
-    /// Whether a queued frame must be written before the caller goes away.
+    /// Whether a queued frame must be written before the lock is released.
     #[inline]
     pub fn has_urgent_frames(&self) -> bool {
         self.writer.has_urgent_frames()

@@ -189,7 +189,7 @@ impl Engine {
         progressed
     }
 
-    /// False if some barrier need not be waited for.
+    /// Asks to be woken at each barrier that this rank waits at. False if one needs no more waiting.
     pub(super) fn arm_arenas(&mut self) -> bool {
         (0..self.arenas.waiting().len()).all(|place| {
             let key = self.arenas.waiting()[place];

@@ -77,8 +77,8 @@ impl Peer {
         report
     }
 
-    /// The peer may be going because it is done, so the sends that it has read from our memory do not
-    /// fail. If it `has_left` in good order, nor do those that a link has taken while it is resumed.
+    /// Finishes the sends that must not fail when the peer leaves or is lost: those that it has read
+    /// from our memory and, if it `has_left` in order, those that the link has taken but not flushed.
     pub fn handle_going(&mut self, has_left: bool, out: &mut Outputs) {
         if self.connection.take_back() || has_left && self.connection.is_flushing() {
             self.sender.handle_written(out);

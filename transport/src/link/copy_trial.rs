@@ -40,7 +40,7 @@ impl CopyTrial {
     #[inline]
     pub fn prefers_zero_copy(&self) -> bool {
         match self.place_in_trial() {
-            // This order never repeats, so a program's own rhythm cannot favour either way.
+            // This order (Thue-Morse) has no period, so a periodic program favours neither mode.
             Some(place) => place.count_ones() % 2 == 1,
             None => self.ratio.is_some_and(|ratio| ratio < MARGIN),
         }
@@ -69,7 +69,7 @@ impl CopyTrial {
                 self.confirmations = if stands { DOUBLINGS.min(self.confirmations + 1) } else { 0 };
             }
         }
-        // The rest carries over, so that two ends which send alike change their ways together.
+        // The rest carries over, so that two ends which send alike switch modes together.
         self.bytes %= PERIOD;
         self.period = (self.period + 1) % (SHORTEST_CYCLE << self.confirmations);
     }

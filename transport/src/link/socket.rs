@@ -15,7 +15,8 @@ use crate::sys::{self, ForkGuard};
 /// The most that one system call is asked to move. macOS refuses 2 GiB.
 pub const MAX_TRANSFER: usize = 1 << 30;
 
-/// How often the host is checked, and so how late a vanished host may be found.
+/// A generous bound on the time between two checks of the host, and so on how late a vanished host
+/// may be found.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection on which no progress is `Ok(0)`, and the end of the stream an error.
@@ -164,7 +165,7 @@ fn progress(mut attempt: impl FnMut() -> io::Result<usize>) -> io::Result<usize>
     }
 }
 
-/// Finds a vanished host while data is in flight, when keep-alive rests.
+/// Finds a vanished host while data is in flight, when the kernel sends no keep-alive probes.
 struct HostWatch {
     peer_timeout: Duration,
     /// When the host was first seen to owe the answer that it still owes.
@@ -177,7 +178,7 @@ impl HostWatch {
             self.suspected = None;
             return Ok(());
         };
-        // A long silence alone proves nothing: the question may have been asked just now.
+        // A long silence alone proves nothing: the unanswered packet may have been sent just now.
         let since = self.suspected.filter(|&since| now - since <= silence).unwrap_or(now);
         self.suspected = Some(since);
         if now - since < CHECK_INTERVAL * 3 / 4 || silence + CHECK_INTERVAL < self.peer_timeout {

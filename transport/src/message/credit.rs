@@ -1,8 +1,8 @@
 //! Credit bounds the memory that unexpected messages take, so a receiver can always drain its links.
 //!
 //! Each sender has an allowance out of the receiver's budget. It pays for every message, and is
-//! repaid once the message has left the receiver's hands. An allowance grows when its sender asks,
-//! and shrinks when another sender is in need.
+//! repaid once the message is received or discarded. An allowance grows when its sender asks,
+//! and shrinks when another sender waits for credit.
 
 use std::collections::BTreeSet;
 
@@ -119,7 +119,7 @@ impl Account {
         self.held += price;
     }
 
-    /// A message has left the receiver's hands.
+    /// A message has been received or discarded.
     #[inline]
     pub fn release(&mut self, price: u32, budget: &mut Budget, out: &mut Outputs) {
         self.held -= price;

@@ -1,4 +1,4 @@
-//! The sending side of one peer's messages, from their posting to the peer's last word on them.
+//! The sending side of one peer's messages, from their posting to their completion.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

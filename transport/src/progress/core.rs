@@ -121,7 +121,7 @@ impl<S: Scheduler, P: Poller> Core<S, P> {
         self.engine.poll() | self.settle()
     }
 
-    /// Writes the queued control frames, as a caller must before it goes away.
+    /// Writes the queued control frames. A caller must do so before it releases the lock.
     #[inline]
     pub fn flush(&mut self) {
         self.settle();

@@ -136,7 +136,7 @@ impl<S: Scheduler> Guard<'_, S> {
         self.core = None;
     }
 
-    /// Wakes the threads whose sleep rests on facts that may have changed. With `hands_over`, the
+    /// Wakes the sleeping threads, since what they wait for may have changed. With `hands_over`, the
     /// background thread drives the unfinished requests.
     #[inline]
     fn notify_others(&mut self, hands_over: bool) {

@@ -118,7 +118,7 @@ impl<S: Scheduler> Guard<'_, S> {
         let may_yield = self.threads.yields.are_worth_trying(now);
         if now - pace.last_housekeeping >= HOUSEKEEPING_EVERY {
             self.do_housekeeping(now);
-            // From their end, or very many requests would leave time for nothing else.
+            // Timed from its end, or very many requests would leave time for nothing else.
             pace.last_housekeeping = Instant::now();
         } else if idle >= SLEEP_AFTER
             || offers_core && !may_yield && !progressed

@@ -30,6 +30,7 @@
 //!
 //! - `ZeroCopySender`: sends pages without copying them, or declines to.
 //! - `read_process(pid, parts)`: fills two slices from two addresses in another process.
+//!   `READS_OTHER_PROCESSES` says whether it can ever succeed.
 //! - `affinity()` and `cpu_quota()`: the cores that this thread may run on, and how many of them
 //!   its control group may keep busy.
 //! - `preemptions()`: how often this thread has lost its core without sleeping.

@@ -292,7 +292,7 @@ impl Link for RdmaLink {
     }
 
     fn check_host(&mut self) -> io::Result<()> {
-        // A death must not hang on a single event.
+        // In case the poller has lost the event of the peer's death.
         self.poll_out_of_band();
         if let Err(error) = self.end.queue_pair.check_device().and_then(|()| self.check_writes()) {
             self.handle_device_error(&error);

@@ -205,7 +205,7 @@ impl Link for ShmLink {
         }
     }
 
-    /// Nothing else reads the socket unasked, and a death must not hang on a single event.
+    /// Nothing else reads the socket unasked, and the poller may have lost the event of its end.
     fn check_host(&mut self) -> io::Result<()> {
         self.handle_readable();
         Ok(())

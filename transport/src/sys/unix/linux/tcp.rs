@@ -13,7 +13,7 @@ pub const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL;
 /// The longest pause between retransmissions or probes, from Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
 
-/// Keep-alive rests while data is unacknowledged, so the handshake has a limit of its own. It is
+/// Keep-alive stops while data is unacknowledged, so the handshake has a limit of its own. It is
 /// too short to fill the window of a stopped peer.
 pub fn prepare_dial(socket: &Socket, peer_timeout: Duration) -> io::Result<()> {
     let limit = peer_timeout.clamp(Duration::from_secs(2), Duration::from_secs(86_400));
