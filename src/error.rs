@@ -181,6 +181,11 @@ impl Error {
         Self::Rendezvous { ranks: Vec::new(), reason: reason.to_string() }
     }
 
+    /// The error for a `peer` whose message cannot be read.
+    pub(crate) fn garbled(operation: Operation, peer: Peer, flaw: impl fmt::Display) -> Self {
+        Self::PeerLost { operation, peer, cause: format!("broke the protocol: {flaw}") }
+    }
+
     pub(crate) fn system(action: impl fmt::Display, error: &std::io::Error) -> Self {
         Self::System {
             action: action.to_string(),
@@ -188,6 +193,12 @@ impl Error {
             cause: allfold_transport::sys::explain(error),
         }
     }
+}
+
+/// The reason to refuse a `rank` that a group of `size` lacks. `role` is `rank` or `root`.
+#[cold]
+pub(crate) fn out_of_range(role: &str, rank: usize, size: usize) -> String {
+    format!("{role} {rank} is out of range for a group of {size}")
 }
 
 /// The call that failed, as in `all_reduce #41`.

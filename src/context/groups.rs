@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::recovery::GroupHandle;
 use super::{Context, describe};
+use crate::error::out_of_range;
 use crate::execute::Method;
 use crate::{Error, Operation, Result};
 
@@ -44,7 +45,8 @@ impl Context {
         ))?;
         let mut members = Vec::new();
         for (rank, wish) in wishes.iter().enumerate() {
-            let wish = Wish::decode(wish).map_err(|error| self.garbled(operation, rank, error))?;
+            let wish = Wish::decode(wish)
+                .map_err(|error| Error::garbled(operation, self.member.group.peer(rank), error))?;
             if colour.is_some() && wish.colour == colour {
                 members.push((wish.key.cast_signed(), rank, wish.nonce));
             }
@@ -67,7 +69,7 @@ impl Context {
         sorted.sort_unstable();
         let refuse = |reason| Err(Error::Refused { operation, reason });
         if let Some(rank) = sorted.last().filter(|&&rank| rank >= self.size()) {
-            return refuse(format!("rank {rank} is out of range for a group of {}", self.size()));
+            return refuse(out_of_range("rank", *rank, self.size()));
         } else if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
             return refuse(format!("rank {} is listed twice", pair[0]));
         } else if !ranks.contains(&self.rank()) {
@@ -90,19 +92,6 @@ impl Context {
             ranks.iter().map(|&rank| self.member.group.endpoints[rank].clone()).collect();
         let rank = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
         self.join_group(operation, id, rank, endpoints)
-    }
-
-    pub(super) fn garbled(
-        &self,
-        operation: Operation,
-        rank: usize,
-        error: wire::Malformed,
-    ) -> Error {
-        Error::PeerLost {
-            operation,
-            peer: self.member.group.peer(rank),
-            cause: format!("broke the protocol: {error}"),
-        }
     }
 }
 

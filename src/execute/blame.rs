@@ -51,7 +51,7 @@ pub(super) fn lost(
         Loss::Quit { reason } => format!("has left the group: {reason}"),
         Loss::Closed => "closed its connection".to_owned(),
         Loss::Vanished { error } => format!("stopped answering: {error}"),
-        Loss::Garbled { error } => format!("broke the protocol: {error}"),
+        Loss::Garbled { error } => return Error::garbled(operation, peer, error),
         Loss::Refused { address, error } => format!(
             "is gone: rank {witness} dialled {address}: {error}. \
              If it is still running, set ALLFOLD_INTERFACE or ALLFOLD_ADVERTISE on its host"

@@ -7,6 +7,7 @@ use std::sync::atomic::fence;
 
 use allfold_transport::{Extent, Region, Regions, SignalAdd};
 
+use crate::error::out_of_range;
 use crate::reduce::NORMALISE_BOOLS;
 use crate::{DType, Tensor, TensorMut};
 
@@ -145,9 +146,7 @@ impl WindowMap {
 
     #[inline]
     fn extent(&self, rank: usize) -> Result<&Extent, String> {
-        self.extents.get(rank).ok_or_else(|| {
-            format!("rank {rank} is out of range for a group of {}", self.extents.len())
-        })
+        self.extents.get(rank).ok_or_else(|| out_of_range("rank", rank, self.extents.len()))
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use super::ffi::{Handle, call};
 use super::member::Member;
 use super::refusal::Checked;
 use super::{DeviceTensor, reduction};
+use crate::error::out_of_range;
 use crate::{Operation, ReduceOp, Result};
 
 /// Whatever only moves travels as bytes, so it takes dtypes that NCCL lacks.
@@ -113,7 +114,7 @@ impl<'a> Sides<'_, 'a> {
     fn rank(&self, role: &str, rank: usize) -> Checked<c_int> {
         match self.member.size {
             size if rank < size => Ok(rank as c_int),
-            size => Err(format!("{role} {rank} is out of range for a group of {size}")),
+            size => Err(out_of_range(role, rank, size)),
         }
     }
 

@@ -13,6 +13,7 @@ use super::member::{self, Member};
 use super::refusal::refused;
 use super::watch::Watch;
 use super::{Gpu, Stream, UniqueId, wait};
+use crate::error::out_of_range;
 use crate::{Context, Error, Operation, Result};
 
 /// One rank's handle on a group of GPUs, with the stream that its calls go on.
@@ -206,7 +207,7 @@ pub fn synchronize(communicators: &[&Communicator], timeout: Duration) -> Result
 fn place(rank: usize, size: usize) -> Result<(c_int, c_int)> {
     let reason = match c_int::try_from(size) {
         Ok(count) if rank < size => return Ok((rank as c_int, count)),
-        Ok(_) => format!("rank {rank} is out of range for a group of {size}"),
+        Ok(_) => out_of_range("rank", rank, size),
         Err(_) => format!("NCCL cannot number {size} ranks"),
     };
     Err(refused(INIT.name)(reason))

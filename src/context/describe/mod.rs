@@ -13,6 +13,7 @@ pub(crate) use self::objects::move_objects;
 pub use self::objects::{Objects, Route};
 pub(crate) use self::reductions::*;
 use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
+use crate::error::out_of_range;
 use crate::execute::{
     Call, Describe, Group, MAX_RECORD_LEN, Operands, Placement, Signature, Stage, UniformCall, Work,
 };
@@ -161,11 +162,7 @@ fn absent(dtype: DType) -> TensorMut<'static> {
 
 #[inline]
 fn check_root(root: usize, size: usize) -> Checked {
-    if root < size {
-        Ok(())
-    } else {
-        Err(format!("root {root} is out of range for a group of {size}"))
-    }
+    if root < size { Ok(()) } else { Err(out_of_range("root", root, size)) }
 }
 
 #[inline]

@@ -101,11 +101,8 @@ async fn share_admission(
         // Even if the group has failed, rank 0 makes the larger one, to tell the newcomers.
         Some(admitted @ Admission::Admitted { .. }) => Ok(admitted),
         _ => sent.and_then(|()| {
-            Admission::decode(&news).map_err(|error| Error::PeerLost {
-                operation: GROW,
-                peer: old.group().peer(0),
-                cause: format!("broke the protocol: {error}"),
-            })
+            Admission::decode(&news)
+                .map_err(|error| Error::garbled(GROW, old.group().peer(0), error))
         }),
     }
 }

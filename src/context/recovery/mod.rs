@@ -15,6 +15,7 @@ use self::handle::block_on;
 use self::shrink::SHRINK;
 pub(crate) use self::shrink::{Survivors, Unfinished, shrink};
 use super::Context;
+use crate::error::out_of_range;
 use crate::store::{Store, TimeLimit};
 use crate::{Error, Operation, Result, bootstrap};
 
@@ -78,7 +79,7 @@ impl Context {
     pub fn shrink_without(&self, gone: &[usize]) -> Result<Shrunk> {
         let refuse = |reason| Err(Error::Refused { operation: SHRINK, reason });
         if let Some(rank) = gone.iter().find(|&&rank| rank >= self.size()) {
-            return refuse(format!("rank {rank} is out of range for a group of {}", self.size()));
+            return refuse(out_of_range("rank", *rank, self.size()));
         } else if gone.contains(&self.rank()) {
             return refuse(format!("the ranks that are gone include this one, {}", self.rank()));
         }

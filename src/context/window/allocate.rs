@@ -68,7 +68,8 @@ impl Context {
     ) -> Result<WindowMap> {
         let (mut extents, mut regions, mut nonces) = (Vec::new(), Vec::new(), 0);
         for (rank, offer) in offers.iter().enumerate() {
-            let garbled = |error| self.garbled(WINDOW, rank, error);
+            let garbled =
+                |flaw: Malformed| Error::garbled(WINDOW, self.member.group.peer(rank), flaw);
             match Offer::decode(offer).map_err(garbled)? {
                 Offer::Nothing { reason } => {
                     let peer = self.member.group.peer(rank);

@@ -6,6 +6,7 @@ use allfold_transport::engine::{
 use allfold_transport::{GrowingBuffer, Loss};
 
 use super::Executor;
+use crate::error::out_of_range;
 use crate::execute::blame;
 use crate::execute::call::{Outgoing, Target, Terms, unbound};
 use crate::execute::filter::Filter;
@@ -157,9 +158,7 @@ fn check(tensor: Tensor<'_>, ranks: &[usize], size: usize) -> Result<(), String>
     tensor.check()?;
     match ranks.last() {
         None => Err("there is no rank to receive from".into()),
-        Some(rank) if *rank >= size => {
-            Err(format!("rank {rank} is out of range for a group of {size}"))
-        }
+        Some(rank) if *rank >= size => Err(out_of_range("rank", *rank, size)),
         Some(_) if tensor.byte_len() as u64 > MAX_MESSAGE => {
             Err(format!("{} bytes are over a message's limit of {MAX_MESSAGE}", tensor.byte_len()))
         }

@@ -107,11 +107,7 @@ pub(super) fn cut(len: usize, most: usize) -> impl Iterator<Item = Range<usize>>
 pub(super) fn garbled(group: &Context, rank: usize, flaw: &str) -> Error {
     let operation = Operation::named("window");
     match group.traffic().into_iter().nth(rank) {
-        Some(it) => Error::PeerLost {
-            operation,
-            peer: it.peer,
-            cause: format!("broke the protocol: {flaw}"),
-        },
+        Some(it) => Error::garbled(operation, it.peer, flaw),
         None => Error::Closed { operation },
     }
 }
