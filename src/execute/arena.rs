@@ -8,11 +8,10 @@ use allfold_transport::engine::{Engine, GroupKey};
 use allfold_transport::sys::ShmHandle;
 use allfold_transport::wire::Wire;
 
-use super::call::Stage;
 use super::group::Group;
-use crate::algorithm::{Blocks, Collective, ReduceMode, Shape};
-use crate::reduce::Reducer;
-use crate::{DType, ReduceOp, Tensor, TensorMut};
+use super::stage::Stage;
+use crate::algorithm::Collective;
+use crate::{ReduceOp, TensorMut};
 
 pub(super) struct Opening {
     /// The stage that waits for the arena.
@@ -72,27 +71,10 @@ impl Opening {
 
 /// A broadcast of `data` from rank 0, or an all-reduce of its minimum.
 fn stage<'a>(group: &Group, collective: Collective, data: TensorMut<'a>) -> Stage<'a> {
-    let (dtype, blocks) = (data.dtype(), Blocks::Even(data.len()));
-    let shape = Shape {
-        collective,
-        rank: group.rank,
-        size: group.size(),
-        root: 0,
-        input: blocks.clone(),
-        output: blocks,
-        in_place: true,
-        element_bytes: dtype.size(),
-        mode: ReduceMode::default(),
-    };
-    let reducer = Reducer::new(DType::U64, ReduceOp::Min.into(), group.size(), false).ok();
-    let reducer = reducer.filter(|_| collective == Collective::AllReduce);
-    Stage {
-        shape,
-        dtype,
-        record_len: 1,
-        reducer,
-        input: Tensor::from_bytes(&[], dtype),
-        output: data,
-        plan_key: None,
-    }
+    let len = data.len();
+    let stage = Stage::in_place(group, collective, data, len).and_then(|stage| match collective {
+        Collective::AllReduce => stage.by(group, ReduceOp::Min.into()),
+        _ => Ok(stage),
+    });
+    stage.expect("an opening's own buffers pass the checks")
 }

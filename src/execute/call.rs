@@ -8,8 +8,8 @@ use allfold_transport::engine::{GroupKey, Label};
 use super::filter::Filter;
 use super::group::Group;
 use super::signature::Signature;
+use super::stage::{PlanKey, Stage, Stages};
 use super::window::{Access, WindowMap};
-use crate::algorithm::Shape;
 use crate::reduce::{Custom, Reducer};
 use crate::{DType, Reduction, Tensor, TensorMut};
 
@@ -92,15 +92,6 @@ pub(crate) enum Placement {
 /// Gives a stage over the two tensors as they are, or the reason to refuse the call.
 pub(crate) type Describe = for<'a> fn(&Group, Operands<'a>) -> Result<Stage<'a>, String>;
 
-/// All that a uniform call's stage depends on, but for the group and the tensors' addresses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct PlanKey {
-    placement: Placement,
-    label: Label,
-    lengths: (usize, usize),
-    dtypes: (DType, DType),
-}
-
 impl<'a> UniformCall<'a> {
     /// `None` if the reduction holds a factor or a function, which the label does not show, and
     /// for `bool`s, which describing a call may have to normalise.
@@ -109,7 +100,8 @@ impl<'a> UniformCall<'a> {
         let Operands { input, output, op, .. } = &self.operands;
         let (lengths, dtypes) =
             ((input.byte_len(), output.byte_len()), (input.dtype(), output.dtype()));
-        let key = PlanKey { placement: self.operands.placement, label, lengths, dtypes };
+        let in_place = self.operands.placement == Placement::InPlace;
+        let key = PlanKey { in_place, label, lengths, dtypes };
         (op.is_built_in() && dtypes.1 != DType::Bool).then_some(key)
     }
 
@@ -150,43 +142,6 @@ impl Target<'_> {
             Self::Probe => "probe",
             Self::Claim(_) => "claim",
         }
-    }
-}
-
-/// One schedule's run over a pair of tensors.
-pub(crate) struct Stage<'a> {
-    pub shape: Shape,
-    pub dtype: DType,
-    /// How many elements of `dtype` the shape counts as one.
-    pub record_len: usize,
-    pub reducer: Option<Reducer>,
-    /// Empty where the shape has none.
-    pub input: Tensor<'a>,
-    pub output: TensorMut<'a>,
-    pub plan_key: Option<PlanKey>,
-}
-
-/// A call in which one stage depends on the last: lengths before bytes, or one bucket at a time.
-pub(crate) trait Stages: Send {
-    /// The next stage, now that the last has finished. An error ends the group.
-    fn next(&mut self) -> Result<Option<Stage<'_>>, String>;
-
-    /// The user's reduction function, if the stages have one.
-    fn function(&self) -> Option<&Custom> {
-        None
-    }
-}
-
-impl Stage<'_> {
-    /// Forgets the borrow.
-    ///
-    /// # Safety
-    ///
-    /// The stage is not used once the borrow has ended.
-    #[inline]
-    pub(super) unsafe fn unbound(self) -> Stage<'static> {
-        // SAFETY: only a lifetime changes.
-        unsafe { std::mem::transmute::<Stage<'_>, Stage<'static>>(self) }
     }
 }
 

@@ -10,7 +10,7 @@ use allfold_transport::engine::Published;
 use allfold_transport::link::fetch;
 use allfold_transport::{Fold, Sink, UnboundBuffer};
 
-use super::call::Stage;
+use super::stage::Stage;
 use crate::DType;
 use crate::algorithm::{Schedule, Space, Span, Step, WIRE_BLOCK};
 use crate::reduce::wire::{self, WireCodec};

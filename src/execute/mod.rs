@@ -16,6 +16,7 @@ mod request;
 mod running;
 mod signature;
 mod slot;
+mod stage;
 mod stalls;
 mod subject;
 mod survey;
@@ -24,7 +25,7 @@ mod window;
 mod workspace;
 
 pub(crate) use self::call::{
-    Call, Describe, Operands, Outgoing, Placement, Stage, Stages, Target, Terms, UniformCall, Work,
+    Call, Describe, Operands, Outgoing, Placement, Target, Terms, UniformCall, Work,
 };
 pub(crate) use self::executor::Executor;
 pub use self::filter::Filter;
@@ -33,5 +34,6 @@ pub(crate) use self::id::RequestId;
 pub(crate) use self::locked::Locked;
 pub(crate) use self::recorder::Recorder;
 pub use self::request::Received;
-pub(crate) use self::signature::{MAX_RECORD_LEN, Method, Signature};
+pub(crate) use self::signature::{Method, Signature};
+pub(crate) use self::stage::{Stage, Stages, check_root, in_records};
 pub(crate) use self::window::{Access, Direct, WindowMap};

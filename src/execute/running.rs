@@ -2,11 +2,12 @@
 
 use allfold_transport::engine::{CallId, Engine, Envelope, GroupKey, Label, Slot};
 
-use super::call::{Stages, Work};
+use super::call::Work;
 use super::group::Group;
 use super::id::RequestId;
 use super::signature::Signature;
 use super::slot::Site;
+use super::stage::Stages;
 use super::workspace::{Resume, Workspace, Workspaces};
 use crate::algorithm::Algorithm;
 use crate::reduce::Invocation;

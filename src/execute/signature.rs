@@ -8,7 +8,7 @@ use crate::{DType, Precision, Reduction};
 
 /// With a user's function, a label has the length of its records above this bit of the count.
 const RECORD_SHIFT: u32 = 44;
-pub(crate) const MAX_RECORD_LEN: usize = (1 << (u64::BITS - RECORD_SHIFT)) - 1;
+pub(super) const MAX_RECORD_LEN: usize = (1 << (u64::BITS - RECORD_SHIFT)) - 1;
 
 /// A row is a variant, its code on the wire, its name, and what else the label holds. `needs_all`
 /// marks the calls that no rank can finish before all have entered.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use allfold_transport::engine::{Engine, Envelope, GroupKey, Owner, Published, Purpose, Wanted};
 use allfold_transport::sys::SharedMemory;
 
-use super::call::Stage;
 use super::group::Group;
 use super::id::RequestId;
 use super::memory::{Memory, Scratch};
 use super::signature::Signature;
+use super::stage::Stage;
 use crate::algorithm::{Plan, Schedule, Step};
 use crate::reduce::Invocation;
 

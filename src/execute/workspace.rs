@@ -4,10 +4,11 @@
 use allfold_transport::engine::{Engine, GroupKey, Label};
 
 use super::arena::Opening;
-use super::call::{Operands, Stage, UniformCall};
+use super::call::{Operands, UniformCall};
 use super::group::{ArenaState, Group};
 use super::memory::Scratch;
 use super::slot::{PipelineSlot, Site};
+use super::stage::Stage;
 use crate::algorithm::{Algorithm, BINOMIAL, Plan, SCRATCH_LIMIT, select};
 use crate::reduce::Invocation;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::movement::gathering;
-use super::{Checked, check_root, even, whole};
+use super::{Checked, even, whole};
 use crate::algorithm::Collective;
-use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
+use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work, check_root};
 
 /// `method` is the name that the call has in errors.
 pub(crate) fn broadcast_bytes<'a>(

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Checked, absent, in_records, whole};
+use super::{Checked, absent, whole};
 use crate::algorithm::{Blocks, Collective};
-use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
+use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work, in_records};
 use crate::reduce::Custom;
 use crate::{DType, Reduction, TensorMut};
 

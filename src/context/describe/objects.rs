@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use super::movement::{gather_blocks, gathering, scatter_blocks};
-use super::{Checked, check_root, even, whole};
+use super::{Checked, even, whole};
 use crate::algorithm::Collective;
-use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work};
+use crate::execute::{Call, Group, Method, Signature, Stage, Stages, Work, check_root};
 use crate::{DType, Tensor, TensorMut};
 
 const LENGTH: usize = size_of::<u64>();
