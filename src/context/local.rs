@@ -11,7 +11,7 @@ use allfold_transport::sys::{self, LocalStream};
 use allfold_transport::wire;
 use allfold_transport::wire::Wire;
 
-use super::device::Endpoint;
+use super::endpoint::Endpoint;
 use super::status::survey;
 use crate::{Error, GroupStatus, Result};
 

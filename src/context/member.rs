@@ -11,7 +11,8 @@ use allfold_transport::foreign::contain;
 use allfold_transport::{Cores, EndpointInfo, log};
 
 use super::Context;
-use super::device::{Endpoint, TcpDevice};
+use super::device::TcpDevice;
+use super::endpoint::Endpoint;
 use super::recovery::Unfinished;
 use crate::algorithm::Hosts;
 use crate::execute::{Group, Locked, RequestId};

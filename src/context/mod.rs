@@ -5,6 +5,7 @@ pub(crate) mod describe;
 mod detached;
 mod device;
 mod diagnostics;
+mod endpoint;
 mod error_file;
 mod groups;
 mod handle;

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Context;
-use super::device::Endpoint;
+use super::endpoint::Endpoint;
 use crate::{Error, GroupStatus, Operation, Result};
 
 /// How often a survey is looked at.
