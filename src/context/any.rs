@@ -56,7 +56,7 @@ pub fn wait_any(requests: &[&dyn InFlight], patience: Duration) -> Option<usize>
         });
     }
     // No thread can drive several devices, so their background threads do.
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = thread_waker();
     loop {
         if let Some(index) = lists().position(|list| have_ended(list, |it| it.watch(&waker))) {
             return Some(index);
@@ -65,6 +65,11 @@ pub fn wait_any(requests: &[&dyn InFlight], patience: Duration) -> Option<usize>
             limit.map_or(Some(LOOK_AGAIN), |it| it.checked_duration_since(Instant::now()))?;
         thread::park_timeout(left.min(LOOK_AGAIN));
     }
+}
+
+/// A waker that unparks this thread.
+pub(crate) fn thread_waker() -> Waker {
+    Waker::from(Arc::new(Unpark(thread::current())))
 }
 
 struct Unpark(Thread);

@@ -26,6 +26,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "nccl")]
+pub(crate) use self::any::thread_waker;
 pub use self::any::{InFlight, wait_any};
 pub use self::device::TcpDevice;
 pub use self::diagnostics::{CallRecord, LinkKind, Traffic};

@@ -9,7 +9,7 @@ use super::Gpu;
 use super::ffi::cuda::{
     EVENT_DISABLE_TIMING, LAST_DEFAULT_STREAM, NOT_READY, STREAM_NON_BLOCKING, WAIT_VALUE_GEQ,
 };
-use super::ffi::{Handle, call};
+use super::ffi::{Handle, call, call_one_sided};
 use super::refusal::Checked;
 use crate::{Operation, Result};
 
@@ -67,12 +67,9 @@ impl Stream {
 
     /// A number that no other stream ever has. A handle is reused, even while its old stream has work.
     pub(super) fn id(&self, gpu: &Gpu, operation: Operation) -> Result<u64> {
-        let (get, mut id) = (gpu.one_sided()?.cuStreamGetId, 0);
-        gpu.enter(operation, || {
-            // SAFETY: the stream exists, and the call only writes to `id`.
-            let status = unsafe { get(self.handle, &mut id) };
-            gpu.cuda().check(operation, "cuStreamGetId", status)
-        })?;
+        let mut id = 0;
+        // SAFETY: the stream exists, and the call only writes to `id`.
+        unsafe { call_one_sided!(gpu, operation, cuStreamGetId(self.handle, &mut id)) }?;
         Ok(id)
     }
 
@@ -138,12 +135,14 @@ impl Stream {
         word: u64,
         value: u64,
     ) -> Result<()> {
-        let wait = gpu.one_sided()?.cuStreamWaitValue64_v2;
-        gpu.enter(operation, || {
-            // SAFETY: the caller's promise, and the stream exists.
-            let status = unsafe { wait(self.handle, word, value, WAIT_VALUE_GEQ) };
-            gpu.cuda().check(operation, "cuStreamWaitValue64_v2", status)
-        })
+        // SAFETY: the caller's promise, and the stream exists.
+        unsafe {
+            call_one_sided!(
+                gpu,
+                operation,
+                cuStreamWaitValue64_v2(self.handle, word, value, WAIT_VALUE_GEQ)
+            )
+        }
     }
 
     /// Enqueues a write of `value` to the word at the device address `word`.
@@ -158,12 +157,10 @@ impl Stream {
         word: u64,
         value: u64,
     ) -> Result<()> {
-        let write = gpu.one_sided()?.cuStreamWriteValue64_v2;
-        gpu.enter(operation, || {
-            // SAFETY: the caller's promise, and the stream exists.
-            let status = unsafe { write(self.handle, word, value, 0) };
-            gpu.cuda().check(operation, "cuStreamWriteValue64_v2", status)
-        })
+        // SAFETY: the caller's promise, and the stream exists.
+        unsafe {
+            call_one_sided!(gpu, operation, cuStreamWriteValue64_v2(self.handle, word, value, 0))
+        }
     }
 
     /// Has a thread of the driver's run `callback` after the work so far. It must not call CUDA.

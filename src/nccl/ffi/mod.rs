@@ -53,6 +53,18 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// Like `call!`, for a function of the driver's that only windows need. It makes the GPU current.
+macro_rules! call_one_sided {
+    ($gpu:expr, $operation:expr, $name:ident($($argument:expr),* $(,)?)) => {
+        $gpu.one_sided().and_then(|table| {
+            $gpu.enter($operation, || {
+                $gpu.cuda().check($operation, stringify!($name), (table.$name)($($argument),*))
+            })
+        })
+    };
+}
+pub(super) use call_one_sided;
+
 /// Loads a library for good: both start threads that outlive every handle.
 fn open(path: &OsStr) -> Result<&'static Library, String> {
     // SAFETY: the user chose this library, and so trusts its initialisers.

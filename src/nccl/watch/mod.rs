@@ -11,11 +11,12 @@ use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{self, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::{self, Poll};
+use std::thread;
 use std::time::Duration;
 
 use super::wait::{self, GRACE};
+use crate::context::thread_waker;
 use crate::{Context, Error, Operation, Pending, Received, Result};
 
 const GREETING: u32 = 0;
@@ -147,7 +148,7 @@ fn report(group: &Context, error: &Error) {
 
 /// Sleeps until each neighbour has left or been lost, or the group has ended.
 fn await_goodbyes(group: &Context, mut goodbyes: Vec<Pending<[u8; 8], Received>>, news: &News) {
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = thread_waker();
     loop {
         goodbyes.retain_mut(|goodbye| {
             match Pin::new(goodbye).poll(&mut task::Context::from_waker(&waker)) {
@@ -167,14 +168,6 @@ fn await_goodbyes(group: &Context, mut goodbyes: Vec<Pending<[u8; 8], Received>>
             return;
         }
         thread::park();
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
     }
 }
 

@@ -14,6 +14,7 @@ use std::{fs, process};
 
 use allfold_transport::Regions;
 
+use crate::nccl::ffi::call_one_sided;
 use crate::nccl::ffi::cuda::{IPC_LAZY_ENABLE_PEER_ACCESS, IpcHandle};
 use crate::nccl::{DeviceBuffer, Gpu, wait};
 use crate::{DType, Operation, Result};
@@ -103,12 +104,9 @@ impl Export {
     }
 
     pub fn handle(&self, gpu: &Gpu, operation: Operation) -> Result<IpcHandle> {
-        let (get, mut handle) = (gpu.one_sided()?.cuIpcGetMemHandle, IpcHandle([0; 64]));
-        gpu.enter(operation, || {
-            // SAFETY: it only writes to `handle`.
-            let status = unsafe { get(&mut handle, self.address()) };
-            gpu.cuda().check(operation, "cuIpcGetMemHandle", status)
-        })?;
+        let mut handle = IpcHandle([0; 64]);
+        // SAFETY: it only writes to `handle`.
+        unsafe { call_one_sided!(gpu, operation, cuIpcGetMemHandle(&mut handle, self.address())) }?;
         Ok(handle)
     }
 
@@ -150,12 +148,15 @@ impl Import {
         if flag.flags.is_retired() {
             return Ok(None);
         }
-        let (open, mut address) = (gpu.one_sided()?.cuIpcOpenMemHandle_v2, 0);
-        gpu.enter(operation, || {
-            // SAFETY: it only writes to `address`, and refuses a handle that is not valid.
-            let status = unsafe { open(&mut address, handle, IPC_LAZY_ENABLE_PEER_ACCESS) };
-            gpu.cuda().check(operation, "cuIpcOpenMemHandle_v2", status)
-        })?;
+        let mut address = 0;
+        // SAFETY: it only writes to `address`, and refuses a handle that is not valid.
+        unsafe {
+            call_one_sided!(
+                gpu,
+                operation,
+                cuIpcOpenMemHandle_v2(&mut address, handle, IPC_LAZY_ENABLE_PEER_ACCESS)
+            )
+        }?;
         Ok(Some(Self { gpu: gpu.clone(), address, _flag: flag }))
     }
 
