@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::handle::{RequestHandle, have_ended};
 
 /// A request has room for one waker, and another thread that waits for it may replace ours.
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
+const POLL_EVERY: Duration = Duration::from_millis(20);
 
 /// A [`Request`](super::Request) or a [`Pending`](super::Pending), for [`wait_any`].
 pub trait InFlight: sealed::Calls {}
@@ -62,8 +62,8 @@ pub fn wait_any(requests: &[&dyn InFlight], patience: Duration) -> Option<usize>
             return Some(index);
         }
         let left =
-            limit.map_or(Some(LOOK_AGAIN), |it| it.checked_duration_since(Instant::now()))?;
-        thread::park_timeout(left.min(LOOK_AGAIN));
+            limit.map_or(Some(POLL_EVERY), |it| it.checked_duration_since(Instant::now()))?;
+        thread::park_timeout(left.min(POLL_EVERY));
     }
 }
 

@@ -5,27 +5,27 @@ use std::task::{Wake, Waker};
 
 use allfold_transport::log;
 
-use super::handle::{Ledger, RequestHandle, have_ended};
+use super::handle::{RequestHandle, RequestSet, have_ended};
 
 /// The waker of an unfinished call is what keeps it alive.
 pub(super) struct Detached(Mutex<Option<Calls>>);
 
 struct Calls {
     /// Declared first, so that the calls end before their buffers are freed.
-    ledger: Ledger,
+    requests: RequestSet,
     _buffers: Box<dyn Send>,
 }
 
 impl Detached {
-    pub fn adopt(ledger: Ledger, buffers: Box<dyn Send>) {
+    pub fn adopt(requests: RequestSet, buffers: Box<dyn Send>) {
         // A receive would take a message that nobody can read.
-        ledger.unsettled().iter().filter(|it| it.is_receive()).for_each(|it| it.cancel());
-        Arc::new(Self(Mutex::new(Some(Calls { ledger, _buffers: buffers })))).wake();
+        requests.unsettled().iter().filter(|it| it.is_receive()).for_each(|it| it.cancel());
+        Arc::new(Self(Mutex::new(Some(Calls { requests, _buffers: buffers })))).wake();
     }
 
     fn unsettled(&self) -> Vec<Arc<RequestHandle>> {
         let calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        calls.as_ref().map(|calls| calls.ledger.unsettled()).unwrap_or_default()
+        calls.as_ref().map(|calls| calls.requests.unsettled()).unwrap_or_default()
     }
 }
 

@@ -13,14 +13,14 @@ use crate::execute::Method;
 use crate::{Error, Operation, Result};
 
 #[derive(Debug)]
-struct Wish {
+struct SplitChoice {
     colour: Option<u64>,
     key: u64,
     /// Makes the new group's id differ from that of an earlier split with the same colours.
     nonce: u64,
 }
 
-wire!(struct Wish { colour, key, nonce });
+wire!(struct SplitChoice { colour, key, nonce });
 
 impl Context {
     /// Divides the group: the ranks that give the same `colour` form a new one, ordered by `key` and
@@ -31,24 +31,24 @@ impl Context {
     /// Those of [any collective](Context#errors).
     pub fn split(&self, colour: Option<u64>, key: i64) -> Result<Option<Self>> {
         let operation = Operation::named(Method::Split.name());
-        let wish = Wish {
+        let choice = SplitChoice {
             colour,
             key: key.cast_unsigned(),
             nonce: allfold_transport::sys::random() as u64,
         };
-        let mut wishes = Vec::new();
+        let mut choices = Vec::new();
         self.run(describe::all_gather_bytes(
             &self.member.group,
             Method::Split,
-            &wish.encode(),
-            &mut wishes,
+            &choice.encode(),
+            &mut choices,
         ))?;
         let mut members = Vec::new();
-        for (rank, wish) in wishes.iter().enumerate() {
-            let wish = Wish::decode(wish)
+        for (rank, choice) in choices.iter().enumerate() {
+            let choice = SplitChoice::decode(choice)
                 .map_err(|error| Error::garbled(operation, self.member.group.peer(rank), error))?;
-            if colour.is_some() && wish.colour == colour {
-                members.push((wish.key.cast_signed(), rank, wish.nonce));
+            if colour.is_some() && choice.colour == colour {
+                members.push((choice.key.cast_signed(), rank, choice.nonce));
             }
         }
         members.sort_unstable();
@@ -102,11 +102,11 @@ pub(super) fn child_id(parent: u64, operation: Operation, facts: &impl Wire) -> 
 }
 
 #[test]
-fn a_wish_has_its_golden_bytes() {
+fn a_split_choice_has_its_golden_bytes() {
     use allfold_transport::wire::assert_golden;
 
-    assert_golden::<Wish>(
+    assert_golden::<SplitChoice>(
         "01 0100000000000000 0200000000000000 0300000000000000",
-        "Wish { colour: Some(1), key: 2, nonce: 3 }",
+        "SplitChoice { colour: Some(1), key: 2, nonce: 3 }",
     );
 }

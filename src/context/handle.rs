@@ -9,7 +9,7 @@ use std::time::Instant;
 use allfold_transport::foreign::contain;
 
 use super::member::Member;
-use crate::execute::{Call, Locked, RequestId, Terms};
+use crate::execute::{Call, CallOptions, Locked, RequestId};
 use crate::reduce::Custom;
 use crate::{Error, Operation, Received, Result};
 
@@ -127,19 +127,19 @@ pub(super) fn have_ended(
 
 /// The requests of one scope. Dropping it ends them all.
 #[derive(Debug, Default)]
-pub(super) struct Ledger(Mutex<Vec<Arc<RequestHandle>>>);
+pub(super) struct RequestSet(Mutex<Vec<Arc<RequestHandle>>>);
 
-impl Ledger {
+impl RequestSet {
     /// Starts a call. It gets no handle if it has succeeded already. With `is_attended`, the caller
     /// is about to wait for it.
     ///
     /// # Safety
     ///
-    /// The ledger is dropped or cancelled before the call's borrows end.
+    /// The request set is dropped or cancelled before the call's borrows end.
     pub unsafe fn start(
         &self,
         member: &Arc<Member>,
-        terms: Terms,
+        options: CallOptions,
         is_attended: bool,
         call: Call<'_>,
     ) -> Option<Arc<RequestHandle>> {
@@ -147,7 +147,7 @@ impl Ledger {
         let is_receive = matches!(call, Call::Receive(..));
         let id = member.lock(operation).map_err(Box::new).map(|mut locked| {
             // SAFETY: the caller's promise, and the handle gets the function.
-            let id = unsafe { locked.begin(terms, call) };
+            let id = unsafe { locked.begin(options, call) };
             if is_attended {
                 locked.release_before_waiting();
             }
@@ -183,7 +183,7 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for RequestSet {
     fn drop(&mut self) {
         self.cancel();
     }

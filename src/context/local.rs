@@ -18,7 +18,7 @@ use crate::{Error, GroupStatus, Result};
 /// The two ends may be of different releases.
 const VERSION: u32 = 1;
 /// How long `allfold status` waits for a process, its survey included.
-const PATIENCE: Duration = SURVEY_LIMIT.saturating_add(Duration::from_millis(500));
+const ANSWER_LIMIT: Duration = SURVEY_LIMIT.saturating_add(Duration::from_millis(500));
 /// How much of that a process may take to say what it is in.
 const GREETING_LIMIT: Duration = SURVEY_LIMIT;
 
@@ -40,7 +40,7 @@ pub(super) fn answer(endpoint: &Weak<Endpoint>, caller: &LocalStream) -> io::Res
         rendezvous: core.scheduler.rendezvous().describe(Instant::now()),
     });
     let greeting = greeting.ok_or(ErrorKind::NotConnected)?;
-    let deadline = Instant::now() + 2 * PATIENCE;
+    let deadline = Instant::now() + 2 * ANSWER_LIMIT;
     caller.send(&[VERSION.encode(), greeting.encode()].concat(), deadline)?;
     let groups: Vec<u64> = decode(&caller.receive(deadline)?)?;
     caller.send(&survey(&endpoint, &groups).encode(), deadline)
@@ -124,8 +124,8 @@ fn ask(
     (device.job, device.rendezvous) = (job, rendezvous);
     groups.retain(|&id| claimed.lock().unwrap_or_else(PoisonError::into_inner).insert(id));
     if !groups.is_empty() {
-        stream.send(&groups.encode(), began + PATIENCE)?;
-        device.groups = decode(&stream.receive(began + PATIENCE)?)?;
+        stream.send(&groups.encode(), began + ANSWER_LIMIT)?;
+        device.groups = decode(&stream.receive(began + ANSWER_LIMIT)?)?;
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ pub use self::recovery::Shrunk;
 pub use self::request::{Outcome, Request};
 pub use self::scope::Scope;
 pub use self::window::Window;
-use crate::execute::{Call, Terms};
+use crate::execute::{Call, CallOptions};
 use crate::{Operation, Precision, Received, Result};
 
 /// One rank's handle on a group of processes.
@@ -171,7 +171,7 @@ impl Context {
     }
 
     /// The first handle on a group that was made through this one.
-    fn offspring(&self, member: Arc<Member>) -> Self {
+    fn child(&self, member: Arc<Member>) -> Self {
         Self {
             member,
             tag: 0,
@@ -182,8 +182,8 @@ impl Context {
     }
 
     #[inline]
-    fn terms(&self) -> Terms {
-        Terms { key: self.member.key, tag: self.tag, limit: self.timeout, polls: 0 }
+    fn options(&self) -> CallOptions {
+        CallOptions { key: self.member.key, tag: self.tag, limit: self.timeout, polls: 0 }
     }
 
     /// Makes a blocking call.
@@ -193,7 +193,7 @@ impl Context {
         let _function = call.function();
         let mut locked = self.member.lock(Operation::named(call.name()))?;
         // SAFETY: `wait_to_the_end` forgets the request before it returns.
-        match unsafe { locked.begin_blocking(self.terms(), call) } {
+        match unsafe { locked.begin_blocking(self.options(), call) } {
             Some(id) => self.member.wait_to_the_end(locked, id),
             None => Ok(Received::NOTHING),
         }

@@ -11,7 +11,7 @@ use super::Context;
 use super::any::InFlight;
 use super::any::sealed::{Calls, Handles};
 use super::detached::Detached;
-use super::handle::{Ledger, RequestHandle};
+use super::handle::{RequestHandle, RequestSet};
 use super::request::{Outcome, Request};
 use super::scope::Scope;
 use crate::{Received, Result};
@@ -24,12 +24,12 @@ use crate::{Received, Result};
 #[must_use = "dropping it cancels its calls"]
 #[derive(Debug)]
 pub struct Pending<B, T = ()> {
-    ledger: Ledger,
+    requests: RequestSet,
     /// The calls to wait for. The last gives the outcome, unless that is `()`.
     handles: Vec<Arc<RequestHandle>>,
     buffers: AliasedBox<B>,
     /// Takes over the calls and their buffers on a drop.
-    on_drop: fn(Ledger, AliasedBox<B>),
+    on_drop: fn(RequestSet, AliasedBox<B>),
     outcome: PhantomData<fn() -> T>,
 }
 
@@ -55,17 +55,17 @@ impl Context {
     ) -> Pending<B, T> {
         let mut place = NonNull::from(Box::leak(Box::new(buffers)));
         let mut pending = Pending {
-            ledger: Ledger::default(),
+            requests: RequestSet::default(),
             handles: Vec::new(),
             buffers: AliasedBox(Some(place)),
             // The calls end before their buffers are freed.
-            on_drop: |ledger, _buffers| drop(ledger),
+            on_drop: |requests, _buffers| drop(requests),
             outcome: PhantomData,
         };
-        // SAFETY: nothing else reaches the buffers until the ledger has ended the calls. If `pending`
+        // SAFETY: nothing else reaches the buffers until the request set has ended the calls. If `pending`
         // is forgotten they are leaked, and being `'static` they stay valid.
-        let main = calls(&Scope::new(self, &pending.ledger), unsafe { place.as_mut() }).handle;
-        pending.handles = pending.ledger.unsettled();
+        let main = calls(&Scope::new(self, &pending.requests), unsafe { place.as_mut() }).handle;
+        pending.handles = pending.requests.unsettled();
         let is_main = |handle: &_| main.as_ref().is_some_and(|main| Arc::ptr_eq(handle, main));
         pending.handles.retain(|handle| !is_main(handle));
         pending.handles.extend(main);
@@ -123,7 +123,7 @@ impl<B: Send + 'static, T> Pending<B, T> {
     /// # Ok::<(), allfold::Error>(())
     /// ```
     pub fn finish_on_drop(mut self) -> Self {
-        self.on_drop = |ledger, buffers| Detached::adopt(ledger, Box::new(buffers));
+        self.on_drop = |requests, buffers| Detached::adopt(requests, Box::new(buffers));
         self
     }
 }
@@ -138,14 +138,14 @@ impl<B, T> Calls for Pending<B, T> {
 
 impl<B, T> Drop for Pending<B, T> {
     fn drop(&mut self) {
-        (self.on_drop)(std::mem::take(&mut self.ledger), AliasedBox(self.buffers.0.take()));
+        (self.on_drop)(std::mem::take(&mut self.requests), AliasedBox(self.buffers.0.take()));
     }
 }
 
 impl<B, T> Pending<B, T> {
     /// Ends the unfinished calls now. Cancelling a collective ends its group.
     pub fn cancel(&self) {
-        self.ledger.cancel();
+        self.requests.cancel();
     }
 
     /// Cancels what is unfinished, and gives back the buffers.

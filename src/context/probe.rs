@@ -110,7 +110,7 @@ impl Context {
     fn attempt(&self, call: Call<'static>) -> Result<Option<Received>> {
         let mut locked = self.member.lock(Operation::named(call.name()))?;
         // SAFETY: the call borrows nothing, and has no function.
-        let id = unsafe { locked.begin_blocking(self.terms(), call) };
+        let id = unsafe { locked.begin_blocking(self.options(), call) };
         id.and_then(|id| self.member.test_once(locked, id)).transpose()
     }
 }

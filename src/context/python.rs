@@ -8,7 +8,7 @@ use crate::execute::{Call, Method, Signature};
 use crate::{Error, Operation, Result};
 
 /// How long a rank tries to reach its neighbours, to tell them why it leaves.
-const TELLING: Duration = Duration::from_millis(500);
+const NOTICE_LIMIT: Duration = Duration::from_millis(500);
 
 #[doc(hidden)]
 impl Context {
@@ -29,7 +29,7 @@ impl Context {
     pub fn __give_reason_to_leave(&self, reason: &str) {
         if let Ok(mut locked) = self.member.lock(Operation::named("close")) {
             locked.give_reason_to_leave(self.member.key, reason);
-            locked.flush(Instant::now() + TELLING);
+            locked.flush(Instant::now() + NOTICE_LIMIT);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::Context;
-use super::handle::Ledger;
+use super::handle::RequestSet;
 use super::request::Request;
 use crate::execute::Call;
 use crate::{Error, Result};
@@ -12,7 +12,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Scope<'scope, 'a> {
     context: Context,
-    ledger: &'scope Ledger,
+    requests: &'scope RequestSet,
     /// Invariant, or a shorter borrow could pass for `'a`.
     borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
@@ -56,25 +56,25 @@ impl Context {
         &self,
         body: impl for<'scope> FnOnce(&Scope<'scope, 'a>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let ledger = Ledger::default();
-        let value = body(&Scope::new(self, &ledger))?;
-        let unseen = ledger.unsettled();
-        drop(ledger);
+        let requests = RequestSet::default();
+        let value = body(&Scope::new(self, &requests))?;
+        let unseen = requests.unsettled();
+        drop(requests);
         unseen.iter().try_for_each(|handle| handle.wait().map(drop))?;
         Ok(value)
     }
 }
 
 impl<'scope, 'a> Scope<'scope, 'a> {
-    /// The ledger must be dropped before `'a` ends.
-    pub(super) fn new(context: &Context, ledger: &'scope Ledger) -> Self {
-        Self { context: context.clone(), ledger, borrows: PhantomData }
+    /// The request set must be dropped before `'a` ends.
+    pub(super) fn new(context: &Context, requests: &'scope RequestSet) -> Self {
+        Self { context: context.clone(), requests, borrows: PhantomData }
     }
 
     /// The same scope, for calls through another handle: another group, tag or timeout.
     #[must_use]
     pub fn on(&self, context: &Context) -> Self {
-        Self::new(context, self.ledger)
+        Self::new(context, self.requests)
     }
 
     /// Waits for every call that the scope has started, and has not yet waited for or cancelled.
@@ -83,7 +83,7 @@ impl<'scope, 'a> Scope<'scope, 'a> {
     ///
     /// The first of theirs, in the order that they started.
     pub fn wait_all(&self) -> Result<()> {
-        self.ledger.unsettled().iter().try_for_each(|handle| handle.wait().map(drop))
+        self.requests.unsettled().iter().try_for_each(|handle| handle.wait().map(drop))
     }
 
     pub(super) fn context(&self) -> &Context {
@@ -92,8 +92,9 @@ impl<'scope, 'a> Scope<'scope, 'a> {
 
     pub(super) fn start<T>(&self, call: Call<'a>) -> Request<'scope, T> {
         let Context { member, is_attended, .. } = &self.context;
-        // SAFETY: the ledger cancels the request before `'a` ends, whatever becomes of its handle.
-        let handle = unsafe { self.ledger.start(member, self.context.terms(), *is_attended, call) };
+        // SAFETY: the request set cancels the request before `'a` ends, whatever becomes of its handle.
+        let handle =
+            unsafe { self.requests.start(member, self.context.options(), *is_attended, call) };
         Request { handle, marker: PhantomData }
     }
 }

@@ -15,7 +15,7 @@ use crate::{DType, Reduction, Tensor, TensorMut};
 
 /// What a call takes from its context.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct CallOptions {
     pub key: GroupKey,
     /// What a collective is numbered under.
     pub tag: u32,

@@ -8,7 +8,7 @@ use allfold_transport::engine::{self, CallId, Failure, GroupKey, Label, Traffic}
 use allfold_transport::link::LinkReport;
 use allfold_transport::progress::{Core, Guard};
 
-use super::call::{Call, Terms};
+use super::call::{Call, CallOptions};
 use super::executor::Executor;
 use super::group::Group;
 use super::id::RequestId;
@@ -55,12 +55,16 @@ impl Locked<'_> {
     ///
     /// As for [`Executor::begin_call`].
     #[inline(always)]
-    pub unsafe fn begin_blocking(&mut self, terms: Terms, call: Call<'_>) -> Option<RequestId> {
+    pub unsafe fn begin_blocking(
+        &mut self,
+        options: CallOptions,
+        call: Call<'_>,
+    ) -> Option<RequestId> {
         self.0.check_in();
-        let terms = Terms { polls: self.0.express_polls(), ..terms };
+        let options = CallOptions { polls: self.0.express_polls(), ..options };
         let Core { engine, scheduler, .. } = &mut *self.0;
         // SAFETY: the caller's promise.
-        unsafe { scheduler.begin_call(engine, terms, call) }
+        unsafe { scheduler.begin_call(engine, options, call) }
     }
 
     /// Starts a call that nobody may wait for.
@@ -68,10 +72,10 @@ impl Locked<'_> {
     /// # Safety
     ///
     /// As for [`Executor::begin_call`].
-    pub unsafe fn begin(&mut self, terms: Terms, call: Call<'_>) -> Option<RequestId> {
+    pub unsafe fn begin(&mut self, options: CallOptions, call: Call<'_>) -> Option<RequestId> {
         let Core { engine, scheduler, .. } = &mut *self.0;
         // SAFETY: the caller's promise.
-        let id = unsafe { scheduler.begin_call(engine, terms, call) }?;
+        let id = unsafe { scheduler.begin_call(engine, options, call) }?;
         scheduler.start_timer(id, Instant::now());
         Some(id)
     }

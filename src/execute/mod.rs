@@ -25,7 +25,7 @@ mod window;
 mod workspace;
 
 pub(crate) use self::call::{
-    Call, Describe, Operands, Outgoing, Placement, Target, Terms, UniformCall, Work,
+    Call, CallOptions, Describe, Operands, Outgoing, Placement, Target, UniformCall, Work,
 };
 pub(crate) use self::executor::Executor;
 pub use self::filter::Filter;

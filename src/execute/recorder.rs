@@ -65,9 +65,9 @@ impl Recorder {
     pub(super) fn handle_finish(&mut self, id: RequestId, state: &State, outcome: &Outcome) {
         let Some((call, _)) = self.open.get_mut(id.index()).and_then(Option::take) else { return };
         let subject = match (state, outcome) {
-            (State::Collective(running), _) => call.subject.run_by(|| running.algorithm()),
+            (State::Collective(running), _) => call.subject.with_algorithm(|| running.algorithm()),
             (State::Transfer(Waiting { kind: Kind::Receive { .. }, .. }), Ok(received)) => {
-                call.subject.having(received)
+                call.subject.with_received(received)
             }
             _ => call.subject,
         };

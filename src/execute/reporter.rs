@@ -12,7 +12,7 @@ use super::signature::Signature;
 use super::subject::PointToPoint;
 use crate::status::{Activity, Report};
 
-/// The most unfinished calls of each sort in a report. These limits keep it to a few KiB.
+/// The most unfinished calls of each kind in a report. These limits keep it to a few KiB.
 const MAX_CALLS: usize = 8;
 const MAX_TAGS: usize = 32;
 const MAX_PEERS: usize = 32;
@@ -101,9 +101,9 @@ impl Reporter {
 fn calls_to_report(requests: &mut Requests, key: GroupKey) -> Vec<&Request> {
     let mut all: Vec<_> = requests.unfinished().map(|(_, request)| &*request).collect();
     all.sort_by_key(|it| (it.timer.began(), it.operation.sequence));
-    let (mut tags, mut sorts) = (BTreeSet::new(), <[Vec<usize>; 5]>::default());
+    let (mut tags, mut kinds) = (BTreeSet::new(), <[Vec<usize>; 5]>::default());
     for (index, request) in all.iter().enumerate() {
-        let sort = match (&request.state, request.group == key) {
+        let kind = match (&request.state, request.group == key) {
             (State::Collective(running), true) if tags.insert(running.call().tag) => 0,
             (State::Collective(_), true) => continue,
             (State::Collective(_), false) => 1,
@@ -111,9 +111,9 @@ fn calls_to_report(requests: &mut Requests, key: GroupKey) -> Vec<&Request> {
             (_, false) if request.is_awaited => 3,
             _ => 4,
         };
-        sorts[sort].push(index);
+        kinds[kind].push(index);
     }
-    let [collectives, other_collectives, messages, other_messages, posted] = &sorts;
+    let [collectives, other_collectives, messages, other_messages, posted] = &kinds;
     let firsts = collectives.iter().take(MAX_CALLS).chain(messages.iter().take(MAX_CALLS));
     let ends = [other_collectives.first(), messages.last(), other_messages.last(), posted.last()];
     let chosen = BTreeSet::from_iter(firsts.chain(ends.into_iter().flatten()));

@@ -6,7 +6,7 @@ use super::call::Work;
 use super::group::Group;
 use super::id::RequestId;
 use super::signature::Signature;
-use super::slot::Site;
+use super::slot::TransferOptions;
 use super::stage::Stages;
 use super::workspace::{Resume, Workspace, Workspaces};
 use crate::algorithm::Algorithm;
@@ -87,8 +87,9 @@ impl Running {
         };
         let CallId { tag, sequence } = self.call;
         let slot = Slot { group: group.id, sequence, tag, segment: 0 };
-        let site = Site { id, key, envelope: Envelope { slot, label: self.label }, polls };
-        while workspace.advance(engine, group, &site, resume) {
+        let transfers =
+            TransferOptions { id, key, envelope: Envelope { slot, label: self.label }, polls };
+        while workspace.advance(engine, group, &transfers, resume) {
             resume = Resume::All;
             if workspace.continue_opening(engine, group, key) {
                 continue;

@@ -14,11 +14,11 @@ use crate::algorithm::{Plan, Schedule, Step};
 use crate::reduce::Invocation;
 
 /// What a call's transfers have in common.
-pub(super) struct Site {
+pub(super) struct TransferOptions {
     pub id: RequestId,
     pub key: GroupKey,
     pub envelope: Envelope,
-    /// See [`Terms::polls`](super::Terms::polls).
+    /// See [`CallOptions::polls`](super::CallOptions::polls).
     pub polls: u32,
 }
 
@@ -97,13 +97,13 @@ impl PipelineSlot {
         &mut self,
         engine: &mut Engine,
         stage: &Stage<'_>,
-        site: &Site,
+        transfers: &TransferOptions,
         slot: usize,
         first_segment: usize,
     ) -> bool {
-        let mut envelope = site.envelope;
+        let mut envelope = transfers.envelope;
         envelope.slot.segment = (first_segment + self.segment()) as u32;
-        let owner = Owner { token: site.id.token(slot), group: site.key };
+        let owner = Owner { token: transfers.id.token(slot), group: transfers.key };
         let mut memory = Memory::new(stage, &mut self.scratch, self.published);
         let purpose = if stage.reducer.is_some() { Purpose::Any } else { Purpose::Copy };
         while let Some(step) = self.deferred.pop() {
@@ -149,12 +149,12 @@ impl PipelineSlot {
                 }
                 Step::Publish { from, at, reader } => {
                     let (bytes, offset) = memory.to_publish(from, at);
-                    engine.publish(site.key, offset, bytes, reader.map(|rank| rank as usize));
+                    engine.publish(transfers.key, offset, bytes, reader.map(|rank| rank as usize));
                     continue;
                 }
                 Step::Barrier => {
                     // Later segments go through the wait, where other threads and timers get a turn.
-                    let polls = if envelope.slot.segment == 0 { site.polls.max(1) } else { 0 };
+                    let polls = if envelope.slot.segment == 0 { transfers.polls.max(1) } else { 0 };
                     let has_passed;
                     (self.published, has_passed) =
                         engine.arrive(owner, &envelope, polls, Signature::comparable);
@@ -173,10 +173,10 @@ impl PipelineSlot {
                 | Step::Decode { .. }
                 | Step::Round { .. } => {
                     memory.each_read_of_arena(step, |rank, len| {
-                        engine.count_read(site.key, rank, len)
+                        engine.count_read(transfers.key, rank, len)
                     });
                     if let Some(invocation) = memory.compute(step) {
-                        self.arena = engine.arena_memory(site.key);
+                        self.arena = engine.arena_memory(transfers.key);
                         (self.awaits_function, self.invocation) = (true, Some(invocation));
                         return false;
                     }
@@ -187,8 +187,8 @@ impl PipelineSlot {
             let is_alone = self.in_flight == 0
                 && !self.schedule.steps.get(self.next_step).is_some_and(Step::is_transfer);
             if !(is_alone
-                && site.polls > 0
-                && engine.try_receive(site.key, source, &envelope, &sink, site.polls))
+                && transfers.polls > 0
+                && engine.try_receive(transfers.key, source, &envelope, &sink, transfers.polls))
             {
                 engine.receive(owner, &[source], envelope, (sink, Wanted::default()));
                 self.in_flight += 1;

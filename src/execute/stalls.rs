@@ -97,14 +97,14 @@ impl Stalls {
             let Some(began) = request.timer.began() else { continue };
             let first = began + self.after + self.delay(groups[request.group].rank);
             let (due, call) = (request.timer.next_warning.unwrap_or(first), collective(request));
-            let sort = (request.group, call.is_some());
+            let kind = (request.group, call.is_some());
             if call.is_none() && !request.is_awaited {
                 // A receive may be posted long before it is needed.
-            } else if now < due || self.surveys.contains_key(&sort) {
+            } else if now < due || self.surveys.contains_key(&kind) {
                 next = next.min(due.max(now + TICK));
             } else {
                 let candidate = (began, call, id);
-                oldest.entry(sort).and_modify(|it| *it = candidate.min(*it)).or_insert(candidate);
+                oldest.entry(kind).and_modify(|it| *it = candidate.min(*it)).or_insert(candidate);
             }
         }
         for ((key, is_collective), (began, call, request)) in oldest {

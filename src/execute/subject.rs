@@ -94,7 +94,7 @@ impl Subject {
 
     /// With the algorithm that a collective `used`.
     #[inline(always)]
-    pub fn run_by(mut self, used: impl FnOnce() -> Option<Algorithm>) -> Self {
+    pub fn with_algorithm(mut self, used: impl FnOnce() -> Option<Algorithm>) -> Self {
         if let Self::Collective { algorithm, .. } = &mut self {
             *algorithm = used();
         }
@@ -103,7 +103,7 @@ impl Subject {
 
     /// With what a receive or a probe has found.
     #[inline]
-    pub fn having(mut self, received: &Received) -> Self {
+    pub fn with_received(mut self, received: &Received) -> Self {
         if let Self::PointToPoint { call, bytes, .. } = &mut self {
             (call.peer, call.tag) = (Some(received.source as u32), Some(received.tag));
             *bytes = Some(received.bytes);

@@ -156,11 +156,11 @@ impl WindowMap {
         if data.dtype() == self.dtype && extent.holds(start, data.byte_len()) {
             return Ok(());
         }
-        Err(self.misfit(data, rank, offset))
+        Err(self.describe_mismatch(data, rank, offset))
     }
 
     #[cold]
-    fn misfit(&self, data: Tensor<'_>, rank: usize, offset: usize) -> String {
+    fn describe_mismatch(&self, data: Tensor<'_>, rank: usize, offset: usize) -> String {
         if data.dtype() != self.dtype {
             return format!(
                 "the tensor holds {}, but the window holds {}",

@@ -7,7 +7,7 @@ use super::arena::Opening;
 use super::call::{Operands, UniformCall};
 use super::group::{ArenaState, Group};
 use super::memory::Scratch;
-use super::slot::{PipelineSlot, Site};
+use super::slot::{PipelineSlot, TransferOptions};
 use super::stage::Stage;
 use crate::algorithm::{Algorithm, BINOMIAL, Plan, SCRATCH_LIMIT, select};
 use crate::reduce::Invocation;
@@ -137,7 +137,7 @@ impl Workspace {
         &mut self,
         engine: &mut Engine,
         group: &Group,
-        site: &Site,
+        transfers: &TransferOptions,
         resume: Resume,
     ) -> bool {
         let Some((stage, _, plan)) = self.stage.as_ref().filter(|_| self.busy > 0) else {
@@ -154,7 +154,7 @@ impl Workspace {
         };
         for index in slots {
             let slot = &mut self.slots[index];
-            while slot.run(engine, stage, site, index, self.segments.start) {
+            while slot.run(engine, stage, transfers, index, self.segments.start) {
                 if self.next_segment == plan.segments {
                     self.busy -= 1;
                     break;
@@ -167,18 +167,18 @@ impl Workspace {
             && matches!(resume, Resume::All)
             && group.hosts.members.len() > 1
         {
-            self.deepen(engine, group, site);
+            self.deepen(engine, group, transfers);
         }
         self.busy == 0
     }
 
     /// Starts as many more segments as the round trip calls for and the scratch limit allows.
     #[cold]
-    fn deepen(&mut self, engine: &mut Engine, group: &Group, site: &Site) {
+    fn deepen(&mut self, engine: &mut Engine, group: &Group, transfers: &TransferOptions) {
         let Some((stage, _, plan)) = &self.stage else { return };
         let schedule = self.slots[0].schedule();
         let wanted =
-            plan.depth_for(&stage.shape, &group.hosts, schedule, engine.round_trip(site.key));
+            plan.depth_for(&stage.shape, &group.hosts, schedule, engine.round_trip(transfers.key));
         // Another segment's pieces may each be an element longer than this one's.
         let each =
             Scratch::bytes_for(schedule, stage) + 4 * group.size() * stage.shape.element_bytes;
@@ -194,7 +194,7 @@ impl Workspace {
             while self.next_segment < plan.segments {
                 slot.load(group, stage, plan, self.next_segment);
                 self.next_segment += 1;
-                if !slot.run(engine, stage, site, index, self.segments.start) {
+                if !slot.run(engine, stage, transfers, index, self.segments.start) {
                     self.busy += 1;
                     break;
                 }
@@ -315,8 +315,8 @@ mod tests {
         let envelope = Envelope { slot, label: Label(0, 0) };
         // SAFETY: the engine ends here, and the workspace is not advanced again with this stage.
         workspace.load(&group, 0, unsafe { stage.unbound() });
-        let site = Site { id: RequestId::first(0), key, envelope, polls: 0 };
-        assert!(!workspace.advance(&mut engine, &group, &site, Resume::All));
+        let transfers = TransferOptions { id: RequestId::first(0), key, envelope, polls: 0 };
+        assert!(!workspace.advance(&mut engine, &group, &transfers, Resume::All));
     }
 
     #[test]

@@ -15,7 +15,7 @@ use super::init::{self, INIT};
 use super::raw::RawComm;
 use super::stream::Event;
 use super::wait::{self, GRACE};
-use super::watch::{HEAD_START, Watch, during};
+use super::watch::{NOTICE_TIME, Watch, during};
 use super::{Gpu, Stream, UniqueId};
 use crate::{Error, Operation, Result};
 
@@ -300,7 +300,7 @@ pub(super) fn fail(members: &[&Member], error: Error) -> Error {
         for watch in ended.iter().filter_map(|member| member.watch.as_ref()) {
             watch.announce(&error.to_string());
         }
-        thread::sleep(HEAD_START);
+        thread::sleep(NOTICE_TIME);
         // At once, since each abort waits for the kernels of the others.
         wait::clean_up(ended.iter().filter_map(|member| member.release(false)));
     }

@@ -6,7 +6,7 @@ use allfold_transport::engine::{Admission, Engine};
 use allfold_transport::link::LinkKind;
 use allfold_transport::{EndpointInfo, Loss};
 
-use super::network::{Happening, PEER_TIMEOUT};
+use super::network::{Event, PEER_TIMEOUT};
 use super::world::World;
 
 /// Something that the connector of rank `at` learns about `peer`.
@@ -42,7 +42,7 @@ impl World<'_> {
         let tell = |pause: Duration, at, peer, step| {
             let network = &mut *network.lock();
             let when = network.soon() + pause;
-            network.schedule(when, Happening::Handshake(Handshake { at, peer, step }));
+            network.schedule(when, Event::Handshake(Handshake { at, peer, step }));
         };
         match cut_for.filter(|_| matches!(step, Step::Dial | Step::Called(_))) {
             Some(wait) if wait < PEER_TIMEOUT => return tell(wait, caller, callee, Step::Dial),
@@ -55,7 +55,7 @@ impl World<'_> {
         let is_peer_gone = self.ranks[peer].exited.is_some();
         let rank = &mut self.ranks[at];
         if now < rank.stopped_until && rank.exited.is_none() {
-            let later = Happening::Handshake(Handshake { at, peer, step });
+            let later = Event::Handshake(Handshake { at, peer, step });
             return network.lock().schedule(rank.stopped_until, later);
         }
         let is_alive = rank.exited.is_none();
@@ -104,7 +104,7 @@ impl World<'_> {
                     let (kind, streams) = if is_near {
                         (LinkKind::SharedMemory, 1)
                     } else {
-                        (LinkKind::Tcp, self.scenario.weather.streams)
+                        (LinkKind::Tcp, self.scenario.link_model.streams)
                     };
                     let pipes: Vec<_> =
                         (0..streams).map(|_| network.lock().connect(peer, at, kind)).collect();
@@ -129,6 +129,6 @@ impl World<'_> {
                 tell(Duration::ZERO, at, peer, Step::Attach { pipes, first: false });
             }
         }
-        self.ranks[at].rouse(now, None);
+        self.ranks[at].wake(now, None);
     }
 }

@@ -49,7 +49,7 @@ pub async fn carry_on(access: Access, limit: Duration) {
 /// The group that a rank starts with, and whether a call in it has failed.
 async fn first_group(access: &Access, limit: Duration) -> Option<(Handle, bool)> {
     let (old, size, has_failed) = access.with(|world| {
-        let has_failed = world.ranks[access.me].program.troubled.is_some();
+        let has_failed = world.ranks[access.me].program.failed_at.is_some();
         (world.scenario.groups[0].len(), world.scenario.size(), has_failed)
     });
     let limits = (limit, PEER_TIMEOUT);
@@ -66,7 +66,7 @@ async fn first_group(access: &Access, limit: Duration) -> Option<(Handle, bool)>
     let admit = async || {
         access.with(|world| {
             world.has_admitted = true;
-            world.ranks[old..].iter_mut().for_each(|rank| rank.rouse(world.now, None));
+            world.ranks[old..].iter_mut().for_each(|rank| rank.wake(world.now, None));
             let endpoints = world.endpoints[old..].iter().map(|it| EndpointInfo::clone(it));
             Admission::Admitted { group: GROWN_ID, endpoints: endpoints.collect() }
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::collective::Kind;
 use super::network::PEER_TIMEOUT;
 use super::program::Membership;
-use super::scenario::{APPOINTMENT, Plot, Work};
+use super::scenario::{LAST_CALL_AT, Plot, Work};
 use super::task::{Purpose, Task};
 use super::world::World;
 use crate::Error;
@@ -68,7 +68,7 @@ impl World<'_> {
     pub fn has_finished(&self, me: usize) -> bool {
         let program = &self.ranks[me].program;
         let has_ended = program.tasks.iter().all(|task| task.ended.is_some());
-        program.troubled.is_none() && program.next_item == self.scenario.items.len() && has_ended
+        program.failed_at.is_none() && program.next_item == self.scenario.items.len() && has_ended
     }
 
     /// When each rank that did so began the same call as `task`.
@@ -172,7 +172,7 @@ impl World<'_> {
                 struck.max(self.shrinks_from()) + 2 * (PEER_TIMEOUT + PROMPTLY)
             }
             Plot::Straggle { limit, .. } if task.group == 0 => {
-                struck.max(APPOINTMENT) + limit + STRAGGLER_QUERY
+                struck.max(LAST_CALL_AT) + limit + STRAGGLER_QUERY
             }
             Plot::Straggle { .. } => struck + task.limit + STRAGGLER_QUERY,
             _ => struck + PROMPTLY,

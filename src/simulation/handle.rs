@@ -14,7 +14,7 @@ use super::program::Shrink;
 use super::rank::Rank;
 use super::world::World;
 use crate::context::recovery::{GroupHandle, Unfinished};
-use crate::execute::{Call, Group, Terms};
+use crate::execute::{Call, CallOptions, Group};
 use crate::{Operation, Result};
 
 /// Gives one rank's future the world, while the world polls it.
@@ -180,11 +180,11 @@ impl GroupHandle for Handle {
 
     async fn call(&self, call: Call<'_>, tag: Option<u32>, limit: Duration) -> Result<()> {
         let (access, now) = (&self.0.access, self.now());
-        let terms = Terms { key: self.0.key, tag: tag.unwrap_or(0), limit, polls: 0 };
+        let options = CallOptions { key: self.0.key, tag: tag.unwrap_or(0), limit, polls: 0 };
         let id = self.rank(|Rank { core, program, steps, .. }| {
             program.waits.push(*steps);
             // SAFETY: the future keeps the call's buffers until the request ends, or the run does.
-            let id = unsafe { core.scheduler.begin_call(&mut core.engine, terms, call) };
+            let id = unsafe { core.scheduler.begin_call(&mut core.engine, options, call) };
             id.inspect(|&id| core.scheduler.start_timer(id, now))
         });
         let Some(id) = id else { return Ok(()) };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use allfold_transport::RawBytes;
 use allfold_transport::link::{Capabilities, Link, LinkKind};
 
-use super::network::{Happening, Network, PEER_TIMEOUT, Piece, Shared};
+use super::network::{Event, Network, PEER_TIMEOUT, Piece, Shared};
 
 /// Reads one pipe, and writes its twin.
 pub struct End {
@@ -33,7 +33,7 @@ impl End {
         if self.kind == LinkKind::Tcp && network.pipes[self.inbound].ends <= network.now {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        let room = network.weather.capacity - network.pipes[self.outbound].unread;
+        let room = network.link_model.capacity - network.pipes[self.outbound].unread;
         let len = network.stutter((head.len() + body.len()).min(room));
         let (head, body) = (&head[..len.min(head.len())], &body[..len.saturating_sub(head.len())]);
         let place = body.as_ptr() as usize..body.as_ptr_range().end as usize;
@@ -48,7 +48,9 @@ impl End {
         pipe.held.extend(pieces.into_iter().filter(|piece| !piece.bytes().is_empty()));
         pipe.unread += len;
         pipe.writer_waits |= len == 0 && self.kind == LinkKind::Tcp;
-        if len == 0 || self.kind != LinkKind::Tcp || !network.random.one_in(network.weather.stutter)
+        if len == 0
+            || self.kind != LinkKind::Tcp
+            || !network.random.one_in(network.link_model.stutter)
         {
             network.push(self.outbound);
         }
@@ -58,7 +60,7 @@ impl End {
 
 impl Network {
     fn stutter(&mut self, len: usize) -> usize {
-        if len > 1 && self.random.one_in(self.weather.stutter) {
+        if len > 1 && self.random.one_in(self.link_model.stutter) {
             self.random.within(1..=len)
         } else {
             len
@@ -79,7 +81,7 @@ impl Link for End {
         if self.kind != LinkKind::Tcp {
             return Capabilities::in_memory(self.kind);
         }
-        let zero_copy_from = self.network.lock().weather.zero_copy_from;
+        let zero_copy_from = self.network.lock().link_model.zero_copy_from;
         Capabilities { zero_copy_from, ..Capabilities::socket(self.kind) }
     }
 
@@ -95,7 +97,7 @@ impl Link for End {
     fn flush(&mut self) -> io::Result<bool> {
         let network = &mut *self.network.lock();
         if !network.pipes[self.outbound].held.is_empty() && network.random.one_in(2) {
-            network.schedule_soon(Happening::Room(network.pipes[self.outbound].writer));
+            network.schedule_soon(Event::Room(network.pipes[self.outbound].writer));
             return Ok(false);
         }
         network.push(self.outbound);
@@ -135,7 +137,7 @@ impl Link for End {
         }
         if len > 0 && std::mem::take(&mut pipe.writer_waits) {
             let writer = pipe.writer;
-            network.schedule_soon(Happening::Room(writer));
+            network.schedule_soon(Event::Room(writer));
         }
     }
 
@@ -143,11 +145,11 @@ impl Link for End {
         if self.kind == LinkKind::Tcp {
             return true;
         }
-        let Network { now, pipes, weather, .. } = &mut *self.network.lock();
+        let Network { now, pipes, link_model, .. } = &mut *self.network.lock();
         pipes[self.inbound].reader_waits = true;
         pipes[self.outbound].writer_waits |= writing;
         let has_bytes = pipes[self.inbound].sent.front().is_some_and(|(at, _)| at <= now);
-        !(has_bytes || writing && pipes[self.outbound].unread < weather.capacity)
+        !(has_bytes || writing && pipes[self.outbound].unread < link_model.capacity)
     }
 
     fn check_host(&mut self) -> io::Result<()> {
@@ -171,7 +173,7 @@ impl Drop for End {
             // The kernel has given up too. Only a later probe tells the other end.
             network.pipes[self.outbound].sent.retain(|&(at, _)| at <= now);
             ends = ends.saturating_add(network.random.micros(900_000));
-            network.schedule(ends, Happening::Arrival(self.outbound));
+            network.schedule(ends, Event::Arrival(self.outbound));
         }
         let pipe = &mut network.pipes[self.outbound];
         pipe.ends = pipe.ends.min(ends);

@@ -18,7 +18,7 @@ pub const NEVER: Duration = Duration::MAX;
 
 /// How the links of one run behave.
 #[derive(Debug, Clone, Copy)]
-pub struct Weather {
+pub struct LinkModel {
     /// The most bytes that a pipe holds.
     pub capacity: usize,
     /// The longest delay, in microseconds.
@@ -35,7 +35,7 @@ pub struct Weather {
 }
 
 #[derive(Debug)]
-pub enum Happening {
+pub enum Event {
     /// Bytes, or the end of the stream, reach this pipe's reader.
     Arrival(usize),
     /// A link of this rank has room again.
@@ -54,7 +54,7 @@ impl Piece {
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Copied(bytes) => bytes,
-            // SAFETY: only `Network::caller_buffers` memory is zero_copy, which lives until the run is over.
+            // SAFETY: the place is in `Network::caller_buffers`, which live until the run is over.
             Self::ZeroCopy(place) => unsafe {
                 std::slice::from_raw_parts(place.start as *const u8, place.len())
             },
@@ -86,13 +86,13 @@ pub struct Pipe {
 pub struct Network {
     pub now: Duration,
     pub random: Random,
-    pub weather: Weather,
+    pub link_model: LinkModel,
     pub pipes: Vec<Pipe>,
     /// The callers' buffers. The executor's own may be freed, so links copy those.
     pub caller_buffers: Vec<Range<usize>>,
     /// Once it has struck.
     pub cut: Option<Cut>,
-    agenda: BTreeMap<(Duration, u64), Happening>,
+    agenda: BTreeMap<(Duration, u64), Event>,
     scheduled: u64,
 }
 
@@ -100,11 +100,11 @@ pub struct Network {
 pub struct Shared(Arc<Mutex<Network>>);
 
 impl Shared {
-    pub fn new(random: Random, weather: Weather) -> Self {
+    pub fn new(random: Random, link_model: LinkModel) -> Self {
         Self(Arc::new(Mutex::new(Network {
             now: Duration::ZERO,
             random,
-            weather,
+            link_model,
             pipes: Vec::new(),
             caller_buffers: Vec::new(),
             cut: None,
@@ -119,25 +119,25 @@ impl Shared {
 }
 
 impl Network {
-    pub fn schedule(&mut self, at: Duration, happening: Happening) {
+    pub fn schedule(&mut self, at: Duration, event: Event) {
         if at != NEVER {
             self.scheduled += 1;
-            self.agenda.insert((at, self.scheduled), happening);
+            self.agenda.insert((at, self.scheduled), event);
         }
     }
 
     /// When something that leaves now would arrive.
     pub fn soon(&mut self) -> Duration {
-        self.now + self.random.micros(self.weather.latency)
+        self.now + self.random.micros(self.link_model.latency)
     }
 
-    pub fn schedule_soon(&mut self, happening: Happening) {
+    pub fn schedule_soon(&mut self, event: Event) {
         let at = self.soon();
-        self.schedule(at, happening);
+        self.schedule(at, event);
     }
 
-    /// Moves the clock to the next happening, or to `limit` if that is sooner.
-    pub fn advance(&mut self, limit: Duration) -> Option<Happening> {
+    /// Moves the clock to the next event, or to `limit` if that is sooner.
+    pub fn advance(&mut self, limit: Duration) -> Option<Event> {
         let next = self.agenda.first_entry().filter(|entry| entry.key().0 <= limit);
         self.now = self.now.max(next.as_ref().map_or(limit, |entry| entry.key().0));
         next.map(|entry| entry.remove())
@@ -181,7 +181,7 @@ impl Network {
         let cut = self.cut.as_ref().filter(|cut| cut.drops_bytes(self.now, writer, reader));
         let at = cut.map_or(at, |cut| at.max(cut.until()));
         let at = if self.pipes[pipe].is_reset { NEVER } else { at };
-        self.schedule(at, Happening::Arrival(pipe));
+        self.schedule(at, Event::Arrival(pipe));
         at
     }
 

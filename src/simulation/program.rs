@@ -10,7 +10,7 @@ use allfold_transport::engine::{GroupKey, Outcome};
 use super::elastic::{Change, carry_on};
 use super::handle::Access;
 use super::network::{NEVER, PEER_TIMEOUT};
-use super::scenario::{APPOINTMENT, Plot, Work};
+use super::scenario::{LAST_CALL_AT, Plot, Work};
 use super::task::Task;
 use super::world::World;
 use crate::algorithm::Hosts;
@@ -38,7 +38,7 @@ pub struct Program {
     pub alarm: Option<Duration>,
     elastic: Option<(Access, Elastic)>,
     /// When the first call failed.
-    pub troubled: Option<Duration>,
+    pub failed_at: Option<Duration>,
     /// How many peers never confirmed its goodbye.
     pub unconfirmed: usize,
     thinks_until: Duration,
@@ -124,17 +124,17 @@ impl World<'_> {
         let (index, in_flight) = (program.next_item, program.in_flight());
         let quits =
             matches!(scenario.plot, Plot::Leave { rank, item } if (rank, item) == (me, index));
-        let (is_troubled, is_done) =
-            (program.troubled.is_some(), index == scenario.items.len() && in_flight == 0);
+        let (has_failed, is_done) =
+            (program.failed_at.is_some(), index == scenario.items.len() && in_flight == 0);
         if let Some(limit) = scenario.recovery
-            && (is_troubled || is_done && matches!(scenario.plot, Plot::Grow))
+            && (has_failed || is_done && matches!(scenario.plot, Plot::Grow))
         {
             let access = Access::new(me);
             program.elastic = Some((access.clone(), Box::pin(carry_on(access, limit))));
             program.phase = Phase::Elastic;
             self.leave_groups(me, 1);
             return None;
-        } else if is_troubled || quits || is_done {
+        } else if has_failed || quits || is_done {
             return self.close(me);
         }
         let Some(item) = scenario.items.get(index).filter(|_| in_flight < scenario.window) else {
@@ -145,7 +145,7 @@ impl World<'_> {
             && index + 1 == scenario.items.len()
         {
             (not_before, time_limit) =
-                (if ranks.contains(&me) { until } else { APPOINTMENT }, limit);
+                (if ranks.contains(&me) { until } else { LAST_CALL_AT }, limit);
         }
         if now < not_before {
             return Some(not_before);

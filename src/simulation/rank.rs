@@ -69,7 +69,7 @@ impl Rank {
     }
 
     /// Ends its sleep, perhaps because a stream has become `readable`.
-    pub fn rouse(&mut self, now: Duration, readable: Option<LinkId>) {
+    pub fn wake(&mut self, now: Duration, readable: Option<LinkId>) {
         let poller = self.core.poller.get_or_insert_default();
         poller.has_news = true;
         poller.streams.extend(readable);
@@ -78,7 +78,7 @@ impl Rank {
         }
     }
 
-    /// Takes one turn. If nothing is to be done, it sleeps until it is roused, or until a timer or
+    /// Takes one turn. If nothing is to be done, it sleeps until it is woken, or until a timer or
     /// `limit`.
     pub fn drive(&mut self, epoch: Instant, now: Duration, limit: Duration, random: &mut Random) {
         let core = &mut self.core;

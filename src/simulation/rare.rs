@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::collective::{Collective, Kind};
 use super::cut::{Cut, Shape};
 use super::highlights;
-use super::network::{NEVER, PEER_TIMEOUT, Weather};
+use super::network::{LinkModel, NEVER, PEER_TIMEOUT};
 use super::random::Random;
 use super::scenario::{Item, Moment, Plot, Scenario, Work};
 use super::task::Purpose;
@@ -46,7 +46,7 @@ fn assert_occurs_in(
 /// A healthy job of `size` ranks on as many hosts, which does `work` in order.
 fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
     Scenario {
-        weather: Weather {
+        link_model: LinkModel {
             capacity: 400,
             latency: 5,
             stutter: 1000,
@@ -81,13 +81,13 @@ fn call(kind: Kind, len: usize, root: usize) -> Collective {
 fn a_flush_succeeds_after_a_put_has_failed() {
     let scenario = |random: &mut Random| {
         let visit = |count| {
-            Work::Visit(Visit { origins: vec![0], target: 1, count, len: 1100, fickle: false })
+            Work::Visit(Visit { origins: vec![0], target: 1, count, len: 1100, may_cancel: false })
         };
         // Zero-copy puts are acknowledged, so the flush has no earlier put to wait for. The second
         // visit keeps rank 0 reading, so it can see the crash right after the first visit's get.
         let job = job(2, [visit(2), visit(5)]);
         Scenario {
-            weather: Weather { capacity: 100_000, ..job.weather },
+            link_model: LinkModel { capacity: 100_000, ..job.link_model },
             window: 16,
             plot: Plot::Crash(vec![(1, random.within(1..=10))]),
             ..job
@@ -125,8 +125,8 @@ fn assert_refusal_goes_unnoticed(size: usize, rank: usize, collective: Collectiv
                 .map(Work::Collective),
         );
         Scenario {
-            weather: Weather { latency: 1000, ..job.weather },
-            algorithm: Algorithm::all().find(|algorithm| algorithm.name() == "star"),
+            link_model: LinkModel { latency: 1000, ..job.link_model },
+            algorithm: Algorithm::from_name("star"),
             plot: Plot::Mismatch { rank, item: 1, call: Collective { root: size, ..collective } },
             ..job
         }
@@ -184,7 +184,7 @@ fn a_caller_that_is_admitted_after_a_failure_blames_the_first_cause() {
 fn growing(random: &mut Random) -> Scenario {
     let job = job(4, [Work::Collective(call(Kind::Barrier, 0, 0))]);
     Scenario {
-        weather: Weather { latency: random.pick(&[5, 1000]), ..job.weather },
+        link_model: LinkModel { latency: random.pick(&[5, 1000]), ..job.link_model },
         hosts: (0..6).collect(),
         plot: Plot::Grow,
         recovery: Some(random.pick(&[Duration::from_secs(3), NEVER])),

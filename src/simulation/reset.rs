@@ -6,7 +6,7 @@ use std::time::Duration;
 use allfold_transport::link::{Link, LinkKind, Redial, Resumable};
 
 use super::link::End;
-use super::network::{Happening, Shared};
+use super::network::{Event, Shared};
 use super::world::World;
 
 /// How long the connector tries before it gives the peer up.
@@ -54,7 +54,7 @@ struct Connector {
 impl Redial for Connector {
     fn begin(&mut self) {
         let ended = Resumption::Ended { session: self.session, pipe: self.pipe & !1 };
-        self.network.lock().schedule_soon(Happening::Resumption(ended));
+        self.network.lock().schedule_soon(Event::Resumption(ended));
     }
 
     fn poll(&mut self) -> Option<Option<Box<dyn Link>>> {
@@ -74,7 +74,7 @@ impl World<'_> {
     /// The link that reads a new `pipe`.
     pub fn open_link(&mut self, pipe: usize) -> Box<dyn Link> {
         let end = Box::new(End::new(&self.network, pipe));
-        if !self.scenario.weather.is_resumable || end.capabilities().kind != LinkKind::Tcp {
+        if !self.scenario.link_model.is_resumable || end.capabilities().kind != LinkKind::Tcp {
             return end;
         }
         let first = pipe & !1;
@@ -107,7 +107,7 @@ impl World<'_> {
         let told = self.random.pick(&open) + self.random.below(2);
         let delay = self.random.pick(&[Duration::ZERO, RETRANSMISSION]);
         for (pipe, ends) in [(told, self.now), (told ^ 1, self.now + delay)] {
-            network.schedule(ends, Happening::Arrival(pipe));
+            network.schedule(ends, Event::Arrival(pipe));
             let pipe = &mut network.pipes[pipe];
             pipe.sent.retain(|&(at, _)| at <= self.now);
             (pipe.is_reset, pipe.ends) = (true, pipe.ends.min(ends));
@@ -127,7 +127,7 @@ impl World<'_> {
                     mailbox.news = Some(news);
                     let link = rank.streams[&(first + side)];
                     rank.streams.extend(pipe.map(|pipe| (pipe + side, link)));
-                    rank.rouse(self.now, Some(link));
+                    rank.wake(self.now, Some(link));
                 }
             }
         }
@@ -149,7 +149,7 @@ impl World<'_> {
             // With no new connection, an end reads the old one to its end.
             let at = if latest.is_some() { at } else { at.max(network.pipes[ended + side].ends) };
             let result = Resumption::Result { session, side, pipe: *latest };
-            network.schedule(at, Happening::Resumption(result));
+            network.schedule(at, Event::Resumption(result));
         }
     }
 }

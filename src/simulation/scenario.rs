@@ -1,4 +1,4 @@
-//! What a seed stands for: a program that all ranks follow, the weather, and what goes wrong.
+//! What a seed stands for: a program that all ranks follow, how the links behave, and what goes wrong.
 
 use std::time::Duration;
 
@@ -6,17 +6,17 @@ use allfold_transport::engine::BUDGET;
 
 use super::collective::{Collective, Kind};
 use super::cut::Cut;
-use super::network::{NEVER, Weather};
+use super::network::{LinkModel, NEVER};
 use super::random::Random;
 use super::window::Visit;
 use crate::algorithm::Algorithm;
 
 /// When the ranks make the call that stragglers miss. All earlier work is long over.
-pub const APPOINTMENT: Duration = Duration::from_secs(4);
+pub const LAST_CALL_AT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub struct Scenario {
-    pub weather: Weather,
+    pub link_model: LinkModel,
     /// Each rank's host.
     pub hosts: Vec<usize>,
     pub shared_memory: bool,
@@ -72,7 +72,7 @@ pub struct Conversation {
     pub count: usize,
     pub len: usize,
     /// Sends but the last may be given up, and so may receives, which are then tried again.
-    pub fickle: bool,
+    pub may_cancel: bool,
 }
 
 #[derive(Debug)]
@@ -125,7 +125,7 @@ impl Scenario {
             _ => (6, 200),
         };
         let size = random.within(2..=most_ranks);
-        let weather = Weather {
+        let link_model = LinkModel {
             capacity: (scale / 4).max(40) << random.below(10),
             latency: random.pick(&[5, 100, 1000]),
             stutter: random.pick(&[2, 8, 1000]),
@@ -142,7 +142,7 @@ impl Scenario {
         let groups = [(0..size).collect()].into_iter().chain(subgroups).collect();
         let algorithms: Vec<_> = Algorithm::all().collect();
         let mut scenario = Self {
-            weather,
+            link_model,
             hosts: (0..size).map(|_| random.below(host_count)).collect(),
             shared_memory: random.one_in(2),
             algorithm: random.one_in(2).then(|| random.pick(&algorithms)),
@@ -163,7 +163,7 @@ impl Scenario {
         }
         scenario.add_plot(random, scale);
         // A reset during an outage loses the peer, however short the outage.
-        if weather.is_resumable && !scenario.cut.as_ref().is_some_and(Cut::is_short) {
+        if link_model.is_resumable && !scenario.cut.as_ref().is_some_and(Cut::is_short) {
             let reset = |_| (random.below(size), random.below(20 * scenario.items.len()));
             scenario.resets = (0..scenario.items.len() % 4 * 3).map(reset).collect();
         }
@@ -189,7 +189,7 @@ impl Scenario {
                 receiver,
                 count: random.within(1..=4),
                 len,
-                fickle: random.one_in(2),
+                may_cancel: random.one_in(2),
             };
             return self.items.push(Item {
                 group,
@@ -251,7 +251,7 @@ impl Scenario {
                 let (limit, stopped) =
                     (Duration::from_millis(random.pick(&[100, 300, 2000])), random.one_in(2));
                 let until =
-                    APPOINTMENT + limit + Duration::from_millis(random.within(700..=9000) as u64);
+                    LAST_CALL_AT + limit + Duration::from_millis(random.within(700..=9000) as u64);
                 let until = if stopped && random.one_in(2) { NEVER } else { until };
                 limits = &limits[..1];
                 Plot::Straggle { ranks: random.ranks(count, size), limit, until, stopped }

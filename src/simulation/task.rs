@@ -7,7 +7,7 @@ use super::network::NEVER;
 use super::scenario::{Conversation, Plot, Work};
 use super::window::Step;
 use super::world::World;
-use crate::execute::{Call, Filter, Outgoing, RequestId, Target, Terms};
+use crate::execute::{Call, CallOptions, Filter, Outgoing, RequestId, Target};
 use crate::{Error, Received};
 
 /// Fills a buffer that its caller has back.
@@ -118,8 +118,8 @@ impl<'a> World<'a> {
                 message(item, talk, own, number),
                 Vec::new(),
             );
-            let task = if talk.fickle && number + 1 < talk.count {
-                self.lose_patience(task)
+            let task = if talk.may_cancel && number + 1 < talk.count {
+                self.maybe_cancel(task)
             } else {
                 task
             };
@@ -134,7 +134,7 @@ impl<'a> World<'a> {
     /// A receive from several ranks fails only once all are lost. So where one may be, each receive
     /// names just those that have more to say.
     fn receives_singly(&self, talk: &Conversation) -> bool {
-        talk.fickle || talk.senders.len() > 1 && !matches!(self.scenario.plot, Plot::Healthy)
+        talk.may_cancel || talk.senders.len() > 1 && !matches!(self.scenario.plot, Plot::Healthy)
     }
 
     fn awaited(&self, me: usize, item: usize) -> Vec<usize> {
@@ -146,8 +146,11 @@ impl<'a> World<'a> {
 
     fn start_receive(&mut self, me: usize, item: usize) {
         let (talk, group) = (self.conversation(item), self.scenario.items[item].group);
-        let room =
-            if talk.fickle && self.random.one_in(6) { talk.len / 2 } else { talk.len + talk.count };
+        let room = if talk.may_cancel && self.random.one_in(6) {
+            talk.len / 2
+        } else {
+            talk.len + talk.count
+        };
         let task = Task::new(
             group,
             item as u32,
@@ -155,12 +158,12 @@ impl<'a> World<'a> {
             Vec::new(),
             vec![REUSED; room],
         );
-        let task = if talk.fickle { self.lose_patience(task) } else { task };
+        let task = if talk.may_cancel { self.maybe_cancel(task) } else { task };
         self.start(me, task);
     }
 
-    pub fn lose_patience(&mut self, task: Task) -> Task {
-        let patience = self.random.micros(20 * self.scenario.weather.latency);
+    pub fn maybe_cancel(&mut self, task: Task) -> Task {
+        let patience = self.random.micros(20 * self.scenario.link_model.latency);
         match self.random.below(3) {
             0 => Task { cancel_at: self.now + patience, ..task },
             1 => Task { limit: patience, ..task },
@@ -193,14 +196,15 @@ impl<'a> World<'a> {
                 Call::Access(&window, self.describe_access(me, (item, step), input, output))
             }
         };
-        let terms = Terms { key, tag, limit: task.limit, polls: self.random.below(3) as u32 };
+        let options =
+            CallOptions { key, tag, limit: task.limit, polls: self.random.below(3) as u32 };
         let rank = &mut self.ranks[me];
-        let id = if rank.access_directly(terms, &call) {
+        let id = if rank.access_directly(options, &call) {
             drop(call);
             None
         } else {
             // SAFETY: the task keeps its buffers until the run is over, and leaves them alone until its end.
-            unsafe { rank.core.scheduler.begin_call(&mut rank.core.engine, terms, call) }
+            unsafe { rank.core.scheduler.begin_call(&mut rank.core.engine, options, call) }
         };
         let ended = id.is_none().then_some((self.now, Ok(Received::NOTHING)));
         rank.program.tasks.push(Task { id, began: self.now, ended, ..task });
@@ -263,7 +267,7 @@ impl<'a> World<'a> {
                 assert!(is_right, "rank {me} got a wrong message in item {item}");
                 // A longer message may have begun to land before it was withdrawn.
                 assert!(
-                    talk.fickle || rest.iter().all(|&element| element == REUSED),
+                    talk.may_cancel || rest.iter().all(|&element| element == REUSED),
                     "rank {me} got more than its message"
                 );
             }
@@ -272,15 +276,15 @@ impl<'a> World<'a> {
             }
             _ => {}
         }
-        let is_trouble = outcome.as_ref().is_err_and(|error| !task.invited(error, group.size()));
+        let is_failure = outcome.as_ref().is_err_and(|error| !task.invited(error, group.size()));
         let program = &mut self.ranks[me].program;
         program.tasks[index].input.fill(REUSED);
         program.tasks[index].output.fill(REUSED);
-        if is_trouble {
-            program.troubled.get_or_insert(self.now);
+        if is_failure {
+            program.failed_at.get_or_insert(self.now);
         }
         let carries_on =
-            program.troubled.is_none() && program.group(program.tasks[index].group).left.is_none();
+            program.failed_at.is_none() && program.group(program.tasks[index].group).left.is_none();
         if let Purpose::Receive { item } = purpose
             && carries_on
             && self.receives_singly(self.conversation(item))

@@ -11,7 +11,7 @@ use super::scenario::{Plot, Scenario, Work};
 use super::task::{Purpose, Task};
 use super::world::World;
 use crate::DType;
-use crate::execute::{Access, Call, Direct, Terms, WindowMap};
+use crate::execute::{Access, Call, CallOptions, Direct, WindowMap};
 
 /// Each of the `origins` has `count` slots of `len` elements in the part of `target`.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Visit {
     pub count: usize,
     pub len: usize,
     /// Puts and gets in odd slots may be given up.
-    pub fickle: bool,
+    pub may_cancel: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Visit {
             count: random.within(2..=5),
             // Sometimes past what is copied into a batch.
             len: len + random.pick(&[0, 0, 1030]),
-            fickle: random.one_in(2),
+            may_cancel: random.one_in(2),
         }
     }
 
@@ -61,7 +61,7 @@ impl Visit {
     }
 
     fn is_certain(&self, slot: usize) -> bool {
-        !self.fickle || slot.is_multiple_of(2)
+        !self.may_cancel || slot.is_multiple_of(2)
     }
 
     /// Each member's map. Where it can share the target's memory, it usually does.
@@ -90,11 +90,11 @@ impl Visit {
 
 impl Rank {
     /// Whether the call is an access that needed no request, as a context would find.
-    pub fn access_directly(&mut self, terms: Terms, call: &Call<'_>) -> bool {
+    pub fn access_directly(&mut self, options: CallOptions, call: &Call<'_>) -> bool {
         let Call::Access(map, access) = call else { return false };
         match map.attempt(access) {
             Direct::Done => {}
-            Direct::Notify(rank) => self.core.engine.notify_signal(terms.key, rank),
+            Direct::Notify(rank) => self.core.engine.notify_signal(options.key, rank),
             Direct::Declined => return false,
         }
         true
@@ -159,7 +159,7 @@ impl<'a> World<'a> {
         };
         let group = self.scenario.items[item].group;
         let task = Task::new(group, 0, Purpose::Access { item, step }, input, output);
-        let task = if visit.is_certain(slot) { task } else { self.lose_patience(task) };
+        let task = if visit.is_certain(slot) { task } else { self.maybe_cancel(task) };
         self.start(me, task);
     }
 

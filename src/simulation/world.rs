@@ -10,12 +10,12 @@ use allfold_transport::{EndpointId, EndpointInfo};
 
 use super::cut::Cut;
 use super::dial::{Handshake, Step};
-use super::network::{Happening, NEVER, Shared};
+use super::network::{Event, NEVER, Shared};
 use super::program::Phase;
 use super::random::Random;
 use super::rank::Rank;
 use super::reset::Session;
-use super::scenario::{APPOINTMENT, Moment, Plot, Scenario};
+use super::scenario::{LAST_CALL_AT, Moment, Plot, Scenario};
 use super::window::Visit;
 use crate::execute::WindowMap;
 
@@ -58,14 +58,14 @@ impl<'a> World<'a> {
             })
         };
         let endpoints: Vec<_> = scenario.hosts.iter().enumerate().map(info).collect();
-        let network = Shared::new(Random(random.next()), scenario.weather);
+        let network = Shared::new(Random(random.next()), scenario.link_model);
         let rank = |(at, info)| {
             let network = network.clone();
             let dial = move |peer: Arc<EndpointInfo>| {
                 let dial = Handshake { at, peer: peer.pid as usize, step: Step::Dial };
-                network.lock().schedule_soon(Happening::Handshake(dial));
+                network.lock().schedule_soon(Event::Handshake(dial));
             };
-            Rank::new(info, scenario.weather.budget, Box::new(dial))
+            Rank::new(info, scenario.link_model.budget, Box::new(dial))
         };
         let ranks = endpoints.iter().enumerate().map(rank).collect();
         let allocate = |item| Visit::allocate(scenario, item, &mut random);
@@ -100,7 +100,7 @@ impl<'a> World<'a> {
         self.run_watching(|_| {});
     }
 
-    /// Calls `watch` after each turn of a rank, and each happening.
+    /// Calls `watch` after each turn of a rank, and each event.
     pub fn run_watching(&mut self, mut watch: impl FnMut(&Self)) {
         for rank in &mut self.ranks {
             rank.due = self.random.micros(2000);
@@ -109,15 +109,15 @@ impl<'a> World<'a> {
         while self.ranks.iter().any(|rank| rank.exited.is_none() && rank.stopped_until != NEVER) {
             let (due, me) =
                 self.ranks.iter().map(Rank::next_turn).zip(0..).min().expect("there are ranks");
-            let happening = self.network.lock().advance(due);
+            let event = self.network.lock().advance(due);
             self.now = self.network.lock().now;
             assert!(self.now < HORIZON, "the job hangs");
-            match happening {
+            match event {
                 None => self.take_turn(me),
-                Some(Happening::Arrival(pipe)) => self.handle_arrival(pipe),
-                Some(Happening::Room(rank)) => self.ranks[rank].rouse(self.now, None),
-                Some(Happening::Handshake(handshake)) => self.shake_hands(handshake),
-                Some(Happening::Resumption(step)) => self.resume(step),
+                Some(Event::Arrival(pipe)) => self.handle_arrival(pipe),
+                Some(Event::Room(rank)) => self.ranks[rank].wake(self.now, None),
+                Some(Event::Handshake(handshake)) => self.shake_hands(handshake),
+                Some(Event::Resumption(step)) => self.resume(step),
             }
             watch(self);
         }
@@ -129,7 +129,7 @@ impl<'a> World<'a> {
         if let Some(&stream) = rank.streams.get(&index)
             && (std::mem::take(&mut pipe.reader_waits) || pipe.ends <= self.now)
         {
-            rank.rouse(self.now, Some(stream));
+            rank.wake(self.now, Some(stream));
         }
     }
 
@@ -182,7 +182,7 @@ impl<'a> World<'a> {
             }
             Plot::Cut { step } if (0, step) == here => self.begin_cut(),
             Plot::Straggle { ref ranks, until, stopped: true, .. }
-                if ranks.contains(&me) && self.now >= APPOINTMENT / 2 =>
+                if ranks.contains(&me) && self.now >= LAST_CALL_AT / 2 =>
             {
                 return rank.stopped_until = until;
             }

@@ -45,11 +45,12 @@ pub(crate) fn move_objects<'a>(group: &Arc<Group>, objects: Objects<'a>) -> Call
         Route::Scatter(root) => (Method::ScatterObject, root),
         Route::ScatterArrays(root) => (Method::ScatterWithoutOutput, root),
     };
-    let work = Mover::new(group, objects, root).map(|mover| Work::Several(Box::new(mover)));
+    let work =
+        ObjectStages::new(group, objects, root).map(|stages| Work::Several(Box::new(stages)));
     Call::Collective(Signature::new(method).rooted(root), Box::new(work))
 }
 
-struct Mover<'a> {
+struct ObjectStages<'a> {
     group: Arc<Group>,
     objects: Objects<'a>,
     root: usize,
@@ -71,7 +72,7 @@ enum Step {
     Part { object: usize, part: u64 },
 }
 
-impl<'a> Mover<'a> {
+impl<'a> ObjectStages<'a> {
     fn new(group: &Arc<Group>, objects: Objects<'a>, root: usize) -> Checked<Self> {
         check_root(root, group.size())?;
         let count = if let Route::Broadcast(_) = objects.route { 1 } else { group.size() };
@@ -193,7 +194,7 @@ impl<'a> Mover<'a> {
     }
 }
 
-impl Stages for Mover<'_> {
+impl Stages for ObjectStages<'_> {
     fn next(&mut self) -> Checked<Option<Stage<'_>>> {
         // A gather or scatter does not move the root's own object.
         let stays = match self.objects.route {

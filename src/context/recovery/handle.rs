@@ -74,7 +74,7 @@ impl GroupHandle for Context {
         endpoints: Vec<Arc<EndpointInfo>>,
     ) -> Result<Self, Error> {
         let (device, notes) = (self.member.device(operation)?, self.member.notes.clone());
-        Ok(self.offspring(Member::join(device, id, rank, endpoints, notes)?))
+        Ok(self.child(Member::join(device, id, rank, endpoints, notes)?))
     }
 
     fn end(&self, reason: &str) -> u64 {

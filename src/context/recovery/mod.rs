@@ -20,7 +20,7 @@ use crate::store::{Store, TimeLimit};
 use crate::{Error, Operation, Result, bootstrap};
 
 /// How long past its limit a `grow` may use the store, to clear up.
-const CLEARING_UP: Duration = Duration::from_millis(500);
+const CLEAN_UP_TIME: Duration = Duration::from_millis(500);
 
 /// What the survivors of a failure agree on.
 #[derive(Debug, Clone)]
@@ -85,7 +85,7 @@ impl Context {
         }
         drop(self.member.lock(SHRINK)?);
         let Survivors { handle, ranks, completed } = block_on(shrink(self, gone, self.timeout))?;
-        let context = self.offspring(handle.member);
+        let context = self.child(handle.member);
         Ok(Shrunk { context, ranks, completed: completed.unwrap_or_default() })
     }
 
@@ -123,7 +123,7 @@ impl Context {
 
     fn admit(&self, store: &dyn Store, count: usize) -> Result<Admission> {
         let (endpoint, options) = (&*self.member.endpoint, &self.member.endpoint.options);
-        let _limit = TimeLimit::start(self.timeout.saturating_add(CLEARING_UP));
+        let _limit = TimeLimit::start(self.timeout.saturating_add(CLEAN_UP_TIME));
         let mut endpoints: Vec<EndpointInfo> =
             self.member.group.endpoints.iter().map(|info| EndpointInfo::clone(info)).collect();
         if endpoints[0].addresses.is_empty() {

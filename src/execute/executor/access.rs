@@ -7,7 +7,7 @@ use allfold_transport::engine::{Engine, Owner, Place, Transfer};
 use allfold_transport::{SignalAdd, UnboundBuffer};
 
 use super::Executor;
-use crate::execute::call::{Terms, unbound};
+use crate::execute::call::{CallOptions, unbound};
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
 use crate::execute::reporter::Note;
@@ -21,14 +21,14 @@ impl Executor {
     pub(super) fn begin_access(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         map: &WindowMap,
         access: Access<'static>,
     ) -> Option<RequestId> {
-        let (key, operation) = (terms.key, Operation::named(access.name()));
+        let (key, operation) = (options.key, Operation::named(access.name()));
         self.reporter.note(key, Note::PointToPoint(PointToPoint::access(&access)));
         if let Err(reason) = map.check(&access) {
-            return Some(self.refuse(terms, operation, Error::Refused { operation, reason }));
+            return Some(self.refuse(options, operation, Error::Refused { operation, reason }));
         }
         let (owner, window) =
             (Owner { token: self.requests.next_id().token(0), group: key }, map.id);
@@ -70,7 +70,7 @@ impl Executor {
             }
         };
         Some(self.track(
-            terms,
+            options,
             operation,
             State::Transfer(Waiting { kind: Kind::Access, peers, tag: None, transfer }),
         ))

@@ -3,7 +3,7 @@
 use allfold_transport::engine::{CallId, Engine, GroupKey};
 
 use super::Executor;
-use crate::execute::call::{Terms, UniformCall, Work};
+use crate::execute::call::{CallOptions, UniformCall, Work};
 use crate::execute::group::ArenaState;
 use crate::execute::id::RequestId;
 use crate::execute::reporter::Note;
@@ -33,7 +33,7 @@ impl Executor {
     pub(super) fn repeat(
         &mut self,
         engine: &mut Engine,
-        Terms { key, tag, .. }: Terms,
+        CallOptions { key, tag, .. }: CallOptions,
         uniform: &mut UniformCall<'static>,
     ) -> Option<Running> {
         if self.unfinished > 0 || engine.failure(key).is_some() {
@@ -49,11 +49,11 @@ impl Executor {
     pub(super) fn begin_collective(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         mut signature: Signature,
         work: Result<Work<'static>, String>,
     ) -> Option<RequestId> {
-        let Terms { key, tag, .. } = terms;
+        let CallOptions { key, tag, .. } = options;
         signature.refused = work.is_err();
         let call = CallId { tag, sequence: engine.enter(key, tag, signature.label()) };
         self.reporter.note(key, Note::Collective { tag });
@@ -62,11 +62,11 @@ impl Executor {
             Ok(work) => work,
             Err(reason) => {
                 engine.finish(key, call);
-                return Some(self.refuse(terms, operation, Error::Refused { operation, reason }));
+                return Some(self.refuse(options, operation, Error::Refused { operation, reason }));
             }
         };
         if let Some(error) = self.failure(engine, key, operation) {
-            return Some(self.refuse(terms, operation, error));
+            return Some(self.refuse(options, operation, error));
         }
         let mut running = Running::new(call, signature.label(), None);
         let uses_arena = match &work {
@@ -79,7 +79,7 @@ impl Executor {
             running.enqueue(work);
             self.queued.insert((key, call), (self.requests.next_id(), uses_arena));
         }
-        self.launch(engine, terms, running)
+        self.launch(engine, options, running)
     }
 
     /// Runs a new call as far as it goes, and makes it a request unless that is its end.
@@ -87,17 +87,18 @@ impl Executor {
     pub(super) fn launch(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         mut running: Running,
     ) -> Option<RequestId> {
-        let (id, key) = (self.requests.next_id(), terms.key);
-        let ended = running.advance(engine, &self.groups[key], (id, key), Resume::All, terms.polls);
+        let (id, key) = (self.requests.next_id(), options.key);
+        let ended =
+            running.advance(engine, &self.groups[key], (id, key), Resume::All, options.polls);
         if let Ok(true) = ended {
             self.end_call(key, State::Collective(running));
             return None;
         }
         let signature = running.signature();
-        self.track(terms, operation(signature, running.call()), State::Collective(running));
+        self.track(options, operation(signature, running.call()), State::Collective(running));
         self.conclude(engine, id, signature, ended);
         Some(id)
     }
@@ -146,13 +147,13 @@ impl Executor {
             Ok(true) => self.finish(id, Ok(Received::NOTHING)),
             Ok(false) if signature.has_function() => self.callbacks.reduce(id),
             Ok(false) => {}
-            Err(reason) => self.give_up(engine, id, &reason),
+            Err(reason) => self.abort_collective(engine, id, &reason),
         }
     }
 
     /// Ends the group of a collective that this rank cannot finish.
     #[cold]
-    pub(super) fn give_up(&mut self, engine: &mut Engine, id: RequestId, reason: &str) {
+    pub(super) fn abort_collective(&mut self, engine: &mut Engine, id: RequestId, reason: &str) {
         if let Some(&mut Request { group, operation, .. }) = self.requests.get(id) {
             self.abort(engine, group, format!("in {operation}, {reason}"));
         }

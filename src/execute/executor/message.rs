@@ -8,7 +8,7 @@ use allfold_transport::{GrowingBuffer, Loss};
 use super::Executor;
 use crate::error::out_of_range;
 use crate::execute::blame;
-use crate::execute::call::{Outgoing, Target, Terms, unbound};
+use crate::execute::call::{CallOptions, Outgoing, Target, unbound};
 use crate::execute::filter::Filter;
 use crate::execute::id::RequestId;
 use crate::execute::memory::copying_sink;
@@ -21,15 +21,15 @@ impl Executor {
     pub(super) fn begin_send(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         Outgoing { tensor, to, tag, is_synchronous }: Outgoing<'static>,
     ) -> Option<RequestId> {
-        let (key, operation) = (terms.key, Operation::named("send"));
+        let (key, operation) = (options.key, Operation::named("send"));
         self.reporter
             .note(key, Note::PointToPoint(PointToPoint::new(operation.name, &[to], Some(tag))));
-        let checked = self.check_message(engine, terms, operation, (tensor, &[to]));
+        let checked = self.check_message(engine, options, operation, (tensor, &[to]));
         if let Err(error) = checked.and_then(|()| self.groups.begin_send(key)) {
-            return Some(self.refuse(terms, operation, error));
+            return Some(self.refuse(options, operation, error));
         }
         let purpose = match tensor.byte_len() {
             _ if is_synchronous => Purpose::Synchronous,
@@ -37,7 +37,7 @@ impl Executor {
             len if len > 256 << 10 => Purpose::Copy,
             _ => Purpose::Any,
         };
-        let (owner, envelope) = self.address(terms, Some(tag));
+        let (owner, envelope) = self.address(options, Some(tag));
         // SAFETY: the promise of `begin_call`.
         let transfer = engine.send(owner, to, envelope, unsafe { unbound(tensor) }, purpose);
         let (kind, peers) = (Kind::Send, Peers::One([to]));
@@ -51,13 +51,13 @@ impl Executor {
             self.end_call(key, state);
             return None;
         }
-        Some(self.track(terms, operation, state))
+        Some(self.track(options, operation, state))
     }
 
     pub(super) fn begin_receive(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         Filter { sources, tag, fails_on_loss, truncates }: Filter,
         target: Target<'static>,
     ) -> RequestId {
@@ -73,27 +73,28 @@ impl Executor {
             Target::Claimed(tensor, claim) => (tensor.into(), Mode::Claimed(claim)),
         };
         let peers =
-            sources.unwrap_or_else(|| Peers::Any((0..self.groups[terms.key].size()).collect()));
+            sources.unwrap_or_else(|| Peers::Any((0..self.groups[options.key].size()).collect()));
         let call = PointToPoint::new(operation.name, peers.ranks(), tag);
-        self.reporter.note(terms.key, Note::PointToPoint(call));
-        if let Err(error) = self.check_message(engine, terms, operation, (tensor, peers.ranks())) {
-            return self.refuse(terms, operation, error);
+        self.reporter.note(options.key, Note::PointToPoint(call));
+        if let Err(error) = self.check_message(engine, options, operation, (tensor, peers.ranks()))
+        {
+            return self.refuse(options, operation, error);
         }
         let (dtype, capacity) = (tensor.dtype(), tensor.byte_len());
         // SAFETY: the promise of `begin_call`. The tensor came from an exclusive borrow.
         let sink = copying_sink(unsafe { unbound(tensor) }, dtype);
         let ((owner, envelope), wanted) =
-            (self.address(terms, tag), Wanted { mode, fails_on_loss });
+            (self.address(options, tag), Wanted { mode, fails_on_loss });
         let transfer = engine.receive(owner, peers.ranks(), envelope, (sink, wanted));
         let kind = Kind::Receive { dtype, capacity };
-        self.track(terms, operation, State::Transfer(Waiting { kind, peers, tag, transfer }))
+        self.track(options, operation, State::Transfer(Waiting { kind, peers, tag, transfer }))
     }
 
     #[inline(always)]
     fn check_message(
         &self,
         engine: &Engine,
-        Terms { key, .. }: Terms,
+        CallOptions { key, .. }: CallOptions,
         operation: Operation,
         (tensor, ranks): (Tensor<'_>, &[usize]),
     ) -> Result<(), Error> {
@@ -104,7 +105,7 @@ impl Executor {
 
     /// For the transfer of the next request.
     #[inline]
-    fn address(&self, Terms { key, .. }: Terms, tag: Option<u32>) -> (Owner, Envelope) {
+    fn address(&self, CallOptions { key, .. }: CallOptions, tag: Option<u32>) -> (Owner, Envelope) {
         let owner = Owner { token: self.requests.next_id().token(0), group: key };
         (owner, Envelope { slot: Slot::tagged(self.groups[key].id, tag), label: Label::default() })
     }

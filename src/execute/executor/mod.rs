@@ -179,7 +179,7 @@ impl Scheduler for Executor {
         match (self.callbacks.handle_returned(), result) {
             (Some(outcome), _) => self.finish(id, outcome),
             (None, Ok(())) => self.resume(engine, id, Resume::AfterFunction(slot)),
-            (None, Err(_)) => self.give_up(engine, id, "its reduction function panicked"),
+            (None, Err(_)) => self.abort_collective(engine, id, "its reduction function panicked"),
         }
     }
 }

@@ -7,7 +7,7 @@ use allfold_transport::engine::{Engine, SurveyId};
 use allfold_transport::log;
 
 use super::Executor;
-use crate::execute::call::{Call, Terms};
+use crate::execute::call::{Call, CallOptions};
 use crate::execute::id::RequestId;
 use crate::execute::recorder::{Begun, Recorder};
 use crate::execute::stalls::Stalls;
@@ -57,14 +57,14 @@ impl Executor {
     pub(super) fn start_recorded(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         call: Call<'static>,
     ) -> Option<RequestId> {
         let start = self.recorder.as_mut().map_or(0, |recorder| recorder.next_start());
-        let subject = Subject::of(self.groups[terms.key].id, terms.tag, &call);
-        let id = self.start(engine, terms, call);
+        let subject = Subject::of(self.groups[options.key].id, options.tag, &call);
+        let id = self.start(engine, options, call);
         let sequence = match subject {
-            Subject::Collective { .. } => engine.entered(terms.key, terms.tag),
+            Subject::Collective { .. } => engine.entered(options.key, options.tag),
             Subject::PointToPoint { .. } => 0,
         };
         let Some(recorder) = &mut self.recorder else { return id };
@@ -73,7 +73,7 @@ impl Executor {
                 recorder.handle_request(id, &request.state, Begun { subject, sequence, start })
             }
             None => {
-                let subject = subject.run_by(|| self.workspaces.last_algorithm());
+                let subject = subject.with_algorithm(|| self.workspaces.last_algorithm());
                 recorder.add(Begun { subject, sequence, start }, Ending::Succeeded);
             }
         }

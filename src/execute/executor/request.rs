@@ -6,7 +6,7 @@ use allfold_transport::engine::{Engine, Failure, GroupKey};
 
 use super::Executor;
 use crate::execute::blame;
-use crate::execute::call::{Call, Terms};
+use crate::execute::call::{Call, CallOptions};
 use crate::execute::group::Group;
 use crate::execute::id::RequestId;
 use crate::execute::request::{Kind, Outcome, Request, State, Waiting};
@@ -24,14 +24,14 @@ impl Executor {
     pub unsafe fn begin_call(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         call: Call<'_>,
     ) -> Option<RequestId> {
         // SAFETY: the caller's promise. A finished request holds no buffer.
         let call = unsafe { std::mem::transmute::<Call<'_>, Call<'static>>(call) };
         match self.recorder {
-            None => self.start(engine, terms, call),
-            Some(_) => self.start_recorded(engine, terms, call),
+            None => self.start(engine, options, call),
+            Some(_) => self.start_recorded(engine, options, call),
         }
     }
 
@@ -39,27 +39,27 @@ impl Executor {
     pub(super) fn start(
         &mut self,
         engine: &mut Engine,
-        terms: Terms,
+        options: CallOptions,
         mut call: Call<'static>,
     ) -> Option<RequestId> {
         if let Call::Uniform(uniform) = &mut call
-            && let Some(running) = self.repeat(engine, terms, uniform)
+            && let Some(running) = self.repeat(engine, options, uniform)
         {
-            return self.launch(engine, terms, running);
+            return self.launch(engine, options, running);
         }
         match call {
             Call::Uniform(call) => {
-                let (signature, work) = (call.signature, call.into_work(&self.groups[terms.key]));
-                self.begin_collective(engine, terms, signature, work)
+                let (signature, work) = (call.signature, call.into_work(&self.groups[options.key]));
+                self.begin_collective(engine, options, signature, work)
             }
             Call::Collective(signature, work) => {
-                self.begin_collective(engine, terms, signature, *work)
+                self.begin_collective(engine, options, signature, *work)
             }
-            Call::Send(outgoing) => self.begin_send(engine, terms, outgoing),
+            Call::Send(outgoing) => self.begin_send(engine, options, outgoing),
             Call::Receive(filter, target) => {
-                Some(self.begin_receive(engine, terms, filter, target))
+                Some(self.begin_receive(engine, options, filter, target))
             }
-            Call::Access(map, access) => self.begin_access(engine, terms, map, access),
+            Call::Access(map, access) => self.begin_access(engine, options, map, access),
         }
     }
 
@@ -78,8 +78,13 @@ impl Executor {
 
     /// Makes the request of a call that has begun. Its id is `requests.next_id()`.
     #[inline]
-    pub(super) fn track(&mut self, terms: Terms, operation: Operation, state: State) -> RequestId {
-        let (group, timer) = (terms.key, Timer::new(terms.limit));
+    pub(super) fn track(
+        &mut self,
+        options: CallOptions,
+        operation: Operation,
+        state: State,
+    ) -> RequestId {
+        let (group, timer) = (options.key, Timer::new(options.limit));
         let (waker, is_awaited, is_closed) = (None, false, false);
         let request = Request { group, operation, timer, state, waker, is_awaited, is_closed };
         let id = self.requests.insert(request);
@@ -90,9 +95,14 @@ impl Executor {
 
     /// Makes the request of a call that ends before it has begun anything.
     #[cold]
-    pub(super) fn refuse(&mut self, terms: Terms, operation: Operation, error: Error) -> RequestId {
+    pub(super) fn refuse(
+        &mut self,
+        options: CallOptions,
+        operation: Operation,
+        error: Error,
+    ) -> RequestId {
         let outcome: Outcome = Err(Box::new(error));
-        let id = self.track(terms, operation, State::Finished(outcome.clone()));
+        let id = self.track(options, operation, State::Finished(outcome.clone()));
         self.finish(id, outcome);
         id
     }

@@ -25,7 +25,7 @@ const GOODBYE: u32 = 1;
 /// Other users of the group have the tags from this one on.
 pub(super) const FREE_TAG: u32 = 2;
 /// Work that is cut short may send wrong data, so a failure is announced this long before that.
-pub(super) const HEAD_START: Duration = Duration::from_millis(50);
+pub(super) const NOTICE_TIME: Duration = Duration::from_millis(50);
 
 /// The reason that ends the group is one of these, and then the rank and its fate, or any text.
 const LOST: &str = "lost ";

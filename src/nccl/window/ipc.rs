@@ -23,7 +23,7 @@ const CLOSE: Operation = Operation::named("close");
 /// A handle opens all of the blocks of this size that an allocation touches.
 const BLOCK: usize = 2 << 20;
 /// How long a close waits for the other ranks of its host to close too.
-const PATIENCE: Duration = Duration::from_millis(500);
+const CLOSE_LIMIT: Duration = Duration::from_millis(500);
 
 /// Parts whose windows are closed, but which another process still has open.
 static STILL_OPEN: Mutex<Vec<Export>> = Mutex::new(Vec::new());
@@ -113,7 +113,7 @@ impl Export {
     /// Frees it, or leaves that to a later [`free_closed`].
     pub fn retire(self) {
         self.flags.store(0, 1);
-        let _ = wait::poll(CLOSE, PATIENCE, || Ok(!self.flags.has_importer()));
+        let _ = wait::poll(CLOSE, CLOSE_LIMIT, || Ok(!self.flags.has_importer()));
         STILL_OPEN.lock().unwrap_or_else(PoisonError::into_inner).push(self);
         free_closed();
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::state::State;
 use crate::nccl::wait;
-use crate::nccl::watch::HEAD_START;
+use crate::nccl::watch::NOTICE_TIME;
 use crate::{Error, Operation, Result};
 
 pub(super) const STREAM_WAIT: Operation = Operation::named("enqueue_wait_signal");
@@ -96,7 +96,7 @@ impl Monitor {
         };
         self.state.fail(STREAM_WAIT, error);
         if !self.unmet().is_empty() {
-            thread::sleep(HEAD_START);
+            thread::sleep(NOTICE_TIME);
         }
         for (wait, _) in self.lock().enqueued.drain(..) {
             self.store(wait.signal, RELEASED);

@@ -14,7 +14,7 @@ use allfold_transport::SignalAdd;
 
 use super::link::Span;
 use super::state::State;
-use crate::nccl::watch::HEAD_START;
+use crate::nccl::watch::NOTICE_TIME;
 use crate::nccl::{Gpu, Stream};
 use crate::{Operation, Result};
 
@@ -143,7 +143,7 @@ impl Proxy {
             if !has_failed && let Err(error) = unsafe { self.access(&job) } {
                 self.state.fail(job.operation, error);
                 has_failed = true;
-                thread::sleep(HEAD_START);
+                thread::sleep(NOTICE_TIME);
             }
             drop(job.buffer);
             self.done.fetch_add(1, SeqCst);
