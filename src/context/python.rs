@@ -1,4 +1,4 @@
-//! What only the Python package needs of a context. None of it is part of the stable interface.
+//! What only the Python and MPI bindings need of a context. None of it is part of the stable interface.
 
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ const NOTICE_LIMIT: Duration = Duration::from_millis(500);
 
 #[doc(hidden)]
 impl Context {
-    /// Takes the turn of the collective `name`, whose arguments Python has refused. A rank that waits
-    /// for it then gets an error, and not the next call's data. Any other name takes no turn.
+    /// Takes the turn of the collective `name`, whose arguments a binding has refused. A rank that
+    /// waits for it then gets an error, and not the next call's data. Any other name takes no turn.
     ///
     /// Returns the number that it has used up.
     pub fn __refuse(&self, name: &str) -> Option<u64> {

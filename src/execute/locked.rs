@@ -1,4 +1,4 @@
-//! A device's executor and engine, while this thread holds their lock. Contexts use nothing else.
+//! A device's executor and engine, while this thread holds their lock.
 
 use std::sync::Arc;
 use std::task::Waker;

@@ -95,9 +95,12 @@ impl Reporter {
     }
 }
 
-/// A few unfinished calls, oldest first. In the group, they are the first collective under each tag,
-/// and the first and the last messages that are awaited. Elsewhere, they are the first collective and the
-/// last such message. Of the messages that are only posted, it is the last.
+/// A few unfinished calls, oldest first:
+///
+/// - in group `key`, the first collective under each tag, and the first few and the last of the
+///   messages that are awaited;
+/// - in other groups, the first collective and the last message that is awaited;
+/// - the last message that is posted and not awaited.
 fn calls_to_report(requests: &mut Requests, key: GroupKey) -> Vec<&Request> {
     let mut all: Vec<_> = requests.unfinished().map(|(_, request)| &*request).collect();
     all.sort_by_key(|it| (it.timer.began(), it.operation.sequence));

@@ -129,7 +129,7 @@ impl Requests {
         self.vacant.push(id.successor());
     }
 
-    /// Those of open groups.
+    /// The unfinished requests of open groups.
     pub fn unfinished(&mut self) -> impl Iterator<Item = (RequestId, &mut Request)> {
         let requests =
             self.entries.iter_mut().filter_map(|(id, entry)| Some((*id, entry.as_mut()?)));

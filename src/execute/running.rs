@@ -42,7 +42,7 @@ impl Running {
         self.label
     }
 
-    /// That of its latest stage.
+    /// The algorithm of its latest stage.
     pub fn algorithm(&self) -> Option<Algorithm> {
         self.workspace.as_ref()?.algorithm()
     }

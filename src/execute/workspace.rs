@@ -121,7 +121,7 @@ impl Workspace {
         self.segments = self.segments.end..self.segments.end + plan.segments;
     }
 
-    /// That of the latest stage.
+    /// The algorithm of the latest stage.
     #[inline]
     pub fn algorithm(&self) -> Option<Algorithm> {
         self.stage.as_ref().map(|(_, _, plan)| plan.algorithm)
@@ -215,7 +215,7 @@ impl Workspace {
     }
 }
 
-/// Idle workspaces, the warmest last.
+/// Idle workspaces, the most recently used last.
 #[derive(Default)]
 #[allow(clippy::vec_box, reason = "a workspace moves between here and its call")]
 pub(super) struct Workspaces(Vec<Box<Workspace>>);
@@ -226,13 +226,14 @@ impl Workspaces {
         self.0.pop().unwrap_or_default()
     }
 
-    /// That of a call that has just ended without waiting.
+    /// The algorithm of a call that has just ended without waiting.
     #[inline]
     pub fn last_algorithm(&self) -> Option<Algorithm> {
         self.0.last()?.algorithm()
     }
 
-    /// The warmest, loaded with `uniform`, if that differs from its last stage only by its addresses.
+    /// The most recently used workspace, loaded with `uniform`, if that call differs from its last
+    /// stage only by its addresses.
     #[inline(always)]
     pub fn take_for_repeat(
         &mut self,

@@ -137,7 +137,8 @@ impl Communicator {
     }
 
     /// Its `ncclComm_t`, which is valid until it fails or closes. Unless `NCCL_COMM_BLOCKING=1` is
-    /// set it is non-blocking, so a call on it may return `ncclInProgress`. Do not destroy it, or use it during a call made here.
+    /// set it is non-blocking, so a call on it may return `ncclInProgress`. Do not destroy it, or
+    /// use it during a call made here.
     ///
     /// # Errors
     ///

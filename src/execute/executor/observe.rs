@@ -17,7 +17,7 @@ use crate::status::RendezvousTable;
 use crate::trace::Ending;
 
 impl Executor {
-    /// The default executor warns of nothing, and records nothing.
+    /// An executor that warns of calls which have waited for `stall_warning`. The default one never does.
     pub fn new(stall_warning: Duration, recorder: Option<Box<Recorder>>) -> Self {
         Self { stalls: Stalls::new(stall_warning), recorder, ..Self::default() }
     }
