@@ -62,8 +62,8 @@ impl Context {
             on_drop: |requests, _buffers| drop(requests),
             outcome: PhantomData,
         };
-        // SAFETY: nothing else reaches the buffers until the request set has ended the calls. If `pending`
-        // is forgotten they are leaked, and being `'static` they stay valid.
+        // SAFETY: nothing else reaches the buffers until the request set has ended the calls. If
+        // `pending` is forgotten they are leaked, and being `'static` they stay valid.
         let main = calls(&Scope::new(self, &pending.requests), unsafe { place.as_mut() }).handle;
         pending.handles = pending.requests.unsettled();
         let is_main = |handle: &_| main.as_ref().is_some_and(|main| Arc::ptr_eq(handle, main));
