@@ -25,7 +25,7 @@ pub(super) fn translate(
         DType::F32 => DataType::Float32,
         DType::F64 => DataType::Float64,
         DType::F16 => DataType::Float16,
-        DType::BF16 => since(Version::new(2, 10, 0), DataType::Bfloat16)?,
+        DType::BF16 => DataType::Bfloat16,
         DType::I8 => DataType::Int8,
         DType::I32 => DataType::Int32,
         DType::I64 => DataType::Int64,
@@ -61,10 +61,9 @@ mod tests {
         let sum = |dtype, code, generation| {
             translate(dtype, ReduceOp::Sum, Version::from_code(code), generation)
         };
-        assert_eq!(sum(DType::BF16, 21_003, 8), Ok((DataType::Bfloat16, RedOp::Sum)));
+        assert_eq!(sum(DType::BF16, 21_400, 8), Ok((DataType::Bfloat16, RedOp::Sum)));
         assert_eq!(sum(DType::F8E5M2, 22_400, 9), Ok((DataType::Float8e5m2, RedOp::Sum)));
         for (refusal, reason) in [
-            (sum(DType::BF16, 2_804, 8), "reducing bf16 needs NCCL 2.10.0, and this is 2.8.4"),
             (sum(DType::F8E4M3, 22_304, 9), "f8e4m3 needs NCCL 2.24.0, and this is 2.23.4"),
             (sum(DType::F8E4M3, 22_809, 8), "f8e4m3 needs a GPU of compute capability 9.0"),
         ] {
