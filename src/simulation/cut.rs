@@ -24,7 +24,7 @@ pub struct Cut {
     /// Each has the rank whose packets are dropped, and the rank that they were for.
     pub pairs: BTreeSet<(usize, usize)>,
     pub lasts: Duration,
-    /// `NEVER` until it strikes.
+    /// `NEVER` until it begins.
     pub since: Duration,
 }
 

@@ -7,7 +7,7 @@ use allfold_transport::EndpointInfo;
 use super::collective::{Collective, Kind};
 use super::handle::{Access, Handle};
 use super::network::{NEVER, PEER_TIMEOUT};
-use super::scenario::Plot;
+use super::scenario::Incident;
 use super::world::World;
 use crate::context::recovery::{Admission, GroupHandle, await_commit, grow, shrink};
 use crate::{Error, Result};
@@ -99,7 +99,7 @@ async fn record(
 async fn work(access: &Access, handle: &Handle) -> bool {
     let (me, group, salt) = (access.me, handle.index(), handle.group().id);
     access.with(|world| {
-        let is_stopped = matches!(world.scenario.plot, Plot::Straggle { .. });
+        let is_stopped = matches!(world.scenario.incident, Incident::Straggle { .. });
         let limit = world.scenario.recovery.filter(|_| is_stopped).unwrap_or(NEVER);
         let call = Collective { kind: Kind::AllToAll, len: 3, root: 0, maximum: false, salt };
         world.start_collective(me, group, 1, limit, call);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::collective::Kind;
 use super::network::PEER_TIMEOUT;
 use super::program::Membership;
-use super::scenario::{LAST_CALL_AT, Plot, Work};
+use super::scenario::{Incident, LAST_CALL_AT, Work};
 use super::task::{Purpose, Task};
 use super::world::World;
 use crate::Error;
@@ -40,9 +40,9 @@ impl World<'_> {
                     }
                 }
             }
-            let is_harmless = match self.scenario.plot {
-                Plot::Cut { .. } => self.cut().is_none_or(|cut| cut.is_short()),
-                ref plot => matches!(plot, Plot::Healthy | Plot::Pause { .. }),
+            let is_harmless = match self.scenario.incident {
+                Incident::Cut { .. } => self.cut().is_none_or(|cut| cut.is_short()),
+                ref incident => matches!(incident, Incident::Healthy | Incident::Pause { .. }),
             };
             if is_harmless {
                 assert!(self.has_finished(me), "rank {me} did not finish");
@@ -50,7 +50,7 @@ impl World<'_> {
             }
         }
         // A call that only its own rank refuses is an error there, and holds up nobody who need not wait.
-        if let Plot::Mismatch { rank, call, .. } = self.scenario.plot
+        if let Incident::Mismatch { rank, call, .. } = self.scenario.incident
             && !self.ranks[rank].program.tasks.iter().any(|task| {
                 task.purpose == Purpose::Collective(call)
                     && matches!(task.ended, Some((_, Err(Error::Refused { .. }))))
@@ -99,7 +99,7 @@ impl World<'_> {
     }
 
     fn is_fair(&self, me: usize, task: &Task, membership: &Membership, error: &Error) -> bool {
-        let (plot, members) = (&self.scenario.plot, &membership.members);
+        let (incident, members) = (&self.scenario.incident, &membership.members);
         match error {
             Error::Closed { .. } => membership.left.is_some(),
             Error::Cancelled { .. } => task.cancel_at <= self.now,
@@ -112,21 +112,21 @@ impl World<'_> {
             }
             &Error::Aborted { rank, .. } => {
                 self.ranks[members[rank]].program.ended.contains(&membership.group.id)
-                    || matches!(*plot, Plot::Abort { rank: culprit, .. } if culprit == members[rank])
+                    || matches!(*incident, Incident::Abort { rank: culprit, .. } if culprit == members[rank])
             }
             Error::Mismatch { ranks, calls, .. } => {
                 task.group == 0
                     && calls[0] != calls[1]
-                    && matches!(plot, Plot::Mismatch { rank, .. } if ranks.contains(rank))
+                    && matches!(incident, Incident::Mismatch { rank, .. } if ranks.contains(rank))
             }
-            Error::TimedOut { ranks: named, .. } => match plot {
+            Error::TimedOut { ranks: named, .. } => match incident {
                 // It wakes to the news that all have entered, and they are gone.
-                Plot::Straggle { ranks, stopped: true, .. } if ranks.contains(&me) => true,
-                Plot::Straggle { ranks, .. } if task.group == 0 => {
+                Incident::Straggle { ranks, stopped: true, .. } if ranks.contains(&me) => true,
+                Incident::Straggle { ranks, .. } if task.group == 0 => {
                     named.len() == ranks.len() && named.iter().all(|rank| ranks.contains(rank))
                 }
                 // A decision may count ranks that have since stopped or been cut off.
-                Plot::Straggle { ranks, .. } => {
+                Incident::Straggle { ranks, .. } => {
                     named.iter().all(|&rank| ranks.contains(&members[rank]))
                 }
                 // A shrink or a grow has a limit, and a call that timed out in it ended the group.
@@ -158,24 +158,24 @@ impl World<'_> {
             Some((_, knew)) => {
                 !knew
                     && (!self.has_finished(accused)
-                        || matches!(self.scenario.plot, Plot::Mismatch { .. }))
+                        || matches!(self.scenario.incident, Incident::Mismatch { .. }))
             }
             None => false,
         }
     }
 
     fn deadline(&self, task: &Task) -> Duration {
-        let struck = task.began.max(self.struck.unwrap_or_default());
-        match self.scenario.plot {
+        let injected = task.began.max(self.injected.unwrap_or_default());
+        match self.scenario.incident {
             // A dial that begins just as a link is given up takes another peer timeout.
             _ if self.cut().is_some() => {
-                struck.max(self.shrinks_from()) + 2 * (PEER_TIMEOUT + PROMPTLY)
+                injected.max(self.shrinks_from()) + 2 * (PEER_TIMEOUT + PROMPTLY)
             }
-            Plot::Straggle { limit, .. } if task.group == 0 => {
-                struck.max(LAST_CALL_AT) + limit + STRAGGLER_QUERY
+            Incident::Straggle { limit, .. } if task.group == 0 => {
+                injected.max(LAST_CALL_AT) + limit + STRAGGLER_QUERY
             }
-            Plot::Straggle { .. } => struck + task.limit + STRAGGLER_QUERY,
-            _ => struck + PROMPTLY,
+            Incident::Straggle { .. } => injected + task.limit + STRAGGLER_QUERY,
+            _ => injected + PROMPTLY,
         }
     }
 

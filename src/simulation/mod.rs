@@ -33,7 +33,7 @@ use self::{network::NEVER, random::Random, scenario::Scenario, world::World};
 const ENOUGH: usize = 20;
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 
-/// The [`highlights`] that the default seeds must produce: every plot and fault, every error that the
+/// The [`highlights`] that the default seeds must produce: every incident and fault, every error that the
 /// checks accept, and the outcomes of a shrink and a grow. Otherwise a check could pass because it
 /// never ran.
 const COVERAGE: &[&str] = &[
@@ -68,17 +68,17 @@ const COVERAGE: &[&str] = &[
     "grow failed with PeerLost",
     "grow failed with Rendezvous",
     "grow returned",
+    "incident Abort",
+    "incident Crash",
+    "incident Cut",
+    "incident Grow",
+    "incident Healthy",
+    "incident Leave",
+    "incident Mismatch",
+    "incident Pause",
+    "incident Straggle",
     "join failed with Rendezvous",
     "join returned",
-    "plot Abort",
-    "plot Crash",
-    "plot Cut",
-    "plot Grow",
-    "plot Healthy",
-    "plot Leave",
-    "plot Mismatch",
-    "plot Pause",
-    "plot Straggle",
     "shrink failed with Evicted",
     "shrink failed with NoMajority",
     "shrink returned",
@@ -100,12 +100,12 @@ fn seeds() -> Range<u64> {
         .map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
 }
 
-/// The plot, and each kind of ending that some rank had.
+/// The incident, and each kind of ending that some rank had.
 fn highlights(world: &World<'_>) -> BTreeSet<String> {
     let name = |kind: &str, value: &dyn Debug| {
         format!("{kind} {}", format!("{value:?}").split([' ', '(']).next().unwrap_or_default())
     };
-    let mut seen = BTreeSet::from([name("plot", &world.scenario.plot)]);
+    let mut seen = BTreeSet::from([name("incident", &world.scenario.incident)]);
     for (me, rank) in world.ranks.iter().enumerate() {
         let errors =
             rank.program.tasks.iter().filter_map(|task| task.ended.as_ref()?.1.as_ref().err());
@@ -151,7 +151,7 @@ fn every_rank_gets_the_right_result_or_the_right_error() {
                 println!("{world}");
             }
             if !passed {
-                println!("that was seed {seed}: {:?}", world.scenario.plot);
+                println!("that was seed {seed}: {:?}", world.scenario.incident);
                 failed.push(seed);
             }
             highlights(world)

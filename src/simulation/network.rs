@@ -90,7 +90,7 @@ pub struct Network {
     pub pipes: Vec<Pipe>,
     /// The callers' buffers. The executor's own may be freed, so links copy those.
     pub caller_buffers: Vec<Range<usize>>,
-    /// Once it has struck.
+    /// Once it has begun.
     pub cut: Option<Cut>,
     agenda: BTreeMap<(Duration, u64), Event>,
     scheduled: u64,

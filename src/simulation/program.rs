@@ -10,7 +10,7 @@ use allfold_transport::engine::{GroupKey, Outcome};
 use super::elastic::{Change, carry_on};
 use super::handle::Access;
 use super::network::{NEVER, PEER_TIMEOUT};
-use super::scenario::{LAST_CALL_AT, Plot, Work};
+use super::scenario::{Incident, LAST_CALL_AT, Work};
 use super::task::Task;
 use super::world::World;
 use crate::algorithm::Hosts;
@@ -122,12 +122,11 @@ impl World<'_> {
         let (scenario, now) = (self.scenario, self.now);
         let program = &mut self.ranks[me].program;
         let (index, in_flight) = (program.next_item, program.in_flight());
-        let quits =
-            matches!(scenario.plot, Plot::Leave { rank, item } if (rank, item) == (me, index));
+        let quits = matches!(scenario.incident, Incident::Leave { rank, item } if (rank, item) == (me, index));
         let (has_failed, is_done) =
             (program.failed_at.is_some(), index == scenario.items.len() && in_flight == 0);
         if let Some(limit) = scenario.recovery
-            && (has_failed || is_done && matches!(scenario.plot, Plot::Grow))
+            && (has_failed || is_done && matches!(scenario.incident, Incident::Grow))
         {
             let access = Access::new(me);
             program.elastic = Some((access.clone(), Box::pin(carry_on(access, limit))));
@@ -141,7 +140,7 @@ impl World<'_> {
             return Some(NEVER);
         };
         let (mut not_before, mut time_limit) = (program.thinks_until, NEVER);
-        if let Plot::Straggle { ref ranks, limit, until, .. } = scenario.plot
+        if let Incident::Straggle { ref ranks, limit, until, .. } = scenario.incident
             && index + 1 == scenario.items.len()
         {
             (not_before, time_limit) =
@@ -154,16 +153,16 @@ impl World<'_> {
         if self.random.one_in(4) {
             program.thinks_until = now + self.random.micros(5000);
         }
-        match (&item.work, &scenario.plot) {
+        match (&item.work, &scenario.incident) {
             _ if program.groups[item.group].is_none() => {}
-            (_, &Plot::Mismatch { rank, item: odd, call }) if (rank, odd) == (me, index) => {
+            (_, &Incident::Mismatch { rank, item: odd, call }) if (rank, odd) == (me, index) => {
                 self.start_collective(me, item.group, item.tag, time_limit, call);
             }
             (&Work::Collective(call), _) => {
                 self.start_collective(me, item.group, item.tag, time_limit, call)
             }
             (Work::Conversation(_), _) => self.start_conversation(me, index),
-            (Work::Visit(_), _) => self.start_visit(me, index),
+            (Work::Epoch(_), _) => self.start_epoch(me, index),
         }
         None
     }
@@ -210,7 +209,7 @@ impl World<'_> {
             return began + PEER_TIMEOUT;
         }
         // What it reported as sent must survive even a reset.
-        let is_reset = matches!(self.scenario.plot, Plot::Healthy);
+        let is_reset = matches!(self.scenario.incident, Incident::Healthy);
         self.exit(me, is_reset);
         NEVER
     }

@@ -11,9 +11,9 @@ use super::cut::{Cut, Shape};
 use super::highlights;
 use super::network::{LinkModel, NEVER, PEER_TIMEOUT};
 use super::random::Random;
-use super::scenario::{Item, Moment, Plot, Scenario, Work};
+use super::scenario::{Incident, Item, Moment, Scenario, Work};
 use super::task::Purpose;
-use super::window::{Step, Visit};
+use super::window::{Epoch, Step};
 use super::world::World;
 use crate::Error;
 use crate::algorithm::Algorithm;
@@ -61,7 +61,7 @@ fn job(size: usize, work: impl IntoIterator<Item = Work>) -> Scenario {
         groups: vec![(0..size).collect()],
         items: work.into_iter().map(|work| Item { group: 0, tag: 0, work }).collect(),
         window: 1,
-        plot: Plot::Healthy,
+        incident: Incident::Healthy,
         recovery: None,
         is_patient: false,
         names_the_dead: false,
@@ -80,16 +80,16 @@ fn call(kind: Kind, len: usize, root: usize) -> Collective {
 #[test]
 fn a_flush_succeeds_after_a_put_has_failed() {
     let scenario = |random: &mut Random| {
-        let visit = |count| {
-            Work::Visit(Visit { origins: vec![0], target: 1, count, len: 1100, may_cancel: false })
+        let epoch = |count| {
+            Work::Epoch(Epoch { origins: vec![0], target: 1, count, len: 1100, may_cancel: false })
         };
         // Zero-copy puts are acknowledged, so the flush has no earlier put to wait for. The second
-        // visit keeps rank 0 reading, so it can see the crash right after the first visit's get.
-        let job = job(2, [visit(2), visit(5)]);
+        // epoch keeps rank 0 reading, so it can see the crash right after the first epoch's get.
+        let job = job(2, [epoch(2), epoch(5)]);
         Scenario {
             link_model: LinkModel { capacity: 100_000, ..job.link_model },
             window: 16,
-            plot: Plot::Crash(vec![(1, random.within(1..=10))]),
+            incident: Incident::Crash(vec![(1, random.within(1..=10))]),
             ..job
         }
     };
@@ -127,7 +127,11 @@ fn assert_refusal_goes_unnoticed(size: usize, rank: usize, collective: Collectiv
         Scenario {
             link_model: LinkModel { latency: 1000, ..job.link_model },
             algorithm: Algorithm::from_name("star"),
-            plot: Plot::Mismatch { rank, item: 1, call: Collective { root: size, ..collective } },
+            incident: Incident::Mismatch {
+                rank,
+                item: 1,
+                call: Collective { root: size, ..collective },
+            },
             ..job
         }
     };
@@ -149,7 +153,7 @@ fn a_caller_that_is_admitted_after_a_failure_blames_the_first_cause() {
         let calls = [call(Kind::AllToAllUneven, 6, 0), call(Kind::AllReduceInto, 6, 0)];
         Scenario {
             window: 2,
-            plot: Plot::Crash(vec![(5, random.within(1..=10))]),
+            incident: Incident::Crash(vec![(5, random.within(1..=10))]),
             ..job(6, calls.map(Work::Collective))
         }
     };
@@ -186,7 +190,7 @@ fn growing(random: &mut Random) -> Scenario {
     Scenario {
         link_model: LinkModel { latency: random.pick(&[5, 1000]), ..job.link_model },
         hosts: (0..6).collect(),
-        plot: Plot::Grow,
+        incident: Incident::Grow,
         recovery: Some(random.pick(&[Duration::from_secs(3), NEVER])),
         ..job
     }

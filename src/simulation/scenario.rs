@@ -8,7 +8,7 @@ use super::collective::{Collective, Kind};
 use super::cut::Cut;
 use super::network::{LinkModel, NEVER};
 use super::random::Random;
-use super::window::Visit;
+use super::window::Epoch;
 use crate::algorithm::Algorithm;
 
 /// When the ranks make the call that stragglers miss. All earlier work is long over.
@@ -27,7 +27,7 @@ pub struct Scenario {
     pub items: Vec<Item>,
     /// How many requests a rank may have in flight before it starts another item.
     pub window: usize,
-    pub plot: Plot,
+    pub incident: Incident,
     /// If set, ranks shrink the world with this limit after an error. Otherwise they leave.
     pub recovery: Option<Duration>,
     /// They wait for a cut to end before they shrink, if it will.
@@ -38,7 +38,7 @@ pub struct Scenario {
     pub resets: Vec<(usize, usize)>,
     pub cut: Option<Cut>,
     pub late_crash: Option<Moment>,
-    /// When the cut strikes, if the plot does not say.
+    /// When the cut begins, if the incident does not say.
     pub late_cut: Option<Moment>,
 }
 
@@ -61,7 +61,7 @@ pub struct Item {
 pub enum Work {
     Collective(Collective),
     Conversation(Conversation),
-    Visit(Visit),
+    Epoch(Epoch),
 }
 
 /// Each of the `senders` sends `count` messages to `receiver`, of `len`, `len + 1`, ... elements.
@@ -76,7 +76,7 @@ pub struct Conversation {
 }
 
 #[derive(Debug)]
-pub enum Plot {
+pub enum Incident {
     Healthy,
     /// A rank is stopped for a while at this step, which harms nobody.
     Pause {
@@ -108,7 +108,7 @@ pub enum Plot {
         until: Duration,
         stopped: bool,
     },
-    /// The cut strikes at this step of rank 0.
+    /// The cut begins at this step of rank 0.
     Cut {
         step: usize,
     },
@@ -149,7 +149,7 @@ impl Scenario {
             groups,
             items: Vec::new(),
             window: random.pick(&[1, 1, 2, 4, 16]),
-            plot: Plot::Healthy,
+            incident: Incident::Healthy,
             recovery: None,
             is_patient: false,
             names_the_dead: false,
@@ -161,7 +161,7 @@ impl Scenario {
         for _ in 0..random.within(1..=if scale > 200 { 3 } else { 10 }) {
             scenario.add_item(random, scale);
         }
-        scenario.add_plot(random, scale);
+        scenario.add_incident(random, scale);
         // A reset during an outage loses the peer, however short the outage.
         if link_model.is_resumable && !scenario.cut.as_ref().is_some_and(Cut::is_short) {
             let reset = |_| (random.below(size), random.below(20 * scenario.items.len()));
@@ -179,7 +179,7 @@ impl Scenario {
         let size = self.groups[group].len();
         let len = if random.one_in(2) { random.up_to(scale) } else { random.within(0..=scale) };
         if random.one_in(6) {
-            let work = Work::Visit(Visit::new(random, size, len));
+            let work = Work::Epoch(Epoch::new(random, size, len));
             return self.items.push(Item { group, tag: 0, work });
         } else if random.one_in(3) {
             let senders = random.pick(&[1, 1, size.min(3)]);
@@ -212,19 +212,19 @@ impl Scenario {
         self.items.push(Item { group: 0, tag: 0, work: Work::Collective(call) });
     }
 
-    fn add_plot(&mut self, random: &mut Random, scale: usize) {
+    fn add_incident(&mut self, random: &mut Random, scale: usize) {
         let size = self.size();
         let (rank, step, count) =
             (random.below(size), random.below(12 * self.items.len()), random.within(1..=size - 1));
         let len = random.up_to(scale);
         let call = any_call(random, len, size);
         let mut limits = &[Duration::from_secs(3), NEVER][..];
-        self.plot = match random.below(17) {
+        self.incident = match random.below(17) {
             0..=2 => return,
-            3 => return self.plot = Plot::Pause { rank, step },
+            3 => return self.incident = Incident::Pause { rank, step },
             4..=6 => {
                 let victims = random.pick(&[1, 1, 1, count]);
-                Plot::Crash(
+                Incident::Crash(
                     random
                         .ranks(victims, size)
                         .into_iter()
@@ -232,11 +232,11 @@ impl Scenario {
                         .collect(),
                 )
             }
-            7 if random.one_in(2) => Plot::Leave { rank, item: random.below(self.items.len()) },
-            7 => Plot::Abort { rank, step },
+            7 if random.one_in(2) => Incident::Leave { rank, item: random.below(self.items.len()) },
+            7 => Incident::Abort { rank, step },
             8 | 9 => {
                 self.add_to_world(call);
-                Plot::Mismatch {
+                Incident::Mismatch {
                     rank,
                     item: self.items.len() - 1,
                     call: another_call(random, call, size),
@@ -254,28 +254,28 @@ impl Scenario {
                     LAST_CALL_AT + limit + Duration::from_millis(random.within(700..=9000) as u64);
                 let until = if stopped && random.one_in(2) { NEVER } else { until };
                 limits = &limits[..1];
-                Plot::Straggle { ranks: random.ranks(count, size), limit, until, stopped }
+                Incident::Straggle { ranks: random.ranks(count, size), limit, until, stopped }
             }
             11..=14 => {
                 self.add_to_world(Collective { kind: Kind::AllToAll, len: 1, ..call });
-                Plot::Cut { step }
+                Incident::Cut { step }
             }
             _ => {
                 self.hosts.extend((0..random.within(1..=3)).map(|_| random.below(size)));
-                Plot::Grow
+                Incident::Grow
             }
         };
-        if matches!(self.plot, Plot::Mismatch { .. })
-            || !matches!(self.plot, Plot::Straggle { .. }) && random.one_in(2)
+        if matches!(self.incident, Incident::Mismatch { .. })
+            || !matches!(self.incident, Incident::Straggle { .. }) && random.one_in(2)
         {
             self.add_to_world(Collective { kind: Kind::Barrier, ..call });
         }
-        let grows = matches!(self.plot, Plot::Grow);
+        let grows = matches!(self.incident, Incident::Grow);
         self.recovery = (grows || !random.one_in(3)).then(|| random.pick(limits));
         if self.recovery.is_some() {
             self.add_late_faults(random, grows);
         }
-        if matches!(self.plot, Plot::Cut { .. }) || self.late_cut.is_some() {
+        if matches!(self.incident, Incident::Cut { .. }) || self.late_cut.is_some() {
             // Ranks of one host are never cut off from each other.
             self.hosts = (0..self.size()).collect();
             self.cut = Some(Cut::new(random, self.size()));
@@ -290,7 +290,8 @@ impl Scenario {
             step: 1 + random.up_to(30),
         };
         self.late_crash = random.one_in(if grows { 2 } else { 3 }).then(|| moment(random));
-        let may_cut = matches!(self.plot, Plot::Grow | Plot::Crash(_) | Plot::Abort { .. });
+        let may_cut =
+            matches!(self.incident, Incident::Grow | Incident::Crash(_) | Incident::Abort { .. });
         self.late_cut = (may_cut && random.one_in(3)).then(|| moment(random));
         (self.is_patient, self.names_the_dead) = (random.one_in(2), random.one_in(4));
     }

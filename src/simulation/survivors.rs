@@ -9,7 +9,7 @@ use super::elastic::Change;
 use super::errors::PROMPTLY;
 use super::network::NEVER;
 use super::program::Shrink;
-use super::scenario::Plot;
+use super::scenario::Incident;
 use super::task::Purpose;
 use super::world::World;
 use crate::Error;
@@ -33,9 +33,11 @@ impl World<'_> {
                     self.may_keep_only(&kept, me, shrink),
                     "too many were left out, as rank {me} heard: {outcome:?}"
                 );
-                if !matches!(self.scenario.plot, Plot::Straggle { .. }) && self.cut().is_none() {
+                if !matches!(self.scenario.incident, Incident::Straggle { .. })
+                    && self.cut().is_none()
+                {
                     let last_entry = self.entries_into(shrink.id).map(|it| it.entered).max();
-                    let deadline = last_entry.max(self.struck).unwrap_or_default() + 2 * PROMPTLY;
+                    let deadline = last_entry.max(self.injected).unwrap_or_default() + 2 * PROMPTLY;
                     assert!(*at <= deadline, "rank {me}'s shrink was slow, with no rank silent");
                 }
             }
@@ -90,7 +92,7 @@ impl World<'_> {
         };
         let least = decision.ranks().into_iter().map(completed).min();
         // A grow makes calls of its own, which are not tasks.
-        let grows = matches!(self.scenario.plot, Plot::Grow);
+        let grows = matches!(self.scenario.incident, Incident::Grow);
         assert!(grows || least == Some(decision.completed), "the last call is wrong");
     }
 
@@ -107,8 +109,8 @@ impl World<'_> {
             let present = members.iter().filter(|&&rank| is_present(rank)).count();
             kept.contains(&me) || !is_present(me) || 2 * present <= members.len()
         };
-        match (self.cut(), &self.scenario.plot) {
-            (None, Plot::Straggle { ranks, .. }) => {
+        match (self.cut(), &self.scenario.incident) {
+            (None, Incident::Straggle { ranks, .. }) => {
                 has_excuse(&|rank| !ranks.contains(&rank) && !self.ranks[rank].crashed)
             }
             (None, _) => kept.contains(&me),
@@ -188,7 +190,7 @@ impl World<'_> {
                 );
             }
         }
-        if matches!(self.scenario.plot, Plot::Grow) && self.struck.is_none() {
+        if matches!(self.scenario.incident, Incident::Grow) && self.injected.is_none() {
             let grown = ends("grow").chain(ends("join")).filter(|it| it.2.is_ok()).count();
             assert_eq!(grown, self.ranks.len(), "a grow failed with no fault");
         }

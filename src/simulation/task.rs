@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::collective::{Collective, pattern};
 use super::network::NEVER;
-use super::scenario::{Conversation, Plot, Work};
+use super::scenario::{Conversation, Incident, Work};
 use super::window::Step;
 use super::world::World;
 use crate::execute::{Call, CallOptions, Filter, Outgoing, RequestId, Target};
@@ -134,7 +134,8 @@ impl<'a> World<'a> {
     /// A receive from several ranks fails only once all are lost. So where one may be, each receive
     /// names just those that have more to say.
     fn receives_singly(&self, talk: &Conversation) -> bool {
-        talk.may_cancel || talk.senders.len() > 1 && !matches!(self.scenario.plot, Plot::Healthy)
+        talk.may_cancel
+            || talk.senders.len() > 1 && !matches!(self.scenario.incident, Incident::Healthy)
     }
 
     fn awaited(&self, me: usize, item: usize) -> Vec<usize> {
@@ -294,7 +295,7 @@ impl<'a> World<'a> {
         } else if let Purpose::Access { item, step } = purpose
             && carries_on
         {
-            self.continue_visit(me, item, step);
+            self.continue_epoch(me, item, step);
         }
     }
 

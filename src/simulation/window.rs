@@ -7,7 +7,7 @@ use allfold_transport::{Extent, Region, Regions, SignalAdd};
 use super::collective::pattern;
 use super::random::Random;
 use super::rank::Rank;
-use super::scenario::{Plot, Scenario, Work};
+use super::scenario::{Incident, Scenario, Work};
 use super::task::{Purpose, Task};
 use super::world::World;
 use crate::DType;
@@ -15,7 +15,7 @@ use crate::execute::{Access, Call, CallOptions, Direct, WindowMap};
 
 /// Each of the `origins` has `count` slots of `len` elements in the part of `target`.
 #[derive(Debug)]
-pub struct Visit {
+pub struct Epoch {
     pub origins: Vec<usize>,
     pub target: usize,
     pub count: usize,
@@ -39,7 +39,7 @@ pub enum Step {
     Wait(Option<usize>),
 }
 
-impl Visit {
+impl Epoch {
     pub fn new(random: &mut Random, size: usize, len: usize) -> Self {
         let origins = random.pick(&[1, 1, size.min(3)]);
         Self {
@@ -66,19 +66,19 @@ impl Visit {
 
     /// Each member's map. Where it can share the target's memory, it usually does.
     pub fn allocate(scenario: &Scenario, item: usize, random: &mut Random) -> Vec<Arc<WindowMap>> {
-        let Work::Visit(visit) = &scenario.items[item].work else { return Vec::new() };
+        let Work::Epoch(epoch) = &scenario.items[item].work else { return Vec::new() };
         let members = &scenario.groups[scenario.items[item].group];
         let mut extents = vec![Extent { bytes: 0, signals: 0 }; members.len()];
-        let extent = Extent { bytes: 4 * visit.offset(visit.origins.len(), 0), signals: 3 };
-        extents[visit.target] = extent;
+        let extent = Extent { bytes: 4 * epoch.offset(epoch.origins.len(), 0), signals: 3 };
+        extents[epoch.target] = extent;
         let (_region, invitation) = Region::shared(extent).unwrap();
         let host = |rank: usize| scenario.hosts[members[rank]];
         let mut map = |rank: usize| {
             let mut regions: Vec<_> = members.iter().map(|_| None).collect();
             regions[rank] = Region::private(extents[rank]).ok();
-            let is_near = scenario.shared_memory && host(rank) == host(visit.target);
-            if rank == visit.target || is_near && !random.one_in(4) {
-                regions[visit.target] = Some(Region::open(&invitation.handle(), extent).unwrap());
+            let is_near = scenario.shared_memory && host(rank) == host(epoch.target);
+            if rank == epoch.target || is_near && !random.one_in(4) {
+                regions[epoch.target] = Some(Region::open(&invitation.handle(), extent).unwrap());
             }
             let (extents, regions) =
                 (extents.clone(), Arc::new(Regions::new(regions.into(), rank)));
@@ -102,9 +102,9 @@ impl Rank {
 }
 
 impl<'a> World<'a> {
-    fn visit(&self, item: usize) -> &'a Visit {
-        let Work::Visit(visit) = &self.scenario.items[item].work else { unreachable!() };
-        visit
+    fn epoch(&self, item: usize) -> &'a Epoch {
+        let Work::Epoch(epoch) = &self.scenario.items[item].work else { unreachable!() };
+        epoch
     }
 
     pub fn window(&self, me: usize, item: usize) -> Option<Arc<WindowMap>> {
@@ -115,12 +115,12 @@ impl<'a> World<'a> {
     /// Where `me` stands among the origins.
     fn place(&self, me: usize, item: usize) -> Option<usize> {
         let own = self.window(me, item)?.rank;
-        self.visit(item).origins.iter().position(|&origin| origin == own)
+        self.epoch(item).origins.iter().position(|&origin| origin == own)
     }
 
     /// A wait on several ranks outlasts one that leaves. So where one may, each has its own signal.
     fn shares_signal(&self) -> bool {
-        matches!(self.scenario.plot, Plot::Healthy)
+        matches!(self.scenario.incident, Incident::Healthy)
     }
 
     pub fn open_windows(&mut self, me: usize) {
@@ -133,33 +133,33 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn start_visit(&mut self, me: usize, item: usize) {
-        let visit = self.visit(item);
-        let is_target = self.window(me, item).is_some_and(|map| map.rank == visit.target);
+    pub fn start_epoch(&mut self, me: usize, item: usize) {
+        let epoch = self.epoch(item);
+        let is_target = self.window(me, item).is_some_and(|map| map.rank == epoch.target);
         let mut steps = Vec::new();
         if self.place(me, item).is_some() {
             steps
-                .extend((1..visit.count).flat_map(|slot| [Step::Put { slot }, Step::Get { slot }]));
+                .extend((1..epoch.count).flat_map(|slot| [Step::Put { slot }, Step::Get { slot }]));
         }
         if is_target && self.shares_signal() {
             steps.push(Step::Wait(None));
         } else if is_target {
-            steps.extend((0..visit.origins.len()).map(|place| Step::Wait(Some(place))));
+            steps.extend((0..epoch.origins.len()).map(|place| Step::Wait(Some(place))));
         }
         steps.into_iter().for_each(|step| self.start_step(me, item, step));
     }
 
     fn start_step(&mut self, me: usize, item: usize, step: Step) {
-        let (visit, place) = (self.visit(item), self.place(me, item).unwrap_or(0));
+        let (epoch, place) = (self.epoch(item), self.place(me, item).unwrap_or(0));
         let (input, output, slot) = match step {
-            Step::Put { slot } => (visit.contents(place, slot), Vec::new(), slot),
-            Step::Get { slot } => (Vec::new(), vec![0; visit.len], slot),
-            Step::PutSignal => (visit.contents(place, 0), Vec::new(), 0),
+            Step::Put { slot } => (epoch.contents(place, slot), Vec::new(), slot),
+            Step::Get { slot } => (Vec::new(), vec![0; epoch.len], slot),
+            Step::PutSignal => (epoch.contents(place, 0), Vec::new(), 0),
             Step::Flush | Step::Wait(_) => (Vec::new(), Vec::new(), 0),
         };
         let group = self.scenario.items[item].group;
         let task = Task::new(group, 0, Purpose::Access { item, step }, input, output);
-        let task = if visit.is_certain(slot) { task } else { self.maybe_cancel(task) };
+        let task = if epoch.is_certain(slot) { task } else { self.maybe_cancel(task) };
         self.start(me, task);
     }
 
@@ -173,19 +173,19 @@ impl<'a> World<'a> {
     where
         'a: 'b,
     {
-        let (visit, place) = (self.visit(item), self.place(me, item).unwrap_or(0));
-        let (data, to, from) = (Some(input.into()), visit.target, &visit.origins[..]);
+        let (epoch, place) = (self.epoch(item), self.place(me, item).unwrap_or(0));
+        let (data, to, from) = (Some(input.into()), epoch.target, &epoch.origins[..]);
         match step {
             Step::Put { slot } => {
-                Access::Put { data, to, offset: visit.offset(place, slot), add: None }
+                Access::Put { data, to, offset: epoch.offset(place, slot), add: None }
             }
             Step::Get { slot } => {
-                Access::Get { data: output.into(), from: to, offset: visit.offset(place, slot) }
+                Access::Get { data: output.into(), from: to, offset: epoch.offset(place, slot) }
             }
             Step::PutSignal => {
                 let add =
                     SignalAdd { signal: if self.shares_signal() { 0 } else { place }, amount: 1 };
-                Access::Put { data, to, offset: visit.offset(place, 0), add: Some(add) }
+                Access::Put { data, to, offset: epoch.offset(place, 0), add: Some(add) }
             }
             Step::Flush => Access::Flush,
             Step::Wait(None) => Access::Wait { signal: 0, threshold: from.len() as u64, from },
@@ -197,21 +197,21 @@ impl<'a> World<'a> {
 
     /// Checks what a step that has succeeded promises.
     pub fn check_step(&self, me: usize, (item, step): (usize, Step), output: &[i32]) {
-        let (visit, own) = (self.visit(item), self.place(me, item).unwrap_or(0));
+        let (epoch, own) = (self.epoch(item), self.place(me, item).unwrap_or(0));
         let places = match step {
-            Step::Get { slot } if visit.is_certain(slot) => {
+            Step::Get { slot } if epoch.is_certain(slot) => {
                 return assert!(
-                    output == visit.contents(own, slot),
+                    output == epoch.contents(own, slot),
                     "rank {me} got the wrong bytes"
                 );
             }
             Step::Put { .. } | Step::Get { .. } | Step::PutSignal => return,
             Step::Flush => own..own + 1,
             Step::Wait(Some(place)) => place..place + 1,
-            Step::Wait(None) => 0..visit.origins.len(),
+            Step::Wait(None) => 0..epoch.origins.len(),
         };
-        let regions = &self.windows[item][visit.target].regions;
-        let (region, mut landed) = (regions.mapped(visit.target).unwrap(), vec![0; visit.len]);
+        let regions = &self.windows[item][epoch.target].regions;
+        let (region, mut landed) = (regions.mapped(epoch.target).unwrap(), vec![0; epoch.len]);
         // A put that has reported its failure is not owed.
         let has_failed = |slot: usize| {
             self.ranks[me].program.tasks.iter().any(|task| match (&task.purpose, &task.ended) {
@@ -223,15 +223,15 @@ impl<'a> World<'a> {
             })
         };
         let is_owed = |&slot: &usize| {
-            visit.is_certain(slot) && !(matches!(step, Step::Flush) && has_failed(slot))
+            epoch.is_certain(slot) && !(matches!(step, Step::Flush) && has_failed(slot))
         };
         for place in places {
-            for slot in (0..visit.count).filter(is_owed) {
-                let offset = 4 * visit.offset(place, slot);
+            for slot in (0..epoch.count).filter(is_owed) {
+                let offset = 4 * epoch.offset(place, slot);
                 // SAFETY: `landed` has so many bytes.
-                unsafe { region.read(offset, landed.as_mut_ptr().cast(), 4 * visit.len) };
+                unsafe { region.read(offset, landed.as_mut_ptr().cast(), 4 * epoch.len) };
                 assert!(
-                    landed == visit.contents(place, slot),
+                    landed == epoch.contents(place, slot),
                     "a put had not landed at rank {me}'s {step:?}"
                 );
             }
@@ -239,17 +239,17 @@ impl<'a> World<'a> {
     }
 
     /// Does what was waiting for the step that has just ended.
-    pub fn continue_visit(&mut self, me: usize, item: usize, step: Step) {
-        let (visit, tasks) = (self.visit(item), &self.ranks[me].program.tasks);
+    pub fn continue_epoch(&mut self, me: usize, item: usize, step: Step) {
+        let (epoch, tasks) = (self.epoch(item), &self.ranks[me].program.tasks);
         let ended = |wanted: fn(&Step) -> bool| {
             let is_wanted = |task: &&Task| matches!(&task.purpose, Purpose::Access { item: of, step } if *of == item && wanted(step));
             tasks.iter().filter(is_wanted).filter(|task| task.ended.is_some()).count()
         };
         let gets = ended(|step| matches!(step, Step::Get { .. }));
         let waits = ended(|step| matches!(step, Step::Wait(_)));
-        let is_last_wait = self.shares_signal() || waits == visit.origins.len();
+        let is_last_wait = self.shares_signal() || waits == epoch.origins.len();
         match step {
-            Step::Get { .. } if gets + 1 == visit.count => {
+            Step::Get { .. } if gets + 1 == epoch.count => {
                 self.start_step(me, item, Step::PutSignal);
                 self.start_step(me, item, Step::Flush);
             }

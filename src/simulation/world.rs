@@ -1,4 +1,4 @@
-//! Runs the ranks, the network and the plot, one thing at a time.
+//! Runs the ranks, the network and the incident, one thing at a time.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -15,8 +15,8 @@ use super::program::Phase;
 use super::random::Random;
 use super::rank::Rank;
 use super::reset::Session;
-use super::scenario::{LAST_CALL_AT, Moment, Plot, Scenario};
-use super::window::Visit;
+use super::scenario::{Incident, LAST_CALL_AT, Moment, Scenario};
+use super::window::Epoch;
 use crate::execute::WindowMap;
 
 /// No run that makes progress takes this long, or this many steps of one rank.
@@ -34,8 +34,8 @@ pub struct World<'a> {
     /// Time zero, for the code that wants an `Instant`. Only differences from it matter.
     pub epoch: Instant,
     pub now: Duration,
-    /// When the plot last struck.
-    pub struck: Option<Duration>,
+    /// When the incident was last injected.
+    pub injected: Option<Duration>,
     /// Rank 0 has told the newcomers of their group.
     pub has_admitted: bool,
     pub sessions: Vec<Session>,
@@ -68,7 +68,7 @@ impl<'a> World<'a> {
             Rank::new(info, scenario.link_model.budget, Box::new(dial))
         };
         let ranks = endpoints.iter().enumerate().map(rank).collect();
-        let allocate = |item| Visit::allocate(scenario, item, &mut random);
+        let allocate = |item| Epoch::allocate(scenario, item, &mut random);
         let windows = (0..scenario.items.len()).map(allocate).collect();
         Self {
             scenario,
@@ -79,7 +79,7 @@ impl<'a> World<'a> {
             windows,
             epoch: Instant::now(),
             now: Duration::ZERO,
-            struck: None,
+            injected: None,
             has_admitted: false,
             sessions: Vec::new(),
             has_resumed: false,
@@ -144,7 +144,7 @@ impl<'a> World<'a> {
         if self.scenario.resets.contains(&(me, self.ranks[me].steps)) {
             self.reset_connection(me);
         }
-        self.strike(me);
+        self.inject(me);
         let limit = if self.ranks[me].exited.is_none() { self.follow_program(me) } else { NEVER };
         let rank = &mut self.ranks[me];
         if rank.exited.is_some() {
@@ -153,22 +153,22 @@ impl<'a> World<'a> {
         rank.drive(self.epoch, self.now, limit, &mut self.random);
     }
 
-    /// Does to `me` what the plot has in store for this step.
-    fn strike(&mut self, me: usize) {
+    /// Does to `me` what the incident asks for at this step.
+    fn inject(&mut self, me: usize) {
         let rank = &mut self.ranks[me];
         let here = (me, rank.steps);
         let is_due = |Moment { rank: victim, wait, step }| {
             victim == me && rank.program.waits.get(wait).is_some_and(|it| it + step == rank.steps)
         };
-        match self.scenario.plot {
+        match self.scenario.incident {
             _ if self.scenario.late_crash.is_some_and(is_due) => self.crash(me),
             _ if self.scenario.late_cut.is_some_and(is_due) => self.begin_cut(),
-            Plot::Crash(ref victims) if victims.contains(&here) => self.crash(me),
-            Plot::Pause { rank: victim, step } if (victim, step) == here => {
+            Incident::Crash(ref victims) if victims.contains(&here) => self.crash(me),
+            Incident::Pause { rank: victim, step } if (victim, step) == here => {
                 rank.stopped_until =
                     self.now + Duration::from_millis(self.random.within(1..=3000) as u64);
             }
-            Plot::Abort { rank: victim, step }
+            Incident::Abort { rank: victim, step }
                 if (victim, step) == here && rank.program.phase == Phase::Working =>
             {
                 if self.random.one_in(2) || !self.cancel_collective(me) {
@@ -176,26 +176,26 @@ impl<'a> World<'a> {
                     rank.core.scheduler.abort(
                         &mut rank.core.engine,
                         rank.program.group(0).key,
-                        "the plot says so".into(),
+                        "the incident says so".into(),
                     );
                 }
             }
-            Plot::Cut { step } if (0, step) == here => self.begin_cut(),
-            Plot::Straggle { ref ranks, until, stopped: true, .. }
+            Incident::Cut { step } if (0, step) == here => self.begin_cut(),
+            Incident::Straggle { ref ranks, until, stopped: true, .. }
                 if ranks.contains(&me) && self.now >= LAST_CALL_AT / 2 =>
             {
                 return rank.stopped_until = until;
             }
             _ => return,
         }
-        self.struck = Some(self.now);
+        self.injected = Some(self.now);
     }
 
     fn begin_cut(&mut self) {
         self.network.lock().cut = self.scenario.cut.clone().map(|it| Cut { since: self.now, ..it });
     }
 
-    /// The cut, if it has struck.
+    /// The cut, if it has begun.
     pub fn cut(&self) -> Option<Cut> {
         self.network.lock().cut.clone()
     }
@@ -218,7 +218,7 @@ impl<'a> World<'a> {
 /// All that happened, for whoever must understand a failure.
 impl fmt::Display for World<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:?}\nat {:?}, struck at {:?}", self.scenario, self.now, self.struck)?;
+        writeln!(f, "{:?}\nat {:?}, injected at {:?}", self.scenario, self.now, self.injected)?;
         writeln!(f, "cut since {:?}", self.cut().map(|cut| cut.since))?;
         for (me, Rank { program, exited, crashed, .. }) in self.ranks.iter().enumerate() {
             writeln!(
