@@ -22,10 +22,11 @@ fn the_last_lines_list_every_failure_and_name_the_cause() {
         let scripts = [&culprit, victim, victim, "connect,barrier,send 0,outlast"];
         let mut job = Process::start(&mut script::run("-n 4 --grace none", &scripts));
         // Rank 0 exits only once the launcher has seen another rank fail.
-        job.error_line_with("failed first");
+        job.error_line_with("ended on this error");
         tell(&mut job, "exit 3");
         let ended = job.end();
         ended.assert_cause(3, "rank 0 (pid ");
+        assert!(!ended.errors.contains("failed first"), "{ended:?}");
         let lines: Vec<_> = ended.errors.lines().rev().skip(1).take(3).collect();
         for (rank, status, line) in [(0, 3, lines[2]), (1, 1, lines[1]), (2, 1, lines[0])] {
             assert!(line.starts_with(&format!("allfold: rank {rank} (pid ")), "{ended:#?}");
@@ -93,6 +94,9 @@ fn a_misspelled_setting_gets_one_warning_without_its_value() {
 #[test]
 fn bad_input_is_named() {
     finish(&mut allfold("run -n 2 -- ./no-such-program")).assert_fails(127, "no-such-program");
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("fit.py"), "").unwrap();
+    finish(allfold("run -n 2 -- fit.py").current_dir(&directory)).assert_fails(127, "python FILE");
     finish(&mut allfold("run -n 2")).assert_fails(2, "PROGRAM");
     finish(&mut allfold("run -- true")).assert_fails(2, "--ranks");
     finish(&mut allfold("run -n many -- true")).assert_fails(2, "from 1 to");

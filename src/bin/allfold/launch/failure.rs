@@ -39,8 +39,12 @@ impl Failure {
     /// Prints a job's first failure, while the other ranks still run.
     pub fn announce(&self) {
         match self {
-            Self::Rank { rank, place, how, .. } => {
+            Self::Rank { rank, place, how, error: None, .. } => {
                 output::warn(format!("rank {rank} ({place}) failed first: it {how}"));
+            }
+            // The rank that it lost may still be on its way out.
+            Self::Rank { rank, place, error: Some(error), .. } => {
+                output::warn(format!("rank {rank} ({place}) ended on this error: {error}"));
             }
             Self::Launcher { what, .. } => output::warn(what),
             Self::Stopped { .. } => {}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::{env, fs};
 
@@ -15,6 +15,9 @@ use super::relay::Relays;
 use super::{Job, cores};
 use crate::sys::{self, ProcessTree};
 use crate::{Result, output};
+
+const FILE_ADVICE: &str = ". To run that file, put its interpreter first, as in `python FILE`, or \
+                           make it executable and write `./FILE`";
 
 #[derive(Default)]
 pub struct LocalRanks {
@@ -64,8 +67,9 @@ impl LocalRanks {
             let mut child = spawned.map_err(|error| Failure::Launcher {
                 status: crate::status_of_failed_start(&error),
                 what: format!(
-                    "could not start {} as rank {rank}{on_node}: {error}",
-                    job.command[0].display()
+                    "could not start {} as rank {rank}{on_node}: {error}{}",
+                    job.command[0].display(),
+                    if Path::new(&job.command[0]).is_file() { FILE_ADVICE } else { "" }
                 ),
             })?;
             relays.start(relay, &mut child);

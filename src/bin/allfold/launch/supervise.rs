@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::Job;
 use super::failure::{Failure, Failures};
 use super::meeting::Meeting;
-use super::nodes::{Nodes, Notice, WARNING_DELAY};
+use super::nodes::{Nodes, Notice, WARNING_DELAY, warn_if_unreachable};
 use super::ranks::{Exit, LocalRanks};
 use super::relay::Relays;
 use crate::sys::{ProcessTree, Signal, Signals};
@@ -77,6 +77,7 @@ impl<'a> Supervisor<'a> {
                 () = sleep(warning_delay), if self.job.layout.node > 0 => {
                     let url = self.job.layout.url(self.job.layout.port);
                     output::warn(format!("waiting for the other nodes at {url}"));
+                    warn_if_unreachable(&self.job.layout);
                     warning_delay = Duration::MAX;
                 }
             }

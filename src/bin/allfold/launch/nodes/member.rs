@@ -65,9 +65,8 @@ impl Member {
     fn join(layout: &Layout, ranks: usize, options: &Options) -> Result<(Self, Notice)> {
         let (&Layout { node, ref host, port, .. }, began) = (layout, Instant::now());
         let failed = |why: String| format!("node {node} could not join node 0: {why}");
+        let mut shortened = options.clone();
         loop {
-            let mut shortened = options.clone();
-            shortened.timeout = options.timeout.saturating_sub(began.elapsed());
             let store = TcpStore::connect(host, port, &(&shortened).into())
                 .map_err(|error| failed(error.to_string()))?;
             let joined = Mailbox::open(store, host, port, &shortened).and_then(|mailbox| {
@@ -78,7 +77,9 @@ impl Member {
             match joined {
                 Ok(joined) => return Ok(joined),
                 // That was the store of an earlier job, which has just ended.
-                Err(Error::Store { .. }) if began.elapsed() < options.timeout => {}
+                Err(Error::Store { .. }) if began.elapsed() < options.timeout => {
+                    shortened.timeout = options.timeout.saturating_sub(began.elapsed());
+                }
                 Err(Error::StoreTimedOut { .. }) => {
                     let (url, limit) = (layout.url(port), options.timeout);
                     let why =

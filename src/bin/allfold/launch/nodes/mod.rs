@@ -13,16 +13,18 @@ use std::thread;
 use std::time::Duration;
 
 use allfold::Options;
+use allfold::store::TcpStore;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::coordinator::Coordinator;
 use super::failure::{Failure, Failures};
 use super::meeting::{Layout, Meeting};
-use crate::{Result, store};
+use crate::{Result, output, store};
 
 /// How long a launcher waits for the others before it prints that it is waiting.
 pub const WARNING_DELAY: Duration = Duration::from_secs(5);
+const PROBE_TIME: Duration = Duration::from_secs(1);
 
 /// Names one launcher's attempt to join. Node numbers cannot, since two may claim the same.
 type LauncherId = u64;
@@ -116,6 +118,20 @@ impl Nodes {
         // Nothing listens after the last notice.
         let _ = self.reports.send((self.id, report));
     }
+}
+
+/// Prints why node 0's store cannot be reached, if it cannot. The attempt to join says that only at
+/// its time limit, which is a long wait for a mistyped name.
+pub fn warn_if_unreachable(layout: &Layout) {
+    let (Ok(mut options), host, port) = (options(layout), layout.host.clone(), layout.port) else {
+        return;
+    };
+    options.timeout = PROBE_TIME;
+    thread::spawn(move || {
+        if let Err(error) = TcpStore::connect(&host, port, &(&options).into()) {
+            output::warn(format!("still trying to reach node 0: {error}"));
+        }
+    });
 }
 
 /// A launcher with no peers waits for nothing, so it leaves the time limits to its ranks.
