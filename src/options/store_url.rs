@@ -1,15 +1,15 @@
 //! Where a store is.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::text::parse_host_port;
 use super::variables::invalid;
 use crate::{Error, Result};
 
-/// Where a store is. It parses from `tcp://host:port`, `file:///path` or `redis://host:port`, and
-/// prints without any password.
+/// Where a store is. It parses from `tcp://host:port`, `file:///path` or `redis://host:port`, or
+/// from a directory's absolute path. It prints without any password.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StoreUrl {
@@ -32,7 +32,8 @@ impl FromStr for StoreUrl {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
+        let implied = if Path::new(text).is_absolute() { "file" } else { "tcp" };
+        let (scheme, rest) = text.split_once("://").unwrap_or((implied, text));
         let url = match scheme.to_lowercase().as_str() {
             _ if rest.is_empty() => None,
             "tcp" => match parse_host_port(rest.trim_end_matches('/')) {

@@ -89,6 +89,8 @@ fn variables_become_fields() {
     assert_eq!((options.secret, options.algorithm), (Some(Secret::new("key")), None));
     assert_eq!(options.precision, crate::Precision::Bf16Wire);
     assert_eq!("file:///C:/job".parse(), Ok(StoreUrl::File("C:/job".into())));
+    let directory = std::env::temp_dir().join("job");
+    assert_eq!(directory.to_str().unwrap().parse(), Ok(StoreUrl::File(directory)));
 }
 
 #[test]
