@@ -33,7 +33,7 @@ impl StoreLocation {
         let port = options.master_port.or(port.flatten());
         match (meeting, &host, port) {
             (Meeting::AgentStore, Some(host), Some(port)) => {
-                return Ok((Self::Agent { host: host.clone(), port }, "torchrun's own"));
+                return Ok((Self::Agent { host: host.clone(), port }, "the launcher's own"));
             }
             (_, Some(host), Some(port)) => {
                 let reason = "hosted by a rank, at MASTER_ADDR and MASTER_PORT";

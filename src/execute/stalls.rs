@@ -159,7 +159,7 @@ impl Stalls {
                 let (rank, times) = (groups[key].rank, (open.waited, self.after));
                 engine.queue_log(Box::new(move || {
                     let text = survey.findings().warning(rank, &call, times);
-                    log!(WARN, rank, "{text}");
+                    log!(WARN, rank = rank, "{text}");
                 }));
             }
             false

@@ -58,6 +58,10 @@ macro_rules! log {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! log_text {
+    // After a message that blames a rank, `rank=0` would seem to blame another.
+    ([] rank = $own:expr, $message:literal) => {
+        format!("{} (logged by rank {})", format_args!($message), $own)
+    };
     ([$($done:tt)*] $name:ident = %$value:expr, $($rest:tt)*) => {
         $crate::log_text!([$($done)* ($name, "{}", $value)] $($rest)*)
     };
@@ -87,5 +91,6 @@ mod tests {
             log_text!([] rank, %host, ?kind, a = host, b = %host, c = ?kind, "lost {rank}"),
             r#"lost 2 rank=2 host=node7 kind=Some(1) a="node7" b=node7 c=Some(1)"#
         );
+        assert_eq!(log_text!([] rank = 0, "lost {rank}"), "lost 2 (logged by rank 0)");
     }
 }

@@ -36,7 +36,8 @@ fn variable(key: &str) -> Result<String> {
         asked.borrow_mut().insert(name.to_owned());
         [("RANK", "0"), ("WORLD_SIZE", "1")].iter().find(|it| it.0 == name).map(|it| it.1)
     })?;
-    let (known, name) = (asked.into_inner(), key.trim().to_ascii_uppercase().replace('-', "_"));
+    let (mut known, name) = (asked.into_inner(), key.trim().to_ascii_uppercase().replace('-', "_"));
+    known.remove("ALLFOLD_ERROR_FILE"); // only the launcher sets it
     [format!("ALLFOLD_{name}"), format!("WORLD_{name}"), name]
         .into_iter()
         .find(|name| known.contains(name))

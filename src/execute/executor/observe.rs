@@ -94,7 +94,7 @@ impl Executor {
         }
         let warning = rendezvous.handle_time(stalls.after(), now, |rank, text| {
             engine.queue_log(Box::new(move || match rank {
-                Some(rank) => log!(WARN, rank, "{text}"),
+                Some(rank) => log!(WARN, rank = rank, "{text}"),
                 None => log!(WARN, "{text}"),
             }))
         });

@@ -96,7 +96,7 @@ fn torchrun_restarts_a_job_that_fails_while_it_meets_and_while_it_works() {
     let answers = answers([launch(&cluster.hosts[0], &torchrun(&arguments), WORK)]);
     let (errors, reports): (Vec<_>, _) = answers.into_iter().partition(|it| it["rank"].is_null());
     errors.iter().for_each(|error| assert_has(&error["error"], "failed: rank "));
-    assert_worked(reports, 1, "torchrun", "torchrun's own");
+    assert_worked(reports, 1, "torchrun", "the launcher's own");
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn torchrun_spans_two_hosts() {
         launch(host, &torchrun(&format!("{arguments} --master-addr node0")), WORK)
     };
     let agents: Vec<_> = cluster.hosts.iter().enumerate().map(agent).collect();
-    assert_worked(answers(agents), 2, "torchrun", "torchrun's own");
+    assert_worked(answers(agents), 2, "torchrun", "the launcher's own");
 }
 
 #[test]

@@ -32,7 +32,8 @@ impl Access {
             }
             Self::Copy => {
                 "the call puts its result in an array, and would get only a copy of this value. Keep \
-                 an ordinary array, such as result = numpy.array(value) or tensor.clone(), and pass that"
+                 an ordinary array, such as result = numpy.array(value) or tensor.clone(), and pass \
+                 that. To move a number or another object, use a call such as broadcast_object"
             }
         }))
     }

@@ -228,16 +228,24 @@ impl Link for ShmLink {
 
     fn report(&self) -> LinkReport {
         let copying = match (&self.refusal, self.setting, self.trial.ratio()) {
-            (_, ZeroCopy::Off, _) => "two copies, as set".into(),
+            (_, ZeroCopy::Off, _) => "copies each message twice, as set".into(),
             (Some(error), ..) => {
-                format!("two copies, since reading the peer's memory failed: {error}")
+                format!(
+                    "copies each message twice, since reading the peer's memory failed: {error}"
+                )
             }
-            _ if !self.may_offer() => "two copies, since the peer does not read our memory".into(),
-            (_, ZeroCopy::On, _) => "one copy of large messages, as set".into(),
-            (.., None) => "two copies, and has not yet timed one".into(),
+            _ if !self.may_offer() => {
+                "copies each message twice, since the peer does not read our memory".into()
+            }
+            (_, ZeroCopy::On, _) => "copies large messages once, as set".into(),
+            (.., None) => {
+                "copies each message twice, until it has timed one copy of large ones".into()
+            }
             (.., Some(ratio)) => {
-                let choice = if self.prefers_single_copy() { "one copy" } else { "two copies" };
-                format!("{choice}, since one took {ratio:.2} of the time of two")
+                let choice = if self.prefers_single_copy() { "once" } else { "twice" };
+                format!(
+                    "copies large messages {choice}, since one copy took {ratio:.2} of the time of two"
+                )
             }
         };
         LinkReport { copying, ..LinkReport::default() }
