@@ -183,7 +183,7 @@ fn a_node_that_cannot_reach_node_0_soon_says_why() {
     let mut node = Process::start(&mut master.hello(2, 1, 1));
     let warning = node.error_line_with("still trying to reach node 0");
     assert!(warning.contains("could not connect"), "{warning}");
-    let other = Process::start(&mut master.hello(2, 0, 1));
+    let mut other = Process::start(&mut master.hello(2, 0, 1));
     assert_eq!([node.end().status, other.end().status], [Some(0); 2]);
 }
 
