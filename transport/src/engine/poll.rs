@@ -24,6 +24,12 @@ impl Engine {
         is_awaited(peer, &self.peers[peer], &self.rma)
     }
 
+    /// How many peers `poll` will serve.
+    #[inline]
+    pub(crate) fn busy_peers(&self) -> usize {
+        self.peers.busy().len()
+    }
+
     /// Serves the peers that have work, without asking their sockets first. True if anything
     /// happened.
     #[inline]

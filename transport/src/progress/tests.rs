@@ -1,7 +1,8 @@
-//! What a bug that panics under the lock leaves behind.
+//! A driver lets other threads have the lock, even if it panics or its polls are slow.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Progress, Scheduler};
@@ -11,7 +12,9 @@ use crate::{EndpointId, EndpointInfo};
 #[derive(Default)]
 struct Faulty {
     is_broken: bool,
+    poll_time: Duration,
     has_seen_time: bool,
+    was_visited: bool,
 }
 
 impl Scheduler for Faulty {
@@ -28,6 +31,7 @@ impl Scheduler for Faulty {
     }
 
     fn has_news(&self) -> bool {
+        thread::sleep(self.poll_time);
         self.is_broken
     }
 
@@ -48,10 +52,32 @@ impl Scheduler for Faulty {
     fn handle_returned(&mut self, _: &mut Engine, (): ()) {}
 }
 
+fn progress_of(scheduler: Faulty) -> Progress<Faulty> {
+    let me = Arc::new(EndpointInfo::new(EndpointId(1), "host".into(), Vec::new()));
+    Progress::new(Engine::new(me, 0), scheduler).unwrap().0
+}
+
+/// As when it awaits hundreds of sockets. The thread that answers dials needs the lock meanwhile.
+#[test]
+fn a_driver_whose_polls_outlast_its_housekeeping_period_still_gives_way() {
+    let progress = progress_of(Faulty { poll_time: Duration::from_millis(1), ..Faulty::default() });
+    thread::scope(|scope| {
+        let (mut visitor, limit) = (None, Instant::now() + Duration::from_secs(10));
+        let visited = progress.lock().wait_until(Some(limit), |core| {
+            if core.scheduler.has_seen_time {
+                visitor.get_or_insert_with(|| {
+                    scope.spawn(|| progress.visit(|core| core.scheduler.was_visited = true))
+                });
+            }
+            core.scheduler.was_visited.then_some(())
+        });
+        assert_eq!(visited, Some(()));
+    });
+}
+
 #[test]
 fn a_driver_that_keeps_panicking_unwinds_and_gives_up_its_turn() {
-    let me = Arc::new(EndpointInfo::new(EndpointId(1), "host".into(), Vec::new()));
-    let (progress, _) = Progress::new(Engine::new(me, 0), Faulty::default()).unwrap();
+    let progress = progress_of(Faulty::default());
     let drive = || {
         progress.lock().wait_until(None, |core| {
             core.scheduler.is_broken = true;

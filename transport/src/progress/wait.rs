@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::{Core, Guard, Scheduler};
 use crate::sys;
 
-/// Polls between looks at the clock, which costs as much as a poll of shared memory.
-const POLLS_A_LOOK: u32 = 32;
+/// Polls of a link between looks at the clock, which costs as much as a poll of shared memory.
+const POLLS_A_LOOK: usize = 32;
 /// A few microseconds on shared memory, and a few tens on a socket.
 const EXPRESS_POLLS: u32 = 128;
 /// An idle driver offers its core to others after this long.
@@ -76,8 +76,9 @@ impl<S: Scheduler> Guard<'_, S> {
     ) -> Option<T> {
         let mut pace = None;
         loop {
-            let mut progressed = false;
-            for _ in 0..POLLS_A_LOOK {
+            let (mut progressed, mut polls) = (false, 0);
+            while polls < POLLS_A_LOOK {
+                polls += self.engine.busy_peers().max(1);
                 if self.step() {
                     progressed = true;
                     if let Some(value) = ready(self) {
@@ -93,8 +94,18 @@ impl<S: Scheduler> Guard<'_, S> {
                     std::hint::spin_loop();
                 }
             }
-            let now = Instant::now();
-            self.pause(pace.get_or_insert(Pace::new(now)), progressed, now, limit);
+            let mut now = Instant::now();
+            let pace = pace.get_or_insert(Pace::new(now));
+            if now - pace.last_housekeeping >= HOUSEKEEPING_EVERY {
+                self.do_housekeeping(now);
+                // Timed from its end, or very many requests would leave time for nothing else.
+                now = Instant::now();
+                pace.last_housekeeping = now;
+                if let Some(value) = ready(self) {
+                    return Some(value);
+                }
+            }
+            self.pause(pace, progressed, now, limit);
             if let Some(value) = ready(self) {
                 return Some(value);
             } else if limit.is_some_and(|limit| limit <= now) || self.has_callbacks() {
@@ -116,11 +127,7 @@ impl<S: Scheduler> Guard<'_, S> {
         self.threads.sharing.handle_time(now);
         let offers_core = self.threads.sharing.is_shared() || idle >= YIELD_AFTER;
         let may_yield = self.threads.yields.are_worth_trying(now);
-        if now - pace.last_housekeeping >= HOUSEKEEPING_EVERY {
-            self.do_housekeeping(now);
-            // Timed from its end, or very many requests would leave time for nothing else.
-            pace.last_housekeeping = Instant::now();
-        } else if idle >= SLEEP_AFTER
+        if idle >= SLEEP_AFTER
             || offers_core && !may_yield && !progressed
             || !progressed && self.threads.sharing.take_sleep()
         {
@@ -132,10 +139,12 @@ impl<S: Scheduler> Guard<'_, S> {
             let woken = Instant::now();
             self.engine.charge_wait(woken - now);
             pace.last_look = woken;
-        } else if self.progress.contenders.load(Relaxed) > 0 {
-            self.give_way();
-        } else if offers_core && may_yield {
+        } else if offers_core && may_yield && self.progress.contenders.load(Relaxed) == 0 {
             self.offer_core(now);
+        }
+        // Even after `sleep`, which keeps the lock if it finds work.
+        if self.progress.contenders.load(Relaxed) > 0 {
+            self.give_way();
         }
     }
 
