@@ -50,15 +50,15 @@ impl Member {
         let endpoint = device.endpoint().clone();
         let mut hosts =
             Hosts::new(endpoints.iter().map(|info| &info.host_id), endpoint.shares_memory());
-        let is_crowded = |ranks: &Vec<usize>| {
-            Cores::are_too_few(ranks.iter().map(|&rank| &endpoints[rank].cores))
+        let ranks_per_core = |ranks: &Vec<usize>| {
+            Cores::processes_per_core(ranks.iter().map(|&rank| &endpoints[rank].cores))
         };
-        let crowded_here = is_crowded(&hosts.members[hosts.host_of[rank]]);
-        hosts.crowded = hosts.members.iter().any(is_crowded);
+        let ranks_per_core_here = ranks_per_core(&hosts.members[hosts.host_of[rank]]);
+        hosts.crowded = hosts.members.iter().any(|ranks| ranks_per_core(ranks) > 1);
         let group = Arc::new(Group::new((id, rank), endpoints, hosts, endpoint.algorithm));
         let key = endpoint.lock(Operation::RENDEZVOUS)?.join(
             group.clone(),
-            crowded_here,
+            ranks_per_core_here,
             endpoint.options.zero_copy,
         );
         let (lease, closed, reported) = (Mutex::new(Some(device)), false.into(), false.into());

@@ -27,10 +27,16 @@ impl<'a> From<Guard<'a, Executor>> for Locked<'a> {
 }
 
 impl Locked<'_> {
-    /// `is_crowded` says that the group's ranks on this host outnumber its cores.
-    pub fn join(&mut self, group: Arc<Group>, is_crowded: bool, zero_copy: ZeroCopy) -> GroupKey {
+    /// `ranks_per_core` counts the group's ranks on this host.
+    pub fn join(
+        &mut self,
+        group: Arc<Group>,
+        ranks_per_core: usize,
+        zero_copy: ZeroCopy,
+    ) -> GroupKey {
+        let is_crowded = ranks_per_core > 1;
         if is_crowded {
-            self.0.stop_spinning();
+            self.0.share_core(ranks_per_core);
         }
         let Core { engine, scheduler, .. } = &mut *self.0;
         let key = scheduler.join(engine, group);

@@ -30,16 +30,17 @@ impl Cores {
         Self::new(sys::affinity().unwrap_or_else(|| (0..count()).collect()), sys::cpu_quota())
     }
 
-    /// Whether processes on one host outnumber the cores that they have between them. They are
-    /// taken to share one quota, since the ranks of a job share a container or a service.
-    pub fn are_too_few<'a>(processes: impl IntoIterator<Item = &'a Self>) -> bool {
-        let (mut union, mut quota, mut count) = (Vec::new(), 0, 0);
+    /// How many of these processes on one host there are to each of their cores, rounded up. They
+    /// are taken to share one quota, since the ranks of a job share a container or a service.
+    pub fn processes_per_core<'a>(processes: impl IntoIterator<Item = &'a Self>) -> usize {
+        let (mut union, mut quota, mut count) = (Vec::new(), 0, 0usize);
         for cores in processes {
             union.resize(union.len().max(cores.mask.len()), 0u8);
             union.iter_mut().zip(&cores.mask).for_each(|(all, own)| *all |= own);
             (quota, count) = (quota.max(cores.quota.unwrap_or(usize::MAX)), count + 1);
         }
-        count > quota.min(union.iter().map(|byte| byte.count_ones() as usize).sum())
+        let cores = union.iter().map(|byte| byte.count_ones() as usize).sum();
+        count.div_ceil(quota.min(cores).max(1))
     }
 }
 
@@ -52,10 +53,11 @@ mod tests {
         let bound = |ranks: usize, each: usize, cores: usize, quota| {
             let own = |rank: usize| (rank * each..(rank + 1) * each).map(move |it| it % cores);
             let all: Vec<_> = (0..ranks).map(|rank| Cores::new(own(rank), quota)).collect();
-            Cores::are_too_few(&all)
+            Cores::processes_per_core(&all)
         };
-        assert!(!bound(2, 1, 2, None) && !bound(16, 4, 64, None) && !bound(64, 64, 64, None));
-        assert!(bound(2, 1, 1, None) && bound(65, 1, 64, None) && bound(65, 64, 64, None));
-        assert!(bound(4, 1, 64, Some(3)) && !bound(4, 1, 64, Some(4)));
+        assert_eq!([bound(2, 1, 2, None), bound(16, 4, 64, None), bound(64, 64, 64, None)], [1; 3]);
+        assert_eq!([bound(2, 1, 1, None), bound(65, 1, 64, None), bound(65, 64, 64, None)], [2; 3]);
+        assert_eq!([bound(4, 1, 64, Some(3)), bound(4, 1, 64, Some(4))], [2, 1]);
+        assert_eq!(bound(64, 2, 2, None), 32);
     }
 }

@@ -91,9 +91,10 @@ impl<S: Scheduler, P: Poller> Core<S, P> {
         Self { engine, scheduler, dial: None, poller, threads }
     }
 
-    /// Ranks outnumber this host's cores, so spinning would only keep a peer from running.
-    pub fn stop_spinning(&mut self) {
+    /// So many ranks take turns on each core, where spinning would only keep a peer from running.
+    pub fn share_core(&mut self, ranks: usize) {
         self.threads.sharing.make_permanent();
+        self.threads.yields.allow_turns(ranks);
     }
 
     /// Acts on the engine's events and dials. True if there were events.

@@ -15,6 +15,9 @@ const EXPRESS_POLLS: u32 = 128;
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
+/// But not before so many yields. Where dozens of ranks share a core, one yield outlasts that time,
+/// and waking them all would cost far more than the call.
+const YIELDS_BEFORE_SLEEP: u32 = 8;
 /// A driver that never sleeps still does its housekeeping this often.
 const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(5);
 
@@ -118,7 +121,7 @@ impl<S: Scheduler> Guard<'_, S> {
     fn pause(&mut self, pace: &mut Pace, progressed: bool, now: Instant, limit: Option<Instant>) {
         self.note_activity();
         if progressed {
-            pace.idle_since = now;
+            (pace.idle_since, pace.idle_yields) = (now, 0);
         } else {
             self.engine.charge_wait(now - pace.last_look);
         }
@@ -127,7 +130,7 @@ impl<S: Scheduler> Guard<'_, S> {
         self.threads.sharing.handle_time(now);
         let offers_core = self.threads.sharing.is_shared() || idle >= YIELD_AFTER;
         let may_yield = self.threads.yields.are_worth_trying(now);
-        if idle >= SLEEP_AFTER
+        if idle >= SLEEP_AFTER && pace.idle_yields >= YIELDS_BEFORE_SLEEP
             || offers_core && !may_yield && !progressed
             || !progressed && self.threads.sharing.take_sleep()
         {
@@ -140,6 +143,7 @@ impl<S: Scheduler> Guard<'_, S> {
             self.engine.charge_wait(woken - now);
             pace.last_look = woken;
         } else if offers_core && may_yield && self.progress.contenders.load(Relaxed) == 0 {
+            pace.idle_yields += 1;
             self.offer_core(now);
         }
         // Even after `sleep`, which keeps the lock if it finds work.
@@ -203,12 +207,13 @@ impl<S: Scheduler> Drop for Turn<'_, '_, S> {
 
 struct Pace {
     idle_since: Instant,
+    idle_yields: u32,
     last_look: Instant,
     last_housekeeping: Instant,
 }
 
 impl Pace {
     fn new(now: Instant) -> Self {
-        Self { idle_since: now, last_look: now, last_housekeeping: now }
+        Self { idle_since: now, idle_yields: 0, last_look: now, last_housekeeping: now }
     }
 }

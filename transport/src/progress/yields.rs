@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// A yield this long has given away a time slice.
 const COSTLY: Duration = Duration::from_micros(2500);
+/// Unless so many ranks share the core that it gave each no more than this, for its part of the call.
+const TURN: Duration = Duration::from_micros(600);
 /// Costly yields that follow so soon on a pause have the same cause.
 const SAME_STREAK: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -15,6 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(super) struct Yields {
     latest_streak: Option<Streak>,
+    /// A turn for each rank that shares the core.
+    turns: Duration,
 }
 
 /// A run of costly yields.
@@ -25,13 +29,17 @@ struct Streak {
 }
 
 impl Yields {
+    pub fn allow_turns(&mut self, ranks: usize) {
+        self.turns = self.turns.max(TURN * ranks as u32);
+    }
+
     pub fn are_worth_trying(&self, now: Instant) -> bool {
         self.latest_streak.is_none_or(|streak| streak.paused_until <= now)
     }
 
     /// Notes a yield, and says whether it was costly.
     pub fn record(&mut self, at: Instant, away: Duration) -> bool {
-        if away < COSTLY {
+        if away < COSTLY.max(self.turns) {
             return false;
         }
         let ongoing = self.latest_streak.filter(|streak| at < streak.paused_until + SAME_STREAK);
@@ -67,5 +75,15 @@ mod tests {
         assert!(!yields.record(now, MS));
         now += 20 * MS;
         assert_eq!(pauses(&mut yields, &mut now, 2), [0, 4]);
+    }
+
+    #[test]
+    fn a_yield_may_last_a_turn_for_each_rank_of_the_largest_group_on_the_core() {
+        let (mut yields, now) = (Yields::default(), Instant::now());
+        yields.allow_turns(4);
+        assert!(yields.record(now, 3 * MS));
+        yields.allow_turns(32);
+        yields.allow_turns(2);
+        assert!(!yields.record(now, 19 * MS) && yields.record(now, 20 * MS));
     }
 }
