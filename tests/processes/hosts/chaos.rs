@@ -126,9 +126,13 @@ impl Round {
         self.job.ranks.iter_mut().map(|rank| rank.hear_error("")).collect()
     }
 
+    fn pids(&self) -> Value {
+        self.job.ranks.iter().map(Process::pid).collect()
+    }
+
     /// Checks that `shrunk` is one group of just the job's ranks, and that it works.
     fn assert_all_go_on(&mut self, shrunk: &[Value]) {
-        let pids = json!(self.job.ranks.iter().map(Process::pid).collect::<Vec<_>>());
+        let pids = self.pids();
         assert!(shrunk.iter().all(|it| it["pids"] == pids && *it == shrunk[0]), "{shrunk:?}");
         self.job.ask("all_to_all 10000");
     }
@@ -136,6 +140,18 @@ impl Round {
     fn shrink(&mut self) {
         let shrunk = self.job.ask("shrink");
         self.assert_all_go_on(&shrunk);
+    }
+
+    /// Hears the ranks out, once they have been told to shrink. A failure as `shrink` ends leaves some
+    /// ranks in it, waiting for those that have returned. So each carries on at once, as a program would.
+    fn settle(&mut self) -> (Vec<Value>, Vec<Value>) {
+        self.job.tell("settle");
+        let [shrunk, settled]: [Vec<_>; 2] =
+            [(); 2].map(|()| self.job.ranks.iter_mut().map(Process::hear_success).collect());
+        assert!(shrunk.iter().all(|it| it["completed"] == shrunk[0]["completed"]), "{shrunk:?}");
+        assert!(settled.iter().all(|it| it["pids"] == self.pids()), "{settled:?}");
+        self.job.ask("all_to_all 10000");
+        (shrunk, settled)
     }
 
     fn reset_some(&mut self) {
@@ -181,12 +197,14 @@ impl Round {
         self.end();
     }
 
-    /// Afterwards a shrink gathers everyone.
+    /// Afterwards a shrink gathers everyone, though some links time out only then.
     fn long_outage(&mut self) {
         let victim = self.begin_with_an_outage();
         self.hear_errors();
         self.end_outage(victim);
-        self.shrink();
+        self.job.tell("shrink");
+        let (shrunk, _) = self.settle();
+        assert!(shrunk.iter().all(|it| it["pids"] == self.pids()), "{shrunk:?}");
     }
 
     /// Two ranks cannot reach each other, so the shrink leaves out one of them.
@@ -223,14 +241,10 @@ impl Round {
         self.job.tell("shrink");
         self.random.pause(13);
         let pid = json!(self.kill_one());
-        let shrunk = self.answers();
-        assert!(shrunk.iter().all(|it| *it == shrunk[0]), "{shrunk:?}");
-        if shrunk[0]["pids"].as_array().expect("it should shrink").contains(&pid) {
-            self.job.tell("barrier");
-            self.hear_errors();
-            self.shrink();
-        } else {
-            self.assert_all_go_on(&shrunk);
+        let (shrunk, settled) = self.settle();
+        for (shrunk, settled) in shrunk.iter().zip(&settled) {
+            let had_victim = shrunk["pids"].as_array().unwrap().contains(&pid);
+            assert_eq!(settled["shrinks"], u64::from(had_victim), "{shrunk}");
         }
     }
 

@@ -99,6 +99,7 @@ impl Rank {
             ("join", []) => self.context = Some(Context::join(&store()?, &device()?)?),
             ("grow", []) => self.context = Some(self.context().grow(&store()?, 1)?),
             ("shrink", gone) => return self.shrink(gone),
+            ("settle", []) => return self.settle(),
             ("drop", []) => self.context = None,
             ("abort", []) => self.context().abort("on purpose"),
             ("exit", &[status]) => std::process::exit(status as i32),
@@ -164,6 +165,19 @@ impl Rank {
         let shrunk = self.context().shrink_without(gone)?;
         self.context = Some(shrunk.context);
         Ok(json!({ "pids": self.report()["pids"], "completed": shrunk.completed }))
+    }
+
+    /// Shrinks until a call over every link succeeds, and says how often it had to.
+    fn settle(&mut self) -> Result<Value> {
+        let mut shrinks = 0;
+        while work::all_to_all(self.context(), 1, 1)
+            .and_then(|()| self.context().barrier())
+            .is_err()
+        {
+            self.shrink(&[])?;
+            shrinks += 1;
+        }
+        Ok(json!({ "pids": self.report()["pids"], "shrinks": shrinks }))
     }
 
     /// Works until any rank gets another order.
