@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::host::{Cluster, Host};
+use super::outages::pids;
 use crate::job::Job;
 use crate::process::Process;
 use crate::random::Random;
@@ -126,13 +127,9 @@ impl Round {
         self.job.ranks.iter_mut().map(|rank| rank.hear_error("")).collect()
     }
 
-    fn pids(&self) -> Value {
-        self.job.ranks.iter().map(Process::pid).collect()
-    }
-
     /// Checks that `shrunk` is one group of just the job's ranks, and that it works.
     fn assert_all_go_on(&mut self, shrunk: &[Value]) {
-        let pids = self.pids();
+        let pids = pids(&self.job);
         assert!(shrunk.iter().all(|it| it["pids"] == pids && *it == shrunk[0]), "{shrunk:?}");
         self.job.ask("all_to_all 10000");
     }
@@ -149,7 +146,7 @@ impl Round {
         let [shrunk, settled]: [Vec<_>; 2] =
             [(); 2].map(|()| self.job.ranks.iter_mut().map(Process::hear_success).collect());
         assert!(shrunk.iter().all(|it| it["completed"] == shrunk[0]["completed"]), "{shrunk:?}");
-        assert!(settled.iter().all(|it| it["pids"] == self.pids()), "{settled:?}");
+        assert!(settled.iter().all(|it| it["pids"] == pids(&self.job)), "{settled:?}");
         self.job.ask("all_to_all 10000");
         (shrunk, settled)
     }
@@ -204,7 +201,7 @@ impl Round {
         self.end_outage(victim);
         self.job.tell("shrink");
         let (shrunk, _) = self.settle();
-        assert!(shrunk.iter().all(|it| it["pids"] == self.pids()), "{shrunk:?}");
+        assert!(shrunk.iter().all(|it| it["pids"] == pids(&self.job)), "{shrunk:?}");
     }
 
     /// Two ranks cannot reach each other, so the shrink leaves out one of them.

@@ -16,7 +16,7 @@ fn connected<const N: usize>(cluster: &Cluster<N>, seconds: u64) -> Job {
     job
 }
 
-fn pids(job: &Job) -> Value {
+pub fn pids(job: &Job) -> Value {
     json!(job.ranks.iter().map(Process::pid).collect::<Vec<_>>())
 }
 
