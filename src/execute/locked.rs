@@ -27,7 +27,7 @@ impl<'a> From<Guard<'a, Executor>> for Locked<'a> {
 }
 
 impl Locked<'_> {
-    /// `ranks_per_core` counts the group's ranks on this host.
+    /// `ranks_per_core` is how many of the group's ranks share each core of this host.
     pub fn join(
         &mut self,
         group: Arc<Group>,

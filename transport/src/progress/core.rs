@@ -91,7 +91,7 @@ impl<S: Scheduler, P: Poller> Core<S, P> {
         Self { engine, scheduler, dial: None, poller, threads }
     }
 
-    /// So many ranks take turns on each core, where spinning would only keep a peer from running.
+    /// Each core has this many `ranks`, so spinning would only keep a peer from running.
     pub fn share_core(&mut self, ranks: usize) {
         self.threads.sharing.make_permanent();
         self.threads.yields.allow_turns(ranks);

@@ -15,8 +15,8 @@ const EXPRESS_POLLS: u32 = 128;
 const YIELD_AFTER: Duration = Duration::from_micros(20);
 /// It sleeps after this long. Waking costs some tens of microseconds, which is then a small part.
 const SLEEP_AFTER: Duration = Duration::from_micros(1000);
-/// But not before so many yields. Where dozens of ranks share a core, one yield outlasts that time,
-/// and waking them all would cost far more than the call.
+/// An idle driver yields this often before it sleeps. Where dozens of ranks share a core, one yield
+/// can outlast `SLEEP_AFTER`, and waking them all would cost far more than the call.
 const YIELDS_BEFORE_SLEEP: u32 = 8;
 /// A driver that never sleeps still does its housekeeping this often.
 const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(5);

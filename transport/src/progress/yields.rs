@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// A yield this long has given away a time slice.
 const COSTLY: Duration = Duration::from_micros(2500);
-/// Unless so many ranks share the core that it gave each no more than this, for its part of the call.
+/// A yield may also last this long for each rank that shares the core, without counting as costly.
 const TURN: Duration = Duration::from_micros(600);
 /// Costly yields that follow so soon on a pause have the same cause.
 const SAME_STREAK: Duration = Duration::from_millis(10);
