@@ -69,6 +69,29 @@ fn nodes_of_any_size_form_one_job_time_after_time() {
     });
 }
 
+// Only Unix can stop a process.
+#[cfg(unix)]
+#[test]
+fn no_launcher_exits_while_the_next_job_could_reach_this_ones_store() {
+    use allfold::store::{Store, TcpStore, TcpStoreOptions};
+    use std::time::Duration;
+
+    let master = Master::new();
+    let [mut first, mut second, slow] = [0, 1, 2].map(|node| {
+        Process::start(&mut script::run(&master.flags(3, node, "-n 1"), &["listen", "pid", "pid"]))
+    });
+    let mut options = TcpStoreOptions::default();
+    // Nodes 1 and 2 each report that they have joined, and then that they have finished.
+    let store = TcpStore::connect("127.0.0.1", master.port, &options).unwrap();
+    store.wait(&["allfold-run/1/report/3"], Duration::from_secs(120)).unwrap();
+    crate::sys::signal(slow.child.id(), libc::SIGSTOP);
+    tell(&mut first, "exit 0");
+    second.end().ok();
+    options.timeout = Duration::from_millis(300);
+    TcpStore::connect("127.0.0.1", master.port, &options).unwrap_err();
+    first.end().ok();
+}
+
 #[test]
 fn torchruns_spellings_and_variables_serve() {
     let Master { port, _reservation } = Master::new();

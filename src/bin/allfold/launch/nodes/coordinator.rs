@@ -10,7 +10,7 @@ use allfold::Options;
 use allfold::store::TcpStoreServer;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::mailbox::{self, Mailbox, RECONNECT_TIME};
+use super::mailbox::{self, LINGER, Mailbox, RECONNECT_TIME};
 use super::{JoinRequest, LauncherId, Notice, Report, WARNING_DELAY, member};
 use crate::launch::MAX_RANKS;
 use crate::launch::failure::{Failure, Failures};
@@ -19,8 +19,6 @@ use crate::{Result, output};
 
 /// How often it checks the time, and that the other launchers are still connected.
 const TICK: Duration = Duration::from_millis(100);
-/// How long the store stays open for the other launchers to fetch their last notice.
-const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Coordinator {
     layout: Layout,
@@ -216,6 +214,8 @@ impl Coordinator {
         // A stray launcher must not end a job that runs.
         if !self.has_started {
             self.fail(refusal);
+        } else if let Some(mailbox) = &self.mailbox {
+            let _ = mailbox.dismiss(id);
         }
     }
 

@@ -7,6 +7,7 @@
 //! | `reports` | at most the number of reports, so that a writer need not search from 0 |
 //! | `ID/notice/N` | the Nth notice to a launcher |
 //! | `ID/done` | nothing. It appears once that launcher has its last notice |
+//! | `ID/dismissed` | nothing. It appears if that launcher is refused while a job goes on |
 //!
 //! Each launcher waits for its own `done` key all along. The store drops a wait when its connection
 //! ends, so node 0 learns of a killed launcher or a vanished host, and does not take a stopped
@@ -24,6 +25,8 @@ use super::{LauncherId, Notice, Report};
 
 /// How long a launcher has to connect again after its connection has been reset.
 pub const RECONNECT_TIME: Duration = Duration::from_secs(2);
+/// How long the store stays open for the other launchers to fetch their last notice.
+pub const LINGER: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// The number is the version of the messages.
@@ -33,6 +36,10 @@ fn key(name: impl std::fmt::Display) -> String {
 
 fn done_key(launcher: LauncherId) -> String {
     key(format_args!("{launcher}/done"))
+}
+
+fn dismissed_key(launcher: LauncherId) -> String {
+    key(format_args!("{launcher}/dismissed"))
 }
 
 /// Whether `launcher` is connected to this server.
@@ -92,8 +99,17 @@ impl Mailbox {
         self.retry(|store| receive(store, &key(format_args!("{own}/notice/{number}")), limit))
     }
 
-    pub fn set_done(&self, own: LauncherId) -> Result<()> {
-        self.store.set(&done_key(own), b"")
+    /// Says that the last notice has come, and waits until the store closes or dismisses `own`.
+    /// If a launcher exited sooner, its node's next job could reach this store, and be refused for
+    /// having another secret.
+    pub fn leave(&self, own: LauncherId) {
+        if self.store.set(&done_key(own), b"").is_ok() {
+            let _ = self.store.wait(&[&dismissed_key(own)], 2 * LINGER);
+        }
+    }
+
+    pub fn dismiss(&self, launcher: LauncherId) -> Result<()> {
+        self.retry(|store| store.set(&dismissed_key(launcher), b""))
     }
 
     pub fn await_done(&self, launchers: &[LauncherId], limit: Duration) -> Result<()> {

@@ -46,7 +46,7 @@ pub fn find_other_node_zero(
     let Ok(Notice::Ended(failures)) = member.request_join(layout, ranks, options.timeout) else {
         return None;
     };
-    let _ = member.mailbox.set_done(member.id);
+    member.mailbox.leave(member.id);
     failures.first().cloned()
 }
 
@@ -124,8 +124,7 @@ impl Member {
             notice = (self.mailbox.receive_notice(id, number, Duration::MAX))
                 .map_err(|error| format!("the launcher of node 0 was lost: {error}"))?;
         }
-        // The coordinator waits only briefly for this.
-        let _ = self.mailbox.set_done(id);
+        self.mailbox.leave(id);
         Ok(notice)
     }
 }
