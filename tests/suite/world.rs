@@ -103,11 +103,10 @@ impl Latch {
     }
 
     pub fn wait(&self) {
-        let missing = *self
-            .1
-            .wait_timeout_while(self.0.lock().unwrap(), 2 * PATIENCE, |left| *left > 0)
-            .unwrap()
-            .0;
+        // Under ThreadSanitizer, a rank takes minutes to cancel a million sends.
+        let limit = 10 * PATIENCE;
+        let missing =
+            *self.1.wait_timeout_while(self.0.lock().unwrap(), limit, |left| *left > 0).unwrap().0;
         assert_eq!(missing, 0, "some rank never arrived");
     }
 
