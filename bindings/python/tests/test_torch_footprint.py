@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import run
 from torch_ranks import checked_all_reduce, in_world, join
@@ -59,6 +60,15 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def use_every_link(rank, group):
+    peers = [peer for peer in range(rank.size) if peer != rank.id]
+    sends = [dist.isend(torch.zeros(1), peer, group) for peer in peers]
+    for peer in peers:
+        dist.recv(torch.zeros(1), peer, group)
+    for send in sends:
+        send.wait()
+
+
 def test_a_job_on_loopback_listens_only_there():
     def body(_):
         del os.environ["GLOO_SOCKET_IFNAME"]
@@ -88,9 +98,12 @@ def test_a_stray_client_changes_nothing(rank, payload):
 
 @pytest.mark.parametrize("world", ["allfold", "gloo"])
 def test_groups_cost_no_threads_or_descriptors(world):
-    def body(_):
+    def body(rank):
         join(backend=world)
-        checked_all_reduce(group=dist.new_group(backend="allfold"))
+        first = dist.new_group(backend="allfold")
+        checked_all_reduce(group=first)
+        # A call that waits for a late rank opens links to its neighbours, so the first count must include them all.
+        use_every_link(rank, first)
         before = threads(), len(descriptors())
         for _ in range(50):
             checked_all_reduce(group=dist.new_group(backend="allfold"))
