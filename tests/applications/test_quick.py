@@ -73,4 +73,5 @@ def test_the_manual_s_use_of_lightgbm():
     data = "import numpy; x = numpy.random.default_rng(0).normal(size=(200, 3)); y = x[:, 0] > 0\n"
     result = "print('rows:', model.dump_model()['tree_info'][0]['tree_structure']['internal_count'])"
     script = data + example("frameworks.md", "python") + result
-    assert output_of(ALLFOLD, "run", "-n", 2, "--", sys.executable, "-c", script).count("rows: 400") == 2
+    lines = output_of(ALLFOLD, "run", "-n", 2, "--label", "--", sys.executable, "-c", script).splitlines()
+    assert {"[0] rows: 400", "[1] rows: 400"} <= set(lines)

@@ -16,7 +16,7 @@ def blocks(text):
 
 def output_of(source, directory, ranks=None):
     (directory / "main.py").write_text(source)
-    launcher = ["-m", "allfold", "run", "-n", str(ranks), "--", sys.executable] if ranks else []
+    launcher = ["-m", "allfold", "run", "-n", str(ranks), "--label", "--", sys.executable] if ranks else []
     return subprocess.check_output([sys.executable, *launcher, "main.py"], cwd=directory, text=True, timeout=120)
 
 
@@ -29,7 +29,7 @@ def test_the_reference_s_examples_run_one_after_another(tmp_path):
     [
         ("multiprocessing", None, "[6.0, 6.0, 6.0, 6.0]"),
         ("A notebook", None, "45\n285\n"),
-        ("pandas", 2, "{'Oslo': 1.5, 'Rome': 15.0}\n[ 3. 10.]"),
+        ("pandas", 2, "[0] {'Oslo': 1.5, 'Rome': 15.0}\n[0] [ 3. 10.]"),
     ],
 )
 def test_a_recipe(tmp_path, title, ranks, expected):

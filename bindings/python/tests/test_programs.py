@@ -63,7 +63,7 @@ def test_fine_tuning_gives_gloo_s_losses():
 def test_training_survives_a_killed_rank():
     if not hasattr(pytest.importorskip("torch.distributed"), "shrink_group"):
         pytest.skip("this version of PyTorch cannot shrink a group")
-    command = [COMMAND, "run", "-n", "3", "--grace", "none", "--", sys.executable, EXAMPLES / "survive.py"]
+    command = [COMMAND, "run", "-n", "3", "--grace", "none", "--label", "--", sys.executable, EXAMPLES / "survive.py"]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=280, check=False).stdout
     losses = dict(re.findall(r"(step \d+: \d) ranks, loss (\S+),", output))
     assert float(losses["step 20: 2"]) < float(losses["step 1: 3"]) / 2
