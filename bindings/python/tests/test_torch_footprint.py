@@ -98,16 +98,21 @@ def test_a_stray_client_changes_nothing(rank, payload):
 
 @pytest.mark.parametrize("world", ["allfold", "gloo"])
 def test_groups_cost_no_threads_or_descriptors(world):
+    def make_groups_without_more(count):
+        before = count()
+        for _ in range(50):
+            checked_all_reduce(group=dist.new_group(backend="allfold"))
+        eventually(lambda: count() <= before)
+
     def body(rank):
         join(backend=world)
         first = dist.new_group(backend="allfold")
         checked_all_reduce(group=first)
+        # Threads are counted before any message, since the threads that finish messages start on demand.
+        make_groups_without_more(threads)
         # A call that waits for a late rank opens links to its neighbours, so the first count must include them all.
         use_every_link(rank, first)
-        before = threads(), len(descriptors())
-        for _ in range(50):
-            checked_all_reduce(group=dist.new_group(backend="allfold"))
-        eventually(lambda: threads() <= before[0] and len(descriptors()) <= before[1])
+        make_groups_without_more(lambda: len(descriptors()))
 
     run(body, 4)
 
