@@ -96,23 +96,36 @@ def test_a_stray_client_changes_nothing(rank, payload):
     checked_all_reduce(group=dist.new_group())
 
 
-@pytest.mark.parametrize("world", ["allfold", "gloo"])
-def test_groups_cost_no_threads_or_descriptors(world):
-    def make_groups_without_more(count):
-        before = count()
-        for _ in range(50):
-            checked_all_reduce(group=dist.new_group(backend="allfold"))
-        eventually(lambda: count() <= before)
+def first_group(world):
+    join(backend=world)
+    group = dist.new_group(backend="allfold")
+    checked_all_reduce(group=group)
+    return group
 
+
+def assert_groups_add_none(count):
+    before = count()
+    for _ in range(50):
+        checked_all_reduce(group=dist.new_group(backend="allfold"))
+    eventually(lambda: count() <= before)
+
+
+@pytest.mark.parametrize("world", ["allfold", "gloo"])
+def test_groups_cost_no_threads(world):
+    def body(_):
+        # It sends no message, since the threads that finish messages start on demand.
+        first_group(world)
+        assert_groups_add_none(threads)
+
+    run(body, 4)
+
+
+@pytest.mark.parametrize("world", ["allfold", "gloo"])
+def test_groups_cost_no_descriptors(world):
     def body(rank):
-        join(backend=world)
-        first = dist.new_group(backend="allfold")
-        checked_all_reduce(group=first)
-        # Threads are counted before any message, since the threads that finish messages start on demand.
-        make_groups_without_more(threads)
         # A call that waits for a late rank opens links to its neighbours, so the first count must include them all.
-        use_every_link(rank, first)
-        make_groups_without_more(lambda: len(descriptors()))
+        use_every_link(rank, first_group(world))
+        assert_groups_add_none(lambda: len(descriptors()))
 
     run(body, 4)
 
